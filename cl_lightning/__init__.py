@@ -1,0 +1,52 @@
+"""Rehearsal-free continual learning on a frozen pretrained ViT, with PyTorch Lightning.
+
+The names exported here are the public API. Configs and checkpoints refer to classes by them.
+"""
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.compositional_init import CompositionalInit
+from cl_lightning.callbacks.prompt_fusion import PromptFusion
+from cl_lightning.contract.suite import Contract
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import CLLightningError, Interrupted, RunError, UserError
+from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.task import Task
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.transforms import Augmentation
+from cl_lightning.engine.checkpoint import load_method
+from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.base import Method
+from cl_lightning.methods.evoprompt import EvoPrompt
+from cl_lightning.methods.linear import FineTuning, JointTraining, LinearProbe
+from cl_lightning.methods.nme import NME
+from cl_lightning.nn.head import GrowingHead
+
+__all__ = [
+    "NME",
+    "Attachment",
+    "Augmentation",
+    "Batch",
+    "Boundary",
+    "BoundaryCallback",
+    "CLLightningError",
+    "CompositionalInit",
+    "Contract",
+    "EvoPrompt",
+    "FineTuning",
+    "GrowingHead",
+    "Interrupted",
+    "JointTraining",
+    "LinearProbe",
+    "Method",
+    "PromptFusion",
+    "RunError",
+    "SampledData",
+    "Stage",
+    "StreamTrainer",
+    "Task",
+    "TaskStreamDataModule",
+    "UserError",
+    "load_method",
+]

@@ -1,0 +1,1 @@
+"""The one ViT wrapper, and weight loading."""

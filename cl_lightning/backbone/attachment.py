@@ -1,0 +1,42 @@
+"""The hook points of a transformer block."""
+
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+NormName = Literal["attention", "mlp"]
+LinearName = Literal["qkv", "proj", "fc1", "fc2"]
+BranchName = Literal["attention", "mlp"]
+
+
+class Attachment:
+    """What a method adds to one forward pass of the backbone. Override the hooks you need.
+
+    `block` counts from 0. The class token must stay at position 0, so append new tokens: attention
+    ignores order, and position embeddings have been added already. When only the class token is
+    asked for, the last block computes only its row from the attention queries onwards.
+    """
+
+    def tokens(self, block: int, tokens: Tensor) -> Tensor:
+        """Return the block's input, [N, T, D] → [N, T', D]."""
+        return tokens
+
+    def norm(self, block: int, name: NormName, layer: nn.Module, inputs: Tensor) -> Tensor:
+        """Apply the norm in front of a branch."""
+        return layer(inputs)
+
+    def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        """Apply one of the block's linear layers."""
+        return layer(inputs)
+
+    def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Attend. All three are [N, heads, rows, D / heads]."""
+        return F.scaled_dot_product_attention(queries, keys, values)
+
+    def branch(self, block: int, name: BranchName, inputs: Tensor, output: Tensor) -> Tensor:
+        """Return a branch's output, before LayerScale and the residual sum.
+
+        `inputs` holds the normed tokens that the rows of `output` belong to.
+        """
+        return output

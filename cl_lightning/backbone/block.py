@@ -1,0 +1,71 @@
+"""Runs timm's blocks with an attachment at the hook points."""
+
+from typing import Any
+
+from timm.layers import Attention, GluMlp, Mlp, PatchEmbed
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.core.errors import UserError
+
+
+def check_plain(model: nn.Module, name: str) -> None:
+    """Refuse a model that `run_block` would not compute as timm does."""
+    if fault := _fault(model):
+        raise UserError(
+            f"The backbone '{name}' is not a stack of plain ViT blocks: {fault}. "
+            "Use a ViT, DeiT, DINO or DINOv2 model."
+        )
+
+
+def _fault(model: nn.Module) -> str | None:
+    if not isinstance(model, VisionTransformer):
+        return f"it is a {type(model).__name__}"
+    if model.cls_token is None or model.global_pool != "token":
+        return "its feature is not a class token"
+    parts: list[tuple[nn.Module, tuple[type, ...]]] = [(model.patch_embed, (PatchEmbed,))]
+    for block in model.blocks:
+        if type(block) is not Block:
+            return f"its blocks are of type {type(block).__name__}"
+        if getattr(block.attn, "gate", None) is not None:
+            return "its attention is gated"
+        parts += [(block.attn, (Attention,)), (block.mlp, (Mlp, GluMlp))]
+    odd = [type(part).__name__ for part, known in parts if type(part) not in known]
+    return f"it has layers of type {odd[0]}" if odd else None
+
+
+def run_block(
+    block: Any, index: int, tokens: Tensor, attachment: Attachment, class_token_only: bool
+) -> Tensor:
+    """Run timm's `Block`: [N, T, D] → [N, T', D], or [N, 1, D] with `class_token_only`."""
+    rows = slice(1 if class_token_only else None)
+    tokens = attachment.tokens(index, tokens)
+
+    normed = attachment.norm(index, "attention", block.norm1, tokens)
+    output = _attend(block.attn, index, normed, attachment, rows)
+    output = attachment.branch(index, "attention", normed[:, rows], output)
+    tokens = tokens[:, rows] + block.drop_path1(block.ls1(output))
+
+    normed = attachment.norm(index, "mlp", block.norm2, tokens)
+    output = _feed_forward(block.mlp, index, normed, attachment)
+    output = attachment.branch(index, "mlp", normed, output)
+    return tokens + block.drop_path2(block.ls2(output))
+
+
+def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows: slice) -> Tensor:
+    projected = attachment.linear(index, "qkv", layer.qkv, normed)
+    queries, keys, values = projected.unflatten(-1, (3, layer.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    queries, keys = layer.q_norm(queries[:, :, rows]), layer.k_norm(keys)
+    heads = attachment.attention(index, queries, keys, values)
+    return attachment.linear(index, "proj", layer.proj, layer.norm(heads.movedim(1, 2).flatten(2)))
+
+
+def _feed_forward(layer: Any, index: int, normed: Tensor, attachment: Attachment) -> Tensor:
+    hidden = attachment.linear(index, "fc1", layer.fc1, normed)
+    if isinstance(layer, GluMlp):
+        first, second = hidden.chunk(2, dim=-1)
+        hidden = first * layer.act(second) if layer.gate_last else layer.act(first) * second
+    else:
+        hidden = layer.act(hidden)
+    return attachment.linear(index, "fc2", layer.fc2, layer.norm(hidden))

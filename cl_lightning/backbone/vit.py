@@ -1,0 +1,100 @@
+"""The one wrapper over timm's `VisionTransformer`."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.backbone.block import check_plain, run_block
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.tensors import hash_tensors
+
+logger = logging.getLogger(__name__)
+
+NOTHING = Attachment()
+
+
+class Backbone(nn.Module):
+    """A frozen ViT that takes images in [0, 1], and an `Attachment` with each call.
+
+    Attributes:
+        name: What `load_backbone` takes to load these weights again.
+        weights_hash: A SHA-256 of the weights as loaded, whatever the image size.
+        width: The length D of a token.
+        depth: The number of blocks.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, vit: VisionTransformer, name: str, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        super().__init__()
+        check_plain(vit, name)
+        vit.reset_classifier(0)
+        self.vit = vit.requires_grad_(False)
+        self.name = name
+        self.weights_hash = hash_tensors(vit.state_dict())
+        self.width: int = vit.embed_dim
+        self.depth = len(vit.blocks)
+        self._resized = False
+        self.set_normalization(mean, std)
+        self.eval()
+
+    @property
+    def image_size(self) -> int:
+        """The side of the square images that the position table is made for."""
+        return self.vit.patch_embed.img_size[0]
+
+    def set_normalization(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """Replace the per-channel statistics that came with the weights."""
+        device = self.vit.patch_embed.proj.weight.device
+        for name, values in (("mean", mean), ("std", std)):
+            tensor = torch.tensor(values, dtype=torch.float32, device=device).view(3, 1, 1)
+            self.register_buffer(name, tensor, persistent=False)
+
+    def set_image_size(self, size: int) -> None:
+        """Resample the position table (bicubic, antialiased). This loses detail, so only once."""
+        if size == self.image_size:
+            return
+        patch = self.vit.patch_embed.patch_size[0]
+        if self._resized:
+            raise UserError(
+                f"image_size is {size}, but this model is set up for {self.image_size}."
+            )
+        if size < patch:
+            raise UserError(f"image_size is {size}, less than one {patch} px patch of {self.name}.")
+        if size % patch:
+            logger.warning(
+                "image_size %d is no multiple of the %d px patch: the last %d px are not seen.",
+                size,
+                patch,
+                size % patch,
+            )
+        self.vit.set_input_size(img_size=(size, size))
+        self.vit.requires_grad_(False)
+        self._resized = True
+
+    def forward(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
+        """Return the class token after the final norm, [N, 3, S, S] → [N, D]."""
+        return self.vit.norm(self.raw_class_token(images, attachment))
+
+    def raw_class_token(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
+        """Return the class token as it leaves the last block, [N, D]."""
+        return self._run(images, attachment, class_token_only=True)[:, 0]
+
+    def tokens(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
+        """Return all tokens after the final norm, [N, T, D]."""
+        return self.vit.norm(self._run(images, attachment, class_token_only=False))
+
+    def _run(self, images: Tensor, attachment: Attachment, class_token_only: bool) -> Tensor:
+        vit = self.vit
+        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed((images - self.mean) / self.std)))
+        for index, block in enumerate(vit.blocks):
+            last = index == self.depth - 1
+            tokens = run_block(block, index, tokens, attachment, class_token_only and last)
+        return tokens

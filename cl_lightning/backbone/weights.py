@@ -1,0 +1,53 @@
+"""Reading weight files, and filling a model so that every tensor is accounted for."""
+
+import re
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from cl_lightning.core.errors import UserError, first_line, listing
+from cl_lightning.core.tensors import read_torch_file
+
+Weights = dict[str, Tensor]
+
+#: Tensors that published files hold beside the backbone: classifiers and pre-training aids.
+_NOT_BACKBONE = re.compile(r"(head|head_dist|pre_logits|classifier|pooler)\.|(\w+\.)?mask_token$")
+
+
+def read_weights(path: Path) -> Weights:
+    """Read a safetensors or PyTorch file, flat or under `state_dict` or `model`."""
+    if path.suffix == ".safetensors":
+        try:
+            return safetensors.torch.load_file(path)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UserError(f"{path} is truncated or damaged ({first_line(error)}).") from error
+    content = read_torch_file(path)
+    for entry in ("state_dict", "model"):
+        if isinstance(content, dict) and isinstance(content.get(entry), dict):
+            content = content[entry]
+    if not isinstance(content, dict) or not all(isinstance(x, Tensor) for x in content.values()):
+        raise UserError(f"{path} is not a dictionary of named tensors.")
+    return {name.removeprefix("module."): tensor for name, tensor in content.items()}
+
+
+def fill(model: nn.Module, weights: Weights, source: str) -> None:
+    """Load `weights` into the backbone of `model`, or name all that does not fit."""
+    wanted, given = (
+        {name: tensor for name, tensor in tensors.items() if not _NOT_BACKBONE.match(name)}
+        for tensors in (model.state_dict(), weights)
+    )
+    faults = {
+        "missing": [name for name in wanted if name not in given],
+        "extra": [name for name in given if name not in wanted],
+        "misshapen": [
+            f"{name} is {list(given[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in given and given[name].shape != tensor.shape
+        ],
+        "not finite": [name for name, tensor in given.items() if not tensor.isfinite().all()],
+    }
+    if any(faults.values()):
+        lines = "".join(f"\n  {kind}: {listing(names)}" for kind, names in faults.items() if names)
+        raise UserError(f"The weights in {source} do not fit the backbone:{lines}")
+    model.load_state_dict(given, strict=False)

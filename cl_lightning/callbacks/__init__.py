@@ -1,0 +1,1 @@
+"""Work at task boundaries."""

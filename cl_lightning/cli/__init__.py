@@ -1,0 +1,1 @@
+"""The subcommands: parsing and printing only."""

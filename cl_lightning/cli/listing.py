@@ -1,0 +1,38 @@
+"""`cl-lightning list`."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+
+import cl_lightning
+from cl_lightning.backbone.loading import PRESETS
+from cl_lightning.cli.config_files import bundled_configs
+from cl_lightning.methods.base import Method
+
+
+def shipped_methods() -> list[type[Method]]:
+    """Return the methods that the package exports."""
+    exported = [getattr(cl_lightning, name) for name in sorted(cl_lightning.__all__)]
+    return [
+        x for x in exported if isinstance(x, type) and issubclass(x, Method) and x is not Method
+    ]
+
+
+def list_bundled(arguments: Sequence[str]) -> None:
+    """List the bundled configs, the methods and the backbone presets."""
+    argparse.ArgumentParser("cl-lightning list", description=list_bundled.__doc__).parse_args(
+        arguments
+    )
+    configs = {
+        name: path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+        for name, path in bundled_configs().items()
+    }
+    methods = {x.__name__: (inspect.getdoc(x) or "").splitlines()[0] for x in shipped_methods()}
+    for title, rows in {
+        "Configs (--config NAME)": configs,
+        "\nMethods (--model NAME)": methods,
+        "\nBackbone presets (--model.backbone NAME)": PRESETS,
+    }.items():
+        print(title)
+        for name, text in rows.items():
+            print(f"  {name:<{max(map(len, rows))}}  {text}")

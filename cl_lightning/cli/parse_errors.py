@@ -1,0 +1,68 @@
+"""Shortens jsonargparse's nested error reports to the key at fault and its mend."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Iterable
+
+from jsonargparse import ArgumentParser
+
+from cl_lightning.core.errors import UserError, did_you_mean
+
+
+def explain(report: str, known_keys: Iterable[str]) -> UserError:
+    """Turn a report into a message. `known_keys` are the parser's own, dotted."""
+    keys = [x for x in re.findall(r'Parser key "([^"]+)"', report) if x != "config"]
+    unknown = re.search(
+        r"(?:Option '|Unrecognized arguments: --|does not accept option ')([^\s'=]+)", report
+    )
+    if unknown:
+        name = unknown[1]
+        if classes := re.findall(r"class_path '([^']+)'", report[: unknown.start()]):
+            hint = did_you_mean(name, _arguments_of(classes[-1]))
+            return UserError(f"{classes[-1].rpartition('.')[2]} has no setting '{name}'.{hint}")
+        group = re.search(r"Group '([^']+)'", report)
+        name = ".".join([group[1]] if group else keys) + f".{name}" if group or keys else name
+        return UserError(f"Unknown key '{name}'.{_nearest_key(name, list(known_keys))}")
+    if keys and (
+        expected := re.findall(r"Expected (?:an? )?(.+?)(?:\. Got value: (.*))?$", report, re.M)
+    ):
+        given = [
+            *(value for _, value in expected if value),
+            *re.findall(r"Given value: (.*)", report),
+        ]
+        kinds = dict.fromkeys(_plain(kind) for kind, _ in expected)
+        if len(keys) > 1:
+            # The outer levels of a nested report each add "or null", whatever the key takes.
+            kinds.pop("null", None)
+        value = given[0] if given else ""
+        hint = did_you_mean(value, re.findall(r"'(\w+)'", " ".join(kinds)))
+        return UserError(f"{'.'.join(keys)} is '{value}', but must be {' or '.join(kinds)}.{hint}")
+    return UserError(report)
+
+
+def _plain(kind: str) -> str:
+    kind = re.sub(r"<class '(?:[\w.]+\.)?(\w+)'>", r"\1", kind)
+    kind = re.sub(r"typing\.Literal\[(.*)\]", r"one of \1", kind)
+    words = {"NoneType": "null", "int": "a whole number", "float": "a number", "str": "text"}
+    return (words | {"bool": "true or false"}).get(kind, kind)
+
+
+def _nearest_key(name: str, known: list[str]) -> str:
+    """Suggest a key of the same section, or the same key in another section."""
+    section, _, leaf = name.rpartition(".")
+    moved = [key for key in known if key.rpartition(".")[2] == leaf]
+    siblings = {key.rpartition(".")[2]: key for key in known if key.rpartition(".")[0] == section}
+    if moved:
+        return did_you_mean(moved[0], moved)
+    if siblings and section:
+        return did_you_mean(leaf, siblings).replace("mean '", f"mean '{section}.")
+    return did_you_mean(name, [*known, *(key.partition(".")[0] for key in known), "extends"])
+
+
+def _arguments_of(path: str) -> list[str]:
+    module, _, name = path.rpartition(".")
+    cls = getattr(importlib.import_module(module), name)
+    if not inspect.isclass(cls):
+        return []
+    return ArgumentParser().add_class_arguments(cls, fail_untyped=False)

@@ -1,0 +1,51 @@
+"""Results on stdout, as plain text that no terminal width cuts short."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+_FIGURES = (
+    "final_average_accuracy",
+    "cumulative_average_accuracy",
+    "pooled_accuracy",
+    "forgetting",
+    "backward_transfer",
+)
+
+
+def print_results(results: Mapping[str, Any]) -> None:
+    """Print the accuracy matrix and the figures derived from it."""
+    names = results["evaluation_sets"]
+    rows = zip(names, results["accuracy_matrix"], strict=True)
+    print(f"Accuracy (%) on the {results['evaluation_split']} images")
+    _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
+    _print_figures(results)
+
+
+def print_test_results(results: Mapping[str, Any]) -> None:
+    """Print the accuracy on each evaluation set, and the averages."""
+    rows = zip(
+        *(results[x] for x in ("evaluation_sets", "evaluation_sizes", "accuracies")), strict=True
+    )
+    header = ["set", f"{results['evaluation_split']} images", "accuracy (%)"]
+    _print_table([header, *([name, str(size), _number(value)] for name, size, value in rows)])
+    _print_figures(results)
+
+
+def _print_figures(results: Mapping[str, Any]) -> None:
+    print()
+    _print_table([[name, _number(results[name])] for name in _FIGURES if name in results])
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
+        print("  ".join([row[0] + gaps[0], *rest]))

@@ -1,0 +1,1 @@
+"""The contract that every method keeps, as tests that run offline on a tiny ViT."""

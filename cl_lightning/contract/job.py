@@ -1,0 +1,119 @@
+"""One small run, in this process or in new ones."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, seed_everything
+from torch import Tensor
+
+from cl_lightning.contract.probes import recorded_reads
+from cl_lightning.contract.tiny import IMAGE_SIZE
+from cl_lightning.core.configured import rebuild
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.transforms import Augmentation
+from cl_lightning.engine.checkpoint import load_method
+from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.base import Method
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a rank ends with: its state, results and reads, and its logits for `probe_images`."""
+
+    state: dict[str, Tensor]
+    results: dict[str, Any]
+    reads: list[tuple[int, str]]
+    logits_before: Tensor | None
+    logits: Tensor
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run on a tiny stream.
+
+    Attributes:
+        model: The method as `class_path` and `init_args`, or a run to go on from.
+        modules: The modules that its classes may come from.
+        data: Arguments of the data module.
+    """
+
+    model: dict[str, Any] | Path
+    modules: Sequence[str]
+    data: dict[str, Any]
+    folder: Path
+    callbacks: list[Callback] = field(default_factory=list)
+    devices: int = 1
+
+    def build(self) -> Method:
+        seed_everything(1, verbose=False)
+        if isinstance(self.model, Path):
+            return load_method(self.model, allow_imports=self.modules)
+        return rebuild(self.model, self.modules)
+
+    def run(self, method: Method | None = None) -> Outcome:
+        method = method or self.build()
+        before = _probe(method) if method.tasks else None
+        data = {
+            "image_size": IMAGE_SIZE,
+            "batch_size": 8,
+            "augmentation": Augmentation(min_crop_area=0.5, flip=0.5),
+        } | self.data
+        trainer = StreamTrainer(
+            default_root_dir=self.folder,
+            accelerator="cpu",
+            devices=self.devices,
+            logger=False,
+            enable_progress_bar=False,
+            callbacks=list(self.callbacks),
+        )
+        with recorded_reads(method) as reads:
+            results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]
+        return Outcome(method.learned_state(), results, reads, before, _probe(method))
+
+
+def probe_images() -> Tensor:
+    """Return images of many colours, so that a routed method sends them different ways."""
+    generator = torch.Generator().manual_seed(0)
+    colours = torch.rand(12, 3, 1, 1, generator=generator)
+    return 0.9 * colours + 0.1 * torch.rand(12, 3, IMAGE_SIZE, IMAGE_SIZE, generator=generator)
+
+
+def _probe(method: Method) -> Tensor:
+    task = method.tasks[-1]
+    with torch.no_grad():
+        return method.predict(probe_images(), task if task.scenario == "task" else None)
+
+
+def run_in_new_processes(jobs: Sequence[Job], scratch: Path) -> list[list[Outcome]]:
+    """Run jobs of one device count in fresh processes. Return each job's outcome on each rank."""
+    (scratch / "jobs.pickle").write_bytes(pickle.dumps(jobs))
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "MASTER_ADDR": "127.0.0.1",
+        # Another number of threads would round differently.
+        "OMP_NUM_THREADS": str(torch.get_num_threads()),
+    }
+    # A file, because Lightning starts the other ranks by running the script again.
+    script = scratch / "serve.py"
+    script.write_text(f"from {__name__} import serve\n\nserve()\n")
+    ranks = range(jobs[0].devices)
+    done = subprocess.run(
+        [sys.executable, script, scratch], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    by_rank = [pickle.loads((scratch / f"rank{rank}.pickle").read_bytes()) for rank in ranks]
+    return [list(outcomes) for outcomes in zip(*by_rank, strict=True)]
+
+
+def serve() -> None:
+    """Be one of the processes of `run_in_new_processes`."""
+    scratch = Path(sys.argv[1])
+    outcomes = [job.run() for job in pickle.loads((scratch / "jobs.pickle").read_bytes())]
+    (scratch / f"rank{os.environ.get('LOCAL_RANK', 0)}.pickle").write_bytes(pickle.dumps(outcomes))

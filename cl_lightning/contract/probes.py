@@ -1,0 +1,57 @@
+"""Instruments that the contract attaches to a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from cl_lightning.data.loading import DealtImages, GlobalBatch
+from cl_lightning.methods.base import Method
+
+
+@contextmanager
+def recorded_reads(method: Method) -> Iterator[list[tuple[int, str]]]:
+    """Record (the method's present task, the image's key) for each image that counts."""
+    reads: list[tuple[int, str]] = []
+    original = DealtImages.__getitem__
+
+    def recording(self: DealtImages, batch: GlobalBatch) -> Any:
+        for position, weight in zip(*self.seat.deal(len(batch.indices)), strict=True):
+            if weight:
+                sample, _ = self.images[batch.indices[position]]
+                reads.append((len(method.tasks) - 1, sample.key))
+        return original(self, batch)
+
+    with mock.patch.object(DealtImages, "__getitem__", recording):
+        yield reads
+
+
+class OptimizerOptions(Callback):
+    """Overrides those of `options` that a stage's optimiser has."""
+
+    def __init__(self, **options: float) -> None:
+        self.options = options
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        for group in trainer.optimizers[0].param_groups:
+            group.update({name: x for name, x in self.options.items() if name in group})
+
+
+class ParameterWatch(Callback):
+    """Notes, for each stage, the parameters that it claimed and those that it changed."""
+
+    def __init__(self) -> None:
+        self.stages: list[tuple[set[str], set[str]]] = []
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._before = {name: x.detach().clone() for name, x in pl_module.named_parameters()}
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        listed = {id(parameter) for parameter in pl_module.stage.parameters}
+        named = dict(pl_module.named_parameters())
+        claimed = {name for name, x in named.items() if id(x) in listed}
+        changed = {name for name, x in named.items() if not torch.equal(x, self._before[name])}
+        self.stages.append((claimed, changed))

@@ -1,0 +1,202 @@
+"""The contract's tests."""
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, get_args
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from cl_lightning.contract.job import Job, probe_images, run_in_new_processes
+from cl_lightning.contract.probes import OptimizerOptions, ParameterWatch
+from cl_lightning.contract.tiny import CLASSES, write_colours, write_tiny_vit
+from cl_lightning.core.configured import class_path, describe
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.task import Scenario
+from cl_lightning.engine.recorder import Recorder
+from cl_lightning.methods.base import Method
+
+TASKS = 3
+
+
+class Contract:
+    """What every method must keep. Subclass it in a pytest file, under a name like `TestMine`.
+
+    Attributes:
+        method: The class under test. A new process must be able to import it.
+        arguments: Its constructor's arguments, apart from `backbone`, for a ViT of width 32 and
+            depth 6 and tasks of 17 images.
+        noiseless_arguments: Laid over `arguments` where one process is compared with two. They
+            turn off noise that is drawn per rank, and losses that couple a batch's samples.
+        tunes_backbone: Whether the method is meant to change the backbone.
+    """
+
+    method: ClassVar[type[Method]]
+    arguments: ClassVar[dict[str, Any]] = {}
+    noiseless_arguments: ClassVar[dict[str, Any]] = {}
+    tunes_backbone: ClassVar[bool] = False
+
+    def test_learns_each_declared_scenario_and_refuses_the_others(self, tmp_path: Path) -> None:
+        assert self.method.scenarios, "The method declares no scenario."
+        for scenario in get_args(Scenario):
+            job = self._job(tmp_path / scenario, scenario)
+            if scenario in self.method.scenarios:
+                accuracy = job.run().results["final_average_accuracy"]
+                chance = 100 / (CLASSES // TASKS if scenario == "task" else CLASSES)
+                bar = chance + 0.4 * (100 - chance)
+                assert accuracy >= bar, (
+                    f"{accuracy:.0f}% in the {scenario} scenario, not {bar:.0f}%"
+                )
+                continue
+            try:
+                job.run()
+            except UserError:
+                assert not job.folder.exists(), f"The {scenario} scenario was refused too late."
+            else:
+                raise AssertionError(f"The undeclared {scenario} scenario was not refused.")
+
+    def test_what_a_stage_claims_to_train_changes(self, tmp_path: Path) -> None:
+        watch = ParameterWatch()
+        replace(self._job(tmp_path), callbacks=[watch]).run()
+        for claimed, changed in watch.stages:
+            assert claimed <= changed, f"These never moved: {sorted(claimed - changed)}"
+
+    def test_logits_do_not_depend_on_the_batch(self, tmp_path: Path) -> None:
+        job = self._job(tmp_path)
+        job.run(method := job.build())
+        images = probe_images()
+        task = method.tasks[0] if method.tasks[0].scenario == "task" else None
+        with torch.no_grad():
+            alone = torch.cat([method.predict(image[None], task) for image in images])
+            assert alone.argmax(1).unique().numel() > 1, "All probe images get the same class."
+            for rows in (range(12), range(11, -1, -1), [3, 7], [5, 5, 5, 0, 9]):
+                torch.testing.assert_close(
+                    method.predict(images[list(rows)], task),
+                    alone[list(rows)],
+                    atol=1e-4,
+                    rtol=1e-4,
+                    msg=lambda details: f"An image's logits depend on its batch.\n{details}",
+                )
+
+    def test_prediction_gets_the_task_only_in_task_streams(self, tmp_path: Path) -> None:
+        for scenario in self.method.scenarios:
+            job = self._job(tmp_path / scenario, scenario, online=True)
+            method = job.build()
+            with mock.patch.object(method, "predict", wraps=method.predict) as predict:
+                job.run(method)
+            told = {call.args[1] is not None for call in predict.call_args_list}
+            assert told == {scenario == "task"}
+
+    def test_test_images_do_not_influence_training(self, tmp_path: Path) -> None:
+        first = self._job(tmp_path / "first").run()
+        second = self._job(tmp_path / "second", images={"test_seed": 1}).run()
+        _assert_identical(first.state, second.state, "Other test images changed the state")
+
+    def test_does_not_rehearse(self, tmp_path: Path) -> None:
+        few = self._job(tmp_path / "few", online=True, images={"train_images": 24}).run()
+        many = self._job(tmp_path / "many", online=True, images={"train_images": 48}).run()
+        sizes = [outcome.results["stored_parameters"] for outcome in (few, many)]
+        assert sizes[0] == sizes[1], f"The state grows with the number of images: {sizes}"
+        training = {(task, key) for task, key in few.reads if "train" in Path(key).parts}
+        readers = Counter(key for _, key in training)
+        assert readers, "No training image was read."
+        assert self.method.rehearses or max(readers.values()) == 1, "A task read an old image."
+
+    def test_frozen_means_frozen_under_weight_decay(self, tmp_path: Path) -> None:
+        watch = ParameterWatch()
+        job = replace(self._job(tmp_path), callbacks=[OptimizerOptions(weight_decay=0.1), watch])
+        job.run(method := job.build())
+        for claimed, changed in watch.stages:
+            assert changed <= claimed, f"These should be frozen: {sorted(changed - claimed)}"
+        if not self.tunes_backbone:
+            pristine = job.build().backbone.state_dict()
+            _assert_identical(method.backbone.state_dict(), pristine, "The backbone changed")
+
+    def test_two_processes_match_one(self, tmp_path: Path) -> None:
+        whole = self._job(tmp_path / "whole")
+        # One step a task. Adam's usual ε makes a first step ±lr whatever the gradient's size, which
+        # would hide a wrong scale and turn rounding noise into whole steps.
+        brief = replace(
+            self._job(tmp_path / "brief", noiseless=True, online=True, batch_size=128),
+            callbacks=[OptimizerOptions(eps=1.0)],
+        )
+        paired = [replace(x, devices=2, folder=x.folder.with_name("two")) for x in (whole, brief)]
+        whole_ranks, brief_ranks = run_in_new_processes(paired, tmp_path)
+        for first, second in (whole_ranks, brief_ranks):
+            _assert_identical(first.state, second.state, "The ranks differ")
+        single = whole.run()
+        assert whole_ranks[0].results["provenance"]["world_size"] == 2
+        assert whole_ranks[0].results["evaluation_sizes"] == single.results["evaluation_sizes"]
+        reads = Counter(whole_ranks[0].reads + whole_ranks[1].reads)
+        assert reads == Counter(single.reads), "Two ranks did not count each image as one does."
+        torch.testing.assert_close(brief_ranks[0].state, brief.run().state, atol=1e-5, rtol=1e-5)
+
+    def test_resumes_exactly_from_every_checkpoint(self, tmp_path: Path) -> None:
+        job = self._job(tmp_path, num_tasks=2)
+        copies: list[Path] = []
+        save = Recorder.save
+
+        def save_and_copy(recorder: Recorder, *arguments: Any) -> None:
+            save(recorder, *arguments)
+            copies.append(Path(shutil.copytree(job.folder, tmp_path / f"copy{len(copies)}")))
+
+        with mock.patch.object(Recorder, "save", save_and_copy):
+            unbroken = job.run()
+        for index, copy in enumerate(copies):
+            resumed = replace(job, folder=copy).run()
+            _assert_identical(resumed.state, unbroken.state, f"Resuming checkpoint {index} differs")
+            assert resumed.results["accuracy_matrix"] == unbroken.results["accuracy_matrix"]
+
+    def test_the_checkpoint_is_enough(self, tmp_path: Path) -> None:
+        unbroken = self._job(tmp_path / "unbroken").run()
+        old = self._job(tmp_path / "old", tasks=range(TASKS - 1))
+        old_logits = old.run().logits
+        shutil.rmtree(old.data["root"])
+        new = replace(self._job(tmp_path / "new", tasks=range(TASKS - 1, TASKS)), model=old.folder)
+        [[extended]] = run_in_new_processes([new], tmp_path)
+        assert extended.logits_before is not None
+        assert torch.equal(extended.logits_before, old_logits), (
+            "The loaded model predicts otherwise."
+        )
+        if not self.method.rehearses:
+            _assert_identical(extended.state, unbroken.state, "A task added later differs")
+
+    def _job(
+        self,
+        folder: Path,
+        scenario: Scenario | None = None,
+        tasks: range = range(TASKS),
+        images: Mapping[str, Any] | None = None,
+        noiseless: bool = False,
+        **data: Any,
+    ) -> Job:
+        """Write a backbone and the images of `tasks`, and describe a run on them."""
+        scenario = scenario or self.method.scenarios[0]
+        root, per_task = folder / "images", CLASSES // TASKS
+        for task in tasks:
+            if scenario == "domain":
+                write_colours(root / f"domain{task}", brightness=0.9 - 0.1 * task, **images or {})
+            else:
+                write_colours(root, range(task * per_task, (task + 1) * per_task), **images or {})
+        arguments = self.arguments | (self.noiseless_arguments if noiseless else {})
+        callbacks = [x for x in (arguments.get("callbacks") or {}).values() if x is not None]
+        classes = [self.method, *map(type, [*self.method.default_callbacks().values(), *callbacks])]
+        return Job(
+            model={
+                "class_path": class_path(self.method),
+                "init_args": describe(arguments | {"backbone": write_tiny_vit(folder / "vit")}),
+            },
+            modules=[cls.__module__ for cls in classes],
+            data={"root": root, "scenario": scenario, "num_tasks": len(tasks)} | data,
+            folder=folder / "run",
+        )
+
+
+def _assert_identical(first: Mapping[str, Tensor], second: Mapping[str, Tensor], what: str) -> None:
+    assert first.keys() == second.keys(), f"{what}: {sorted(first.keys() ^ second.keys())}"
+    different = [key for key in first if not torch.equal(first[key], second[key])]
+    assert not different, f"{what}: {different}"

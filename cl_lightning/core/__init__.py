@@ -1,0 +1,1 @@
+"""The shared vocabulary: task, stage, batch, the boundary context, errors."""

@@ -1,0 +1,43 @@
+"""What boundary work may use."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from torch import Tensor
+
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.task import Task
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Boundary(Protocol):
+    """Data passes and collectives for work between stages.
+
+    Hooks run on every rank, in eval mode, without gradients and outside autocast. All ranks must
+    make the same calls in the same order, and end with the same state.
+    """
+
+    task: Task
+
+    def batches(self, label: str) -> Iterator[Batch]:
+        """Yield this rank's share of the task's training images, unaugmented.
+
+        Each image reaches exactly one rank, so a rank may get no batch at all. `label` names the
+        pass in the progress bar.
+        """
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Add up a tensor over all ranks. The result is float64, on the CPU."""
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str
+    ) -> list[Result]:
+        """Compute `function` for each item on one rank, and give all results to all ranks.
+
+        Results travel by pickle, so their tensors should be on the CPU.
+        """
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Send numbers to `metrics.csv` and the loggers."""

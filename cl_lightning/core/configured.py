@@ -1,0 +1,111 @@
+"""The constructor is the config: objects remember their arguments, so runs can rebuild them."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from cl_lightning.core.errors import UserError, did_you_mean, first_line
+
+PACKAGE = "cl_lightning"
+
+
+class Configured:
+    """Keeps the arguments of the outermost constructor call, with defaults, in `init_args`."""
+
+    init_args: dict[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
+
+
+def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(init)
+    def wrapper(self: Configured, *args: Any, **kwargs: Any) -> None:
+        if "init_args" not in vars(self):
+            bound = inspect.signature(init).bind(self, *args, **kwargs)
+            bound.apply_defaults()
+            names = list(bound.arguments)[1 : len(bound.args)]
+            vars(self)["init_args"] = {name: bound.arguments[name] for name in names} | bound.kwargs
+        init(self, *args, **kwargs)
+
+    return wrapper
+
+
+def class_path(cls: type) -> str:
+    """Name a class. Ours get their flat public name, so that files can move."""
+    if getattr(sys.modules[PACKAGE], cls.__name__, None) is cls:
+        return f"{PACKAGE}.{cls.__name__}"
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def describe(value: Any) -> Any:
+    """Turn a value into plain YAML data; `Configured` objects become `class_path` entries."""
+    if isinstance(value, Configured):
+        return {"class_path": class_path(type(value)), "init_args": describe(value.init_args)}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return describe(dataclasses.asdict(value))
+    if isinstance(value, Mapping):
+        return {key: describe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    for plain in (bool, int, float, str):
+        if isinstance(value, plain):
+            return plain(value)
+    if value is None:
+        return None
+    raise UserError(
+        f"A constructor argument of type {type(value).__name__} cannot be stored in a config. "
+        "Use numbers, text, lists, dictionaries or boundary callbacks."
+    )
+
+
+def rebuild(value: Any, allowed_modules: Collection[str] = ()) -> Any:
+    """Undo `describe` on data that is not trusted: only allowed modules are ever imported."""
+    if isinstance(value, list):
+        return [rebuild(item, allowed_modules) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "class_path" not in value:
+        return {key: rebuild(item, allowed_modules) for key, item in value.items()}
+    path = str(value["class_path"])
+    module = path.rpartition(".")[0]
+    if module != PACKAGE and module not in allowed_modules:
+        raise UserError(
+            f"The checkpoint names the class '{path}', which is not one of ours. If you trust "
+            f"that module, allow it with --import {module} (in Python: allow_imports)."
+        )
+    cls = import_class(path, Configured)
+    arguments = rebuild(value.get("init_args", {}), allowed_modules)
+    try:
+        inspect.signature(cls).bind(**arguments)
+    except TypeError as error:
+        raise UserError(f"The stored settings do not fit {path}: {error}.") from error
+    return cls(**arguments)
+
+
+def import_class(path: str, base: type) -> Any:
+    """Import a subclass of `base`. A bare name is looked up among ours."""
+    module_name, _, name = path.rpartition(".")
+    try:
+        module = importlib.import_module(module_name or PACKAGE)
+    except ImportError as error:
+        hint = did_you_mean(module_name, [PACKAGE])
+        raise UserError(f"Cannot import '{path}': {first_line(error)}.{hint}") from error
+    classes = {
+        key: cls
+        for key, cls in vars(module).items()
+        if isinstance(cls, type) and issubclass(cls, base) and not inspect.isabstract(cls)
+    }
+    if name not in classes:
+        hint = did_you_mean(name, classes) or f" There are: {', '.join(classes) or 'none'}."
+        raise UserError(f"'{path}' is not a {base.__name__} class.{hint}")
+    return classes[name]

@@ -1,0 +1,90 @@
+"""Errors that the command line prints without a traceback, and helpers that word them."""
+
+import difflib
+import math
+import signal
+from collections.abc import Iterable
+from typing import Any, get_args
+
+
+class CLLightningError(Exception):
+    """A failure with a known cause."""
+
+    exit_status = 1
+    #: True if every rank raises this error at the same point, so that one message is enough.
+    on_all_ranks = False
+
+
+class UserError(CLLightningError):
+    """A mistake in a config, data set, weight file or checkpoint. The message names the mend."""
+
+    exit_status = 2
+
+
+class RunError(CLLightningError):
+    """A run cannot go on. Its last checkpoint is intact."""
+
+
+class Interrupted(CLLightningError):
+    """A signal asked the run to stop."""
+
+    on_all_ranks = True
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_status = 128 + signal_number
+
+    def __str__(self) -> str:
+        return f"Stopped by {signal.Signals(self.args[0]).name}. The same command resumes the run."
+
+
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
+    """Return a sentence with the nearest valid spelling, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in valid}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def listing(names: Iterable[object], limit: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten another library's error to what fits inside one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__
+
+
+def check_range(
+    name: str,
+    value: float | None,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+) -> None:
+    """Refuse a number outside its bounds. `None` stands for "not set" and passes."""
+    if value is None:
+        return
+    if not (
+        math.isfinite(value)
+        and (at_least is None or value >= at_least)
+        and (above is None or value > above)
+        and (at_most is None or value <= at_most)
+        and (below is None or value < below)
+    ):
+        bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
+        wanted = " and ".join(f"{word} {x}" for word, x in bounds.items() if x is not None)
+        raise UserError(f"{name} is {value}, but must be {wanted or 'finite'}.")
+
+
+def check_choice(name: str, value: str, choices: Any) -> None:
+    """Refuse a value that the `Literal` type `choices` does not list."""
+    valid = get_args(choices)
+    if value not in valid:
+        hint = did_you_mean(str(value), valid)
+        raise UserError(f"{name} is '{value}', but must be one of {listing(valid)}.{hint}")

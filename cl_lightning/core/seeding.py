@@ -1,0 +1,31 @@
+"""Randomness is derived from the run's seed and a position in the run, and never saved."""
+
+import hashlib
+import os
+import random
+
+import numpy as np
+import torch
+
+
+def run_seed() -> int:
+    """Return the seed last given to `lightning.seed_everything`, or 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", "0"))
+
+
+def derive_seed(*position: int | str) -> int:
+    """Hash a position, such as (seed, task, stage, epoch), to a 63-bit seed."""
+    return int.from_bytes(hashlib.sha256(repr(position).encode()).digest()[:8]) >> 1
+
+
+def generator_at(*position: int | str) -> torch.Generator:
+    """Return a CPU generator that depends on the position alone."""
+    return torch.Generator().manual_seed(derive_seed(*position))
+
+
+def reseed(*position: int | str) -> None:
+    """Set the global generators of torch, NumPy and Python from a position."""
+    seed = derive_seed(*position)
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)

@@ -1,0 +1,55 @@
+"""Hashing tensors, and reading them from files without running code."""
+
+import hashlib
+import pickle
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_lightning.core.errors import UserError, first_line
+
+
+def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
+    """Return a SHA-256 of the names, shapes and bytes."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tuple(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(
+                tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+            )
+    return digest.hexdigest()
+
+
+def read_torch_file(path: Path) -> Any:
+    """Read a file from `torch.save` that holds only tensors and plain values."""
+    try:
+        # torch does not verify the archive's checksums, so it would load flipped bits.
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        if error.filename is None:
+            raise _damaged(path, error) from error
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except pickle.UnpicklingError as error:
+        if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+            raise _damaged(path, "no tensors in it") from error
+        raise UserError(
+            f"{path} holds pickled objects ({found[1]}), which could run code, so it was not "
+            "loaded. Only tensors and plain values are read."
+        ) from error
+    except Exception as error:  # Damage shows as nearly any type, depending on where it lies.
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, cause: Exception | str) -> UserError:
+    reason = cause if isinstance(cause, str) else first_line(cause).split(". ")[0]
+    return UserError(f"{path} is truncated, damaged or not a PyTorch file ({reason}).")

@@ -1,0 +1,1 @@
+"""Sources (where images are), streams (how they are cut into tasks) and loaders."""

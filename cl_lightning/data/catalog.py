@@ -1,0 +1,75 @@
+"""What a source lists, before it is cut into tasks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cl_lightning.core.seeding import derive_seed
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One labelled image.
+
+    Attributes:
+        key: Names the image within its source, wherever the source lies.
+        image: A file, or uint8 pixels [H, W] or [H, W, 3].
+        class_name: The label, as text.
+        domain: The domain's name, if the source has domains.
+    """
+
+    key: str
+    image: Path | np.ndarray = field(compare=False)
+    class_name: str
+    domain: str | None = None
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A source's images.
+
+    Attributes:
+        classes: The class names in the source's natural order.
+        train: The training images.
+        test: The held-out images, or None if the source sets none aside.
+    """
+
+    classes: list[str]
+    train: list[Sample]
+    test: list[Sample] | None
+
+    @property
+    def domains(self) -> list[str]:
+        """The domains in order of appearance; empty if the source has none."""
+        return list(dict.fromkeys(x.domain for x in self.train if x.domain is not None))
+
+
+def draw_per_class(
+    samples: Iterable[Sample], how_many: Callable[[int], int], seed: int, purpose: str
+) -> tuple[list[Sample], list[Sample]]:
+    """Draw `how_many(size)` images of each class and domain. Return them, and the rest.
+
+    Images are ranked by a hash of their key, so a class's draw depends neither on the other
+    classes nor on any library's generator. Both lists keep the given order.
+    """
+    samples = list(samples)
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.domain, sample.class_name].append(sample.key)
+    drawn: set[str] = set()
+    for keys in groups.values():
+        keys.sort(key=lambda key: derive_seed(seed, purpose, key))
+        drawn.update(keys[: how_many(len(keys))])
+    return [x for x in samples if x.key in drawn], [x for x in samples if x.key not in drawn]
+
+
+def hold_out(
+    samples: Iterable[Sample], fraction: float, seed: int, purpose: str
+) -> tuple[list[Sample], list[Sample]]:
+    """Return (held out, rest). A class gives one image or more, but never its last."""
+    return draw_per_class(
+        samples, lambda size: min(max(round(fraction * size), 1), size - 1), seed, purpose
+    )

@@ -1,0 +1,131 @@
+"""Loaders that cut the global batch first and then deal it, so all world sizes see the same."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, Sampler
+
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import CLLightningError
+from cl_lightning.core.seeding import derive_seed
+from cl_lightning.core.stage import SampledData
+from cl_lightning.data.images import read_image
+from cl_lightning.data.streams import Labelled
+from cl_lightning.data.transforms import Transform
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A process's place among all ranks."""
+
+    rank: int = 0
+    world_size: int = 1
+
+    def deal(self, global_size: int) -> tuple[list[int], Tensor]:
+        """Return this rank's positions in a global batch, and their weights.
+
+        A rank that is dealt nothing gets one row of weight 0, so that it joins every collective.
+        """
+        positions = list(range(self.rank, global_size, self.world_size))
+        return (positions, torch.ones(len(positions))) if positions else ([0], torch.zeros(1))
+
+
+class GlobalBatch(NamedTuple):
+    indices: list[int]
+    epoch_seed: int
+
+
+class GlobalBatches(Sampler[GlobalBatch]):
+    """Cuts `size` images into batches: shuffled by `epoch_seed()`, or in order without it.
+
+    The seed is asked for when an epoch starts, so it holds after a resume and with workers.
+    """
+
+    def __init__(self, size: int, batch_size: int, epoch_seed: Callable[[], int] | None) -> None:
+        self.size = size
+        self.batch_size = batch_size
+        self.epoch_seed = epoch_seed
+
+    def __len__(self) -> int:
+        return math.ceil(self.size / self.batch_size)
+
+    def __iter__(self) -> Iterator[GlobalBatch]:
+        seed, order = 0, list(range(self.size))
+        if self.epoch_seed:
+            seed = self.epoch_seed()
+            order = torch.randperm(
+                self.size, generator=torch.Generator().manual_seed(seed)
+            ).tolist()
+        for start in range(0, self.size, self.batch_size):
+            yield GlobalBatch(order[start : start + self.batch_size], seed)
+
+
+@dataclass(frozen=True)
+class DealtImages(Dataset[Batch | CLLightningError]):
+    """Maps a global batch to this rank's share. Each image's augmentation has its own seed."""
+
+    images: Sequence[Labelled]
+    transform: Transform
+    seat: Seat
+
+    def __getitem__(self, batch: GlobalBatch) -> Batch | CLLightningError:
+        positions, weights = self.seat.deal(len(batch.indices))
+        inputs, labels = [], []
+        with torch.random.fork_rng(devices=[]):
+            for index in (batch.indices[position] for position in positions):
+                sample, label = self.images[index]
+                torch.default_generator.manual_seed(derive_seed(batch.epoch_seed, index))
+                try:
+                    inputs.append(self.transform(read_image(sample.image)))
+                except CLLightningError as error:
+                    # Raised in a worker, it would arrive with a traceback in its message.
+                    return error
+                labels.append(label)
+        return Batch(torch.stack(inputs), torch.tensor(labels), weights, len(batch.indices))
+
+
+class ImageLoader:
+    """A `DataLoader` over `DealtImages` that raises the errors it is sent."""
+
+    def __init__(
+        self, images: DealtImages, batches: GlobalBatches, num_workers: int, pin_memory: bool
+    ) -> None:
+        self.loader = torch.utils.data.DataLoader(
+            images,
+            batch_size=None,
+            sampler=batches,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            # Without its own generator, a loader draws from the global one.
+            generator=torch.Generator(),
+        )
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self.loader:
+            if isinstance(batch, CLLightningError):
+                raise batch
+            yield batch
+
+
+@dataclass(frozen=True)
+class SampledLoader:
+    """Deals the batches that a method draws itself."""
+
+    data: SampledData
+    seat: Seat
+    epoch_seed: Callable[[], int]
+
+    def __len__(self) -> int:
+        return self.data.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        for inputs, labels in self.data.draw(torch.Generator().manual_seed(self.epoch_seed())):
+            positions, weights = self.seat.deal(len(labels))
+            yield Batch(inputs[positions], labels[positions], weights, len(labels))

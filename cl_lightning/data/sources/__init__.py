@@ -1,0 +1,1 @@
+"""Where images are. Each source returns a `Catalog`."""

@@ -1,0 +1,1 @@
+"""The stream trainer, its plan, checkpoints, signals, logging and collectives."""

@@ -1,0 +1,130 @@
+"""Passes over images without training: for boundary work, evaluation and analyses."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Item, Result
+from cl_lightning.core.task import Task
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.streams import Labelled, TaskSplit
+from cl_lightning.engine.progress import ProgressDisplay
+from cl_lightning.engine.ranks import Ranks
+from cl_lightning.methods.base import Method
+from cl_lightning.metrics.accuracy import SetAccuracy
+from cl_lightning.metrics.distances import ClassDistances
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Runs a method over images, shared among the ranks.
+
+    Attributes:
+        autocast: The run's precision. Evaluation uses it; boundary work does not.
+        max_batches: Cuts each pass short, for `fast_dev_run`.
+    """
+
+    data: TaskStreamDataModule
+    ranks: Ranks
+    display: ProgressDisplay
+    autocast: Callable[[], AbstractContextManager[Any]]
+    max_batches: int | None = None
+
+    def batches(
+        self, sets: Sequence[Sequence[Labelled]], label: str | None
+    ) -> Iterator[tuple[int, Batch]]:
+        """Yield (index of the set, this rank's share of a batch). With a label, show progress."""
+        device = self.ranks.device
+        loaders = [self.data.loader(images, self.ranks.seat) for images in sets]
+        dealt: Iterator[tuple[int, Batch]] = (
+            (index, batch)
+            for index, loader in enumerate(loaders)
+            for batch in islice(loader, self.max_batches)
+        )
+        if label:
+            dealt = self.display.track(dealt, label, sum(map(len, loaders)))
+        for index, (inputs, labels, weights, size) in dealt:
+            self.ranks.poll()
+            if weights.any():
+                yield index, Batch(inputs.to(device), labels.to(device), weights.to(device), size)
+
+    def count_correct(
+        self, method: Method, splits: Sequence[TaskSplit], label: str | None = "evaluation"
+    ) -> list[tuple[int, int]]:
+        """Return (correct, total) for each split's evaluation set."""
+        metric = SetAccuracy(len(splits)).to(self.ranks.device)
+        # Marks the metric as updated on a rank that is dealt no image.
+        metric.update(0, torch.zeros(0, 1), torch.zeros(0))
+        with evaluating(method), self.autocast():
+            for index, batch in self.batches([x.evaluation for x in splits], label):
+                task = splits[index].task
+                logits = method.predict(batch.inputs, task if task.scenario == "task" else None)
+                metric.update(index, logits, batch.labels)
+        return [(correct, total) for correct, total in metric.compute().view(-1, 2).tolist()]
+
+    def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
+        """Measure distances within and between the classes of the splits' evaluation sets."""
+        device, width = self.ranks.device, method.backbone.width
+        metric = ClassDistances(len(method.class_names), width).to(device)
+        metric.update(torch.zeros(0, width, device=device), torch.zeros(0, device=device).long())
+        with evaluating(method), self.autocast():
+            for _, batch in self.batches([x.evaluation for x in splits], "class distances"):
+                metric.update(method.features(batch.inputs), batch.labels)
+        return {name: float(value) for name, value in metric.compute().items()}
+
+
+@contextmanager
+def evaluating(method: Method) -> Iterator[None]:
+    """Switch to eval mode without gradients, and back."""
+    modes = [(module, module.training) for module in method.modules()]
+    method.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+class TaskBoundary:
+    """The `Boundary` that hooks get. It reaches one task's training images and no others."""
+
+    def __init__(
+        self, split: TaskSplit, passes: Passes, log: Callable[[Mapping[str, float]], None]
+    ) -> None:
+        self.task: Task = split.task
+        self._images = split.train
+        self._passes = passes
+        self._log = log
+
+    def batches(self, label: str) -> Iterator[Batch]:
+        return (batch for _, batch in self._passes.batches([self._images], label))
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        return self._passes.ranks.sum(tensor)
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str
+    ) -> list[Result]:
+        ranks = self._passes.ranks
+
+        def mine(start: int) -> list[Result]:
+            index = start + ranks.seat.rank
+            return [function(items[index])] if index < len(items) else []
+
+        results: list[Result] = []
+        rounds = range(0, len(items), ranks.seat.world_size)
+        for start in self._passes.display.track(rounds, label, len(rounds)):
+            ranks.poll()
+            results += [x for share in ranks.each(partial(mine, start)) for x in share]
+        return results
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        self._log(metrics)

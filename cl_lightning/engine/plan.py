@@ -1,0 +1,77 @@
+"""The flat plan of a stream, and where a run stands in it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.stage import Stage
+
+START, END, EVALUATE = "start", "end", "evaluate"
+#: Each stage has two steps, named "fit:STAGE" and "after:STAGE".
+FIT, AFTER = "fit", "after"
+
+
+def steps_of(stages: Sequence[Stage]) -> list[str]:
+    """Return the names of a task's steps, in order."""
+    names = [stage.name for stage in stages]
+    if len(set(names)) < len(names):
+        raise UserError(f"The stages of a task need different names, but are called {names}.")
+    return [START, *(f"{kind}:{name}" for name in names for kind in (FIT, AFTER)), END, EVALUATE]
+
+
+@dataclass
+class RunState:
+    """What a run remembers apart from the model. Checkpoints store it as a dictionary.
+
+    Attributes:
+        split_hash: Identifies the stream's images.
+        first_task: The number of tasks that the model knew before this run.
+        task: With `step` and `epoch`, the next thing to do.
+        global_step: Optimiser steps so far.
+        counts: The rows of the accuracy matrix, as (correct, total).
+        seconds: For each task of this run, the time spent in each step.
+        trainable_parameters: The most values that any one stage has trained.
+        metrics_bytes: The length of `metrics.csv`. Later rows belong to work that is repeated.
+        run_id: Names the run in Weights & Biases.
+    """
+
+    split_hash: str
+    first_task: int
+    task: int
+    step: str = START
+    epoch: int = 0
+    global_step: int = 0
+    counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    seconds: list[dict[str, float]] = field(default_factory=list)
+    trainable_parameters: int = 0
+    metrics_bytes: int = 0
+    run_id: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    def advance(self, steps: Sequence[str]) -> None:
+        """Move to the step after the present one."""
+        self.epoch = 0
+        if self.step == EVALUATE:
+            self.task, self.step = self.task + 1, START
+        else:
+            self.step = steps[steps.index(self.step) + 1]
+
+    def add_seconds(self, seconds: float) -> None:
+        """Book time on the present step."""
+        if len(self.seconds) <= self.task - self.first_task:
+            self.seconds.append({})
+        self.seconds[-1][self.step] = self.seconds[-1].get(self.step, 0.0) + seconds
+
+    def seconds_left(self, train_sizes: Sequence[int], test_sizes: Sequence[int]) -> float | None:
+        """Estimate the rest of the stream from its finished tasks, given all tasks' sizes."""
+        done = self.task - self.first_task
+        if not done:
+            return None
+        tested = [sum(test_sizes[: index + 1]) for index in range(len(test_sizes))]
+        evaluating = sum(times[EVALUATE] for times in self.seconds[:done])
+        learning = sum(sum(times.values()) for times in self.seconds[:done]) - evaluating
+        return (
+            learning * sum(train_sizes[done:]) / sum(train_sizes[:done])
+            + evaluating * sum(tested[done:]) / max(1, sum(tested[:done]))
+            - sum(sum(times.values()) for times in self.seconds[done:])
+        )

@@ -1,0 +1,109 @@
+"""All that a run writes: checkpoints, config, results and logs."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from cl_lightning.core.errors import CLLightningError, RunError, UserError
+from cl_lightning.engine import run_folder, wandb_run
+from cl_lightning.engine.checkpoint import Checkpoint, read_checkpoint
+from cl_lightning.engine.csv_logger import MetricsFile
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.run_folder import RunFolder
+from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
+
+
+class Recorder:
+    """Writes the run folder and feeds the loggers. Only rank 0 opens it.
+
+    Args:
+        path: The run folder.
+        loggers: The user's loggers, or None for Weights & Biases.
+        exits: Closes what the recorder opens, when the run ends.
+    """
+
+    def __init__(self, path: Path, loggers: list[Logger] | None, exits: ExitStack) -> None:
+        self.folder = RunFolder(path)
+        #: Empty until `start`, and on other ranks.
+        self.loggers: list[Logger] = []
+        self._wanted = loggers
+        self._exits = exits
+        self._metrics_file: MetricsFile | None = None
+        self._failure: CLLightningError | None = None
+
+    def open(self) -> Checkpoint | None:
+        """Lock the folder, and return the checkpoint to resume from, if any."""
+        self._exits.callback(self.folder.release)
+        self.folder.claim()
+        last = self.folder.path / run_folder.LAST
+        try:
+            return read_checkpoint(last) if last.exists() else None
+        except UserError as error:
+            raise UserError(f"{error}{self.folder.fallback()}") from error
+
+    def start(self, state: RunState, config: dict[str, Any], experiment: str) -> None:
+        """Write the config if this is a new run, and start the loggers."""
+        path = self.folder.path
+        if not (path / run_folder.CONFIG).exists():
+            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            self.folder.write(run_folder.CONFIG, text.encode())
+        self._metrics_file = MetricsFile(
+            path / run_folder.METRICS, state.metrics_bytes, lambda: state.task + 1
+        )
+        others = self._wanted
+        if others is None:
+            tracker = wandb_run.start_wandb(path, state.run_id, experiment)
+            run = tracker.experiment
+            self._exits.push(lambda kind, *_: run.finish(exit_code=0 if kind is None else 1))
+            others = [tracker]
+        elif any(isinstance(logger, WandbLogger) for logger in others):
+            wandb_run.stay_offline_without_key()
+        self.loggers = [self._metrics_file, *others]
+        for logger in self.loggers:
+            logger.log_hyperparams(config)
+            self._exits.callback(logger.save)
+
+    def log(self, metrics: Mapping[str, float | None], step: int) -> None:
+        """Log the values that are numbers.
+
+        A failed write is raised by the next `save`, where all ranks can stop together.
+        """
+        numbers = {k: float(v) for k, v in metrics.items() if v is not None and not math.isnan(v)}
+        try:
+            for logger in self.loggers:
+                logger.log_metrics(numbers, step)
+        except RunError as error:
+            self._failure = error
+
+    def save(self, checkpoint: Checkpoint, *names: str) -> None:
+        """Write a checkpoint under `names`, and last of all as `last.ckpt`."""
+        if self._failure:
+            raise self._failure
+        if self._metrics_file:
+            checkpoint["run_state"]["metrics_bytes"] = self._metrics_file.size
+        for name in (*names, run_folder.LAST):
+            self.folder.write(name, partial(torch.save, checkpoint))
+
+    def publish(self, results: Mapping[str, Any], step: int) -> None:
+        """Write `results.json` and the picture of the matrix, and show both in W&B."""
+        self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
+        png = accuracy_matrix_png(results["accuracy_matrix"], results["evaluation_sets"])
+        self.folder.write(run_folder.PICTURE, png)
+        for logger in self.loggers:
+            if isinstance(logger, WandbLogger):
+                wandb_run.log_matrix(logger, results, png, step)
+
+    def published(self) -> dict[str, Any] | None:
+        """Return the stored `results.json`, or None if it is missing or not JSON."""
+        try:
+            return dict(json.loads((self.folder.path / run_folder.RESULTS).read_bytes()))
+        except (OSError, ValueError):
+            return None

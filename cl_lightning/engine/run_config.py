@@ -1,0 +1,80 @@
+"""The settings that decide a run's results, and how two sets of them differ."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from cl_lightning.core.configured import Configured, describe
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.methods.base import Method
+
+#: May change on resume. Data and weights may move, since their hashes are compared instead.
+_FREE = ("data.root", "data.num_workers", "model.backbone")
+
+
+def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> dict[str, Any]:
+    """Describe a run in the form of a config file."""
+    return {
+        "seed_everything": run_seed(),
+        "model": describe(method),
+        "data": describe(data.init_args),
+        "trainer": {
+            "precision": trainer.precision,
+            "accumulate_grad_batches": trainer.accumulate_grad_batches,
+            # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
+            "limit_train_batches": None
+            if repr(trainer.limit_train_batches) == "1.0"
+            else trainer.limit_train_batches,
+        },
+    }
+
+
+def refuse_changes(
+    stored: Mapping[str, Any],
+    current: Mapping[str, Any],
+    method: Method,
+    data: TaskStreamDataModule,
+    folder: object,
+) -> None:
+    """Refuse to resume under settings that would change the results, naming their keys."""
+    before, now = _flatten(stored), _flatten(current)
+    # A setting that is newer than the stored run counts as having had its default.
+    defaults = _flatten({"model": _defaults(method), "data": _defaults(data)})
+    for name, callback in method.callbacks.items():
+        if isinstance(callback, Configured):
+            defaults |= _flatten(_defaults(callback), f"model.callbacks.{name}")
+    before = {key: value for key, value in defaults.items() if key in now} | before
+    changed = [key for key in now | before if key not in _FREE and before.get(key) != now.get(key)]
+    lines = [f"{key}: {before.get(key)} → {now.get(key)}" for key in changed]
+    orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
+    if not lines and orders[0] != orders[1]:
+        lines = [f"model.callbacks: the order {orders[0]} → {orders[1]}"]
+    if lines:
+        raise UserError(
+            f"{folder} holds a run with other settings:\n  "
+            + "\n  ".join(lines)
+            + "\nRestore them to resume it, or choose another --trainer.default_root_dir."
+        )
+
+
+def _defaults(instance: Configured) -> dict[str, Any]:
+    parameters = inspect.signature(type(instance).__init__).parameters
+    return {
+        name: describe(parameter.default)
+        for name, parameter in parameters.items()
+        if parameter.default is not parameter.empty
+    }
+
+
+def _flatten(value: Any, key: str = "") -> dict[str, Any]:
+    """Return nested settings under the dotted keys of the command line."""
+    if not isinstance(value, Mapping):
+        return {key: value}
+    flat: dict[str, Any] = {}
+    for name, item in value.items():
+        flat |= _flatten(item, key if name == "init_args" else f"{key}.{name}".lstrip("."))
+    return flat

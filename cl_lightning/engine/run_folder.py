@@ -1,0 +1,97 @@
+"""The run folder: one writer at a time, and no file ever half written."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from cl_lightning.core.errors import RunError, UserError, listing
+
+logger = logging.getLogger(__name__)
+
+LAST, CONFIG, RESULTS, METRICS = "last.ckpt", "config.yaml", "results.json", "metrics.csv"
+PICTURE = "accuracy_matrix.png"
+
+
+def task_checkpoint(index: int) -> str:
+    """Name the checkpoint that is written after the task with this index."""
+    return f"task-{index + 1:03d}.ckpt"
+
+
+class RunFolder:
+    """The files of one run. Only rank 0 touches them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = FileLock(path / ".lock")
+
+    def claim(self) -> None:
+        """Create and lock the folder. The lock ends with the process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            raise UserError(
+                f"Another run is using {self.path}. Wait for it to end, or choose another "
+                "--trainer.default_root_dir."
+            ) from error
+        except NotImplementedError:
+            logger.warning("%s cannot be locked; do not start a second run in it.", self.path)
+        except OSError as error:
+            raise UserError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from error
+        names = [CONFIG, RESULTS, METRICS, PICTURE, *(x.name for x in self.task_checkpoints())]
+        found = [name for name in names if (self.path / name).exists()]
+        if found and not (self.path / LAST).exists():
+            raise UserError(
+                f"{self.path} holds {listing(found)} but no {LAST} to resume from, and a new run "
+                f"would overwrite them. Choose another --trainer.default_root_dir.{self.fallback()}"
+            )
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def task_checkpoints(self) -> list[Path]:
+        return sorted(self.path.glob("task-*.ckpt"))
+
+    def fallback(self) -> str:
+        """Return a sentence on how to do without `last.ckpt`, if that is possible."""
+        found = self.task_checkpoints()
+        return f" To go on from {found[-1].name}, copy it to {LAST}." if found else ""
+
+    def write(self, name: str, content: bytes | Callable[[BinaryIO], object]) -> None:
+        """Write beside the target, sync, and rename: the old file stays until the new is whole."""
+        target = self.path / name
+        partial = self.path / f".{name}.partial"
+        try:
+            with writing(target), partial.open("wb") as file:
+                if isinstance(content, bytes):
+                    file.write(content)
+                else:
+                    content(file)
+                file.flush()
+                os.fsync(file.fileno())
+            with writing(target):
+                partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write, such as on a full disk, into an error that names the cause."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        # `torch.save` hides the system's error behind one of its own.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise RunError(
+            f"Cannot write {path}: {cause.strerror}. The last good checkpoint is intact; mend "
+            "this and run the same command again."
+        ) from error

@@ -1,0 +1,113 @@
+"""The engine's work inside one fit: seeds, schedule, loss checks and epoch checkpoints."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from cl_lightning.core.errors import RunError
+from cl_lightning.core.seeding import derive_seed, reseed, run_seed
+from cl_lightning.core.stage import Stage
+from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.plan import RunState
+
+
+@dataclass(eq=False)
+class StageDriver(Callback):
+    """Drives one stage from `state.epoch` to its end.
+
+    Attributes:
+        epochs: The stage's length in this run.
+        optimizer_state: From a checkpoint inside the stage, or None.
+        record: Logs metrics. (Lightning overwrites the `log` attribute of a callback.)
+        save: Writes a checkpoint, given the optimiser's state.
+        after_step: Called with the number of optimiser steps that the stage has taken.
+    """
+
+    stage: Stage
+    epochs: int
+    state: RunState
+    passes: Passes
+    optimizer_state: dict[str, Any] | None
+    record: Callable[[Mapping[str, float | None]], None]
+    save: Callable[[dict[str, Any]], None]
+    after_step: Callable[[int], None]
+    _base_rates: list[float] = field(default_factory=list)
+    _losses: list[float] = field(default_factory=list)
+
+    def epoch_seed(self) -> int:
+        """Return the seed of the present epoch's order and augmentations, alike on all ranks."""
+        return derive_seed(run_seed(), self.state.task, self.stage.name, self.state.epoch)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        optimizer = trainer.optimizers[0]
+        self._base_rates = [group["lr"] for group in optimizer.param_groups]
+        if self.optimizer_state is not None:
+            optimizer.load_state_dict(self.optimizer_state)
+        batches = int(trainer.num_training_batches) * (self.epochs - self.state.epoch)
+        self.passes.display.start(self._label(), batches)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        reseed(self.epoch_seed())
+        self._losses = []
+        if schedule := self.stage.schedule:
+            for group, rate in zip(
+                trainer.optimizers[0].param_groups, self._base_rates, strict=True
+            ):
+                group["lr"] = schedule(self.state.epoch, rate)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        reseed(self.epoch_seed(), batch_idx, trainer.global_rank)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        loss = self.passes.ranks.poll(float(outputs["share"]))
+        if not math.isfinite(loss):
+            raise not_finite(
+                f"The loss became {loss} in task {self.state.task + 1}, {self._label()}"
+            )
+        self._losses.append(loss)
+        self.passes.display.advance()
+        if trainer.global_step == self.state.global_step:
+            return  # Gradients are still accumulating.
+        self.state.global_step = trainer.global_step
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and trainer.global_step % every == 0:
+            self.record({f"{self.stage.name}/loss": loss})
+        accumulation = trainer.accumulate_grad_batches
+        per_epoch = math.ceil(trainer.num_training_batches / accumulation)
+        self.after_step(self.state.epoch * per_epoch + batch_idx // accumulation + 1)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        optimizer, name = trainer.optimizers[0], self.stage.name
+        self.state.epoch += 1
+        self.record(
+            {
+                f"{name}/epoch": self.state.epoch,
+                f"{name}/epoch_loss": fmean(self._losses),
+                f"{name}/lr": optimizer.param_groups[0]["lr"],
+            }
+        )
+        # The last epoch is saved as the end of the plan's step, without the optimiser.
+        if self.state.epoch < self.epochs and not trainer.should_stop:
+            self.save(optimizer.state_dict())
+            self.passes.display.rename(self._label())
+
+    def _label(self) -> str:
+        return f"stage {self.stage.name}, epoch {self.state.epoch + 1}/{self.epochs}"
+
+
+def not_finite(what: str) -> RunError:
+    """Word a divergence that all ranks have seen."""
+    error = RunError(
+        f"{what}. The last good checkpoint is intact. A lower learning rate or "
+        "--trainer.precision 32-true may help, in a new run folder."
+    )
+    error.on_all_ranks = True
+    return error

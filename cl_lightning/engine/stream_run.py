@@ -1,0 +1,228 @@
+"""Walks the plan: for each task a start, its stages, an end and an evaluation."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import RunError, UserError, listing
+from cl_lightning.core.seeding import reseed, run_seed
+from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.tensors import hash_tensors
+from cl_lightning.data.loading import SampledLoader
+from cl_lightning.data.streams import TaskSplit
+from cl_lightning.engine import plan
+from cl_lightning.engine.checkpoint import make_checkpoint
+from cl_lightning.engine.passes import Passes, TaskBoundary, evaluating
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.recorder import Recorder
+from cl_lightning.engine.results import make_results
+from cl_lightning.engine.run_folder import task_checkpoint
+from cl_lightning.engine.stage_driver import StageDriver, not_finite
+from cl_lightning.methods.base import Method
+from cl_lightning.metrics.accuracy import AccuracyMatrix, mean, percent
+
+
+@dataclass
+class StreamRun:
+    """A stream in progress.
+
+    Attributes:
+        splits: The tasks of this run.
+        config: The settings that decide the results, for the checkpoints.
+        fit: Runs Lightning's fit with a loader, for some epochs, under a driver.
+        optimizer_state: From the checkpoint, if it lies inside a stage.
+    """
+
+    trainer: Trainer
+    method: Method
+    splits: list[TaskSplit]
+    state: RunState
+    config: dict[str, Any]
+    experiment: str
+    passes: Passes
+    recorder: Recorder
+    fit: Callable[[Iterable[Batch], int, Callback], None]
+    stability_gap_every_n_steps: int | None
+    class_distances: bool
+    optimizer_state: dict[str, Any] | None = None
+    _clock: float = field(default_factory=time.monotonic)
+
+    @property
+    def finished(self) -> bool:
+        return self.state.task > self.splits[-1].task.index
+
+    def walk(self) -> None:
+        """Do all remaining steps, with a checkpoint after each."""
+        state = self.state
+        self._clock = time.monotonic()
+        while not self.finished:
+            self.passes.ranks.poll()
+            self._show_position()
+            task = self._seen()[-1].task
+            self._do_step()
+            names = [task_checkpoint(task.index)] if state.step == plan.EVALUATE else []
+            state.advance(plan.steps_of(self.method.stages(task)))
+            self.save(None, *names)
+
+    def results(self) -> dict[str, Any]:
+        world_size = self.trainer.world_size
+        return make_results(self.method, self.passes.data, self.state, self.experiment, world_size)
+
+    def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
+        """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
+        tensors = self.method.learned_state().items()
+        if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
+            raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
+
+        def write() -> None:
+            training_state = {
+                "optimizer": optimizer_state,
+                "precision": self.trainer.precision_plugin.state_dict(),
+                "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
+            }
+            data = self.passes.data
+            checkpoint = make_checkpoint(self.method, data, self.config, self.state, training_state)
+            self.recorder.save(checkpoint, *names)
+
+        self.passes.ranks.first(write)
+
+    def _do_step(self) -> None:
+        split, step = self._seen()[-1], self.state.step
+        kind, _, stage_name = step.partition(":")
+        reseed(run_seed(), split.task.index, step)
+        if step == plan.START:
+            self.method.begin_task(split.task)
+            self._call_hooks("on_task_start")
+        elif kind == plan.FIT:
+            self._train(next(x for x in self.method.stages(split.task) if x.name == stage_name))
+        elif kind == plan.AFTER:
+            self._call_hooks("on_stage_end", stage_name)
+        elif step == plan.END:
+            self._call_hooks("on_task_end")
+        else:
+            self._evaluate()
+        self._book_time()
+        if step == plan.EVALUATE:
+            step_count = self.state.global_step
+            self.passes.ranks.first(lambda: self.recorder.publish(self.results(), step_count))
+
+    def _call_hooks(self, hook: str, *arguments: str) -> None:
+        method = self.method
+        boundary = TaskBoundary(self._seen()[-1], self.passes, self._log)
+        with evaluating(method):
+            getattr(method, hook)(boundary, *arguments)
+            self._compare_ranks(f"{type(method).__name__}.{hook}")
+            for callback in method.boundary_callbacks:
+                getattr(callback, hook)(method, boundary, *arguments)
+                self._compare_ranks(f"{type(callback).__name__}.{hook}")
+
+    def _compare_ranks(self, after: str) -> None:
+        ranks = self.passes.ranks
+        if ranks.alone or len(set(ranks.gather(hash_tensors(self.method.learned_state())))) == 1:
+            return
+        error = RunError(
+            f"The ranks hold different states after {after}. Each rank sees only its share of the "
+            "images: combine statistics with boundary.sum, and decide with boundary.map."
+        )
+        error.on_all_ranks = True
+        raise error
+
+    def _train(self, stage: Stage) -> None:
+        state, data = self.state, self.passes.data
+        once = self.passes.max_batches or (data.online and not isinstance(stage.data, SampledData))
+        epochs = min(stage.epochs, 1) if once else stage.epochs
+        if epochs <= state.epoch:
+            return
+        trainable = sum(parameter.numel() for parameter in stage.parameters)
+        state.trainable_parameters = max(state.trainable_parameters, trainable)
+
+        def save_epoch(optimizer_state: dict[str, Any]) -> None:
+            self._book_time()
+            self.save(optimizer_state)
+
+        driver = StageDriver(
+            stage=stage,
+            epochs=epochs,
+            state=state,
+            passes=self.passes,
+            optimizer_state=self.optimizer_state,
+            record=self._log,
+            save=save_epoch,
+            after_step=partial(self._probe_old_tasks, stage),
+        )
+        self.optimizer_state = None
+        if state.epoch == 0:
+            self._probe_old_tasks(stage, 0)
+        self.method.set_stage(stage)
+        try:
+            self.fit(self._loader(stage, driver.epoch_seed), epochs - state.epoch, driver)
+        finally:
+            self.method.set_stage(None)
+        self._compare_ranks(f"stage {stage.name}")
+
+    def _loader(self, stage: Stage, epoch_seed: Callable[[], int]) -> Iterable[Batch]:
+        ranks = self.passes.ranks
+        if isinstance(stage.data, SampledData):
+            return SampledLoader(stage.data, ranks.seat, epoch_seed)
+        if stage.data == "all_tasks" and not self.method.rehearses:
+            raise UserError(f"Stage '{stage.name}' reads old tasks, so `rehearses` must be True.")
+        splits = self._seen() if stage.data == "all_tasks" else self._seen()[-1:]
+        images = [image for split in splits for image in split.train]
+        return self.passes.data.loader(images, ranks.seat, epoch_seed, ranks.device.type == "cuda")
+
+    def _probe_old_tasks(self, stage: Stage, steps: int) -> None:
+        """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
+        every, old = self.stability_gap_every_n_steps, self._seen()[:-1]
+        if every and old and steps % every == 0:
+            counts = self.passes.count_correct(self.method, old, label=None)
+            accuracy = mean([percent(*cell) for cell in counts])
+            self._log({f"{stage.name}/old_task_accuracy": accuracy})
+
+    def _evaluate(self) -> None:
+        state, seen = self.state, self._seen()
+        row = [(0, 0)] * state.first_task + self.passes.count_correct(self.method, seen)
+        state.counts.append(row)
+        matrix = AccuracyMatrix(state.counts)
+        names = [f"accuracy/{task.name}" for task in self.method.tasks]
+        metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
+        metrics |= {f"stream/{name}": value for name, value in matrix.summary().items()}
+        if self.class_distances:
+            distances = self.passes.class_distances(self.method, seen)
+            metrics |= {f"class_distance/{name}": value for name, value in distances.items()}
+        self._log(metrics)
+        if (average := matrix.final_average_accuracy) is not None:
+            self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")
+
+    def _seen(self) -> list[TaskSplit]:
+        """Return this run's tasks up to and including the present one."""
+        return self.splits[: self.state.task - self.state.first_task + 1]
+
+    def _log(self, metrics: Mapping[str, float | None]) -> None:
+        self.recorder.log(metrics, self.state.global_step)
+
+    def _book_time(self) -> None:
+        before, self._clock = self._clock, time.monotonic()
+        self.state.add_seconds(self._clock - before)
+
+    def _position(self) -> str:
+        return f"task {self.state.task + 1}/{self.state.first_task + len(self.splits)}"
+
+    def _show_position(self) -> None:
+        left = self.state.seconds_left(
+            [len(x.train) for x in self.splits], [len(x.evaluation) for x in self.splits]
+        )
+        self.passes.display.set_task(
+            self._position(), len(self._seen()) - 1, len(self.splits), left
+        )
+
+
+def users_callbacks(trainer: Trainer) -> list[Callback]:
+    """Return the callbacks from `trainer.callbacks`, whose state is not part of the model."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [x for x in callbacks if not isinstance(x, BoundaryCallback | StageDriver)]

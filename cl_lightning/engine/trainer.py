@@ -1,0 +1,316 @@
+"""The stream trainer: launches the ranks, prepares a run, and lends it Lightning's fit."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import DDPStrategy
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.task import Task
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.loading import Seat
+from cl_lightning.data.streams import TaskSplit, number_tasks, split_hash
+from cl_lightning.engine import internals, options
+from cl_lightning.engine.checkpoint import Checkpoint, restore
+from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.progress import ProgressDisplay
+from cl_lightning.engine.quiet import quiet_lightning
+from cl_lightning.engine.ranks import Ranks
+from cl_lightning.engine.recorder import Recorder
+from cl_lightning.engine.run_config import refuse_changes, run_config
+from cl_lightning.engine.signals import StopRequest
+from cl_lightning.engine.stream_run import StreamRun, users_callbacks
+from cl_lightning.methods.base import Method
+from cl_lightning.metrics.accuracy import AccuracyMatrix
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class StreamTrainer(Trainer):
+    """Trains a method on a stream of tasks, with one Lightning fit for each stage.
+
+    Args:
+        default_root_dir: The run folder. If null, runs/EXPERIMENT-seedN.
+        logger: True logs to Weights & Biases, and false to metrics.csv alone. Other loggers take
+            the place of Weights & Biases.
+        enable_progress_bar: Show progress on stderr.
+        enable_model_summary: Print Lightning's table of modules before each stage.
+        stability_gap_every_n_steps: Log the old tasks' accuracy this often while a new one trains.
+        class_distances: Log the distances within and between classes after each task.
+        fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
+    """
+
+    callbacks: list[Callback]
+
+    def __init__(
+        self,
+        *,
+        default_root_dir: str | Path | None = None,
+        logger: bool | Logger | list[Logger] = True,
+        enable_progress_bar: bool = True,
+        enable_model_summary: bool = False,
+        stability_gap_every_n_steps: int | None = None,
+        class_distances: bool = False,
+        fast_dev_run: bool | int = False,
+        **kwargs: Any,
+    ) -> None:
+        check_range("trainer.stability_gap_every_n_steps", stability_gap_every_n_steps, at_least=1)
+        check_range("trainer.fast_dev_run", fast_dev_run, at_least=0)
+        options.refuse_options(kwargs)
+        with quiet_lightning():
+            super().__init__(
+                default_root_dir=default_root_dir,
+                logger=False,
+                enable_progress_bar=False,
+                enable_checkpointing=False,
+                enable_model_summary=enable_model_summary,
+                enable_autolog_hparams=False,
+                use_distributed_sampler=False,
+                **kwargs,
+            )
+        options.refuse_setup(self)
+        if any(isinstance(callback, BoundaryCallback) for callback in self.callbacks):
+            raise UserError("Boundary callbacks belong in model.callbacks, not trainer.callbacks.")
+        internals.keep_signal_handlers(self)
+        if isinstance(self.strategy, DDPStrategy):
+            internals.tune_ddp(self.strategy)
+
+        self._folder = None if default_root_dir is None else Path(default_root_dir).expanduser()
+        self._wanted_loggers = _loggers(False if fast_dev_run else logger)
+        self._show_progress = enable_progress_bar
+        self._stability_gap_every_n_steps = stability_gap_every_n_steps
+        self._class_distances = class_distances
+        self._dev_batches = int(fast_dev_run) or None
+        if self._dev_batches:
+            self.limit_train_batches = self._dev_batches
+
+    def fit(  # type: ignore[override]
+        self,
+        model: Method,
+        datamodule: TaskStreamDataModule,
+        *,
+        experiment: str | None = None,
+        trainer_config: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Learn the stream, or resume it from the run folder. Return what `results.json` holds.
+
+        If the model has learned tasks already, the stream's tasks follow them.
+
+        Args:
+            model: The method.
+            datamodule: The stream.
+            experiment: Names the default run folder and the W&B group. By default, the method.
+            trainer_config: This trainer's arguments as plain data, for `config.yaml`.
+        """
+        name = experiment or type(model).__name__.lower()
+        work = partial(self._fit_stream, model, name, trainer_config or {})
+        return self._launch(model, datamodule, work)
+
+    def test(  # type: ignore[override]
+        self, model: Method, datamodule: TaskStreamDataModule
+    ) -> dict[str, Any]:
+        """Evaluate a trained method on the stream that it learned. Nothing is written."""
+        return self._launch(model, datamodule, partial(self._test_stream, model))
+
+    def _launch(
+        self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
+    ) -> Result:
+        """Start the ranks, set up the data on each, and do `work`."""
+        model.check(data.scenario)
+
+        def on_each_rank() -> Result:
+            with ExitStack() as exits:
+                stop = StopRequest()
+                self.strategy.connect(model)
+                self.strategy.setup_environment()
+                seat = Seat(self.global_rank, self.world_size)
+                ranks = Ranks(seat, self.strategy.root_device, stop)
+                display = ProgressDisplay(self._show_progress and ranks.is_first)
+                exits.enter_context(display.shown())
+                ranks.each(partial(data.setup, track=display.track))
+                exits.enter_context(stop.listening())
+                autocast = self.precision_plugin.forward_context
+                return work(Passes(data, ranks, display, autocast, self._dev_batches), exits)
+
+        with quiet_lightning():
+            launcher = self.strategy.launcher
+            return launcher.launch(on_each_rank, trainer=self) if launcher else on_each_rank()
+
+    def _fit_stream(
+        self,
+        model: Method,
+        experiment: str,
+        trainer_config: Mapping[str, Any],
+        passes: Passes,
+        exits: ExitStack,
+    ) -> dict[str, Any]:
+        data, ranks = passes.data, passes.ranks
+        folder = (self._folder or Path("runs", f"{experiment}-seed{run_seed()}")).absolute()
+        if self._dev_batches:
+            folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+            data.portions = data.portions[:2]
+        config = run_config(self, model, data)
+        recorder = Recorder(folder, self._wanted_loggers, exits)
+        checkpoint = ranks.first(recorder.open)
+
+        state = RunState(split_hash(data.portions), len(model.tasks), len(model.tasks))
+        if checkpoint:
+            ranks.each(partial(self._resume, checkpoint, config, model, data, state, folder))
+            state = RunState(**checkpoint["run_state"])
+        else:
+            ranks.each(partial(_fit_to_data, model, data))
+            state.counts = [[(0, 0)] * (index + 1) for index in range(state.first_task)]
+            # Ranks that were not seeded alike have drawn different initial values.
+            initial = ranks.first(lambda: {k: v.cpu() for k, v in model.learned_state().items()})
+            model.load_learned_state(initial)
+        internals.set_global_step(self, state.global_step)
+        model.to(ranks.device).set_stage(None)
+        model.trainer = self
+
+        run = StreamRun(
+            trainer=self,
+            method=model,
+            splits=number_tasks(data.portions, data.scenario, model.tasks[: state.first_task]),
+            state=state,
+            config=config,
+            experiment=experiment,
+            passes=passes,
+            recorder=recorder,
+            fit=partial(self._fit_stage, model),
+            stability_gap_every_n_steps=self._stability_gap_every_n_steps,
+            class_distances=self._class_distances,
+            optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
+        )
+        if run.finished:
+            log.info("%s is finished already.", folder)
+            return ranks.first(lambda: recorder.published() or run.results())
+        _announce(run, folder, resumed=checkpoint is not None)
+        if not checkpoint:
+            run.save(None)
+        full = {
+            "experiment": experiment,
+            **config,
+            "trainer": config["trainer"] | {**trainer_config},
+        }
+        ranks.first(partial(recorder.start, state, full, experiment))
+        self.loggers = recorder.loggers
+        run.walk()
+        return ranks.first(run.results)
+
+    def _resume(
+        self,
+        checkpoint: Checkpoint,
+        config: dict[str, Any],
+        model: Method,
+        data: TaskStreamDataModule,
+        fresh: RunState,
+        folder: Path,
+    ) -> None:
+        refuse_changes(checkpoint["config"], config, model, data, folder)
+        if checkpoint["run_state"]["split_hash"] != fresh.split_hash:
+            raise UserError(
+                f"{folder} holds a run on other images than data.root has now: files were added, "
+                "removed, renamed or changed. Restore them to resume it, or choose another "
+                "--trainer.default_root_dir."
+            )
+        restore(model, checkpoint)
+        training_state = checkpoint["training_state"]
+        if training_state["precision"]:
+            self.precision_plugin.load_state_dict(training_state["precision"])
+        for callback in users_callbacks(self):
+            if stored := training_state["callbacks"].get(callback.state_key):
+                callback.load_state_dict(stored)
+
+    def _fit_stage(
+        self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
+    ) -> None:
+        own = self.callbacks
+        self.callbacks = [*model.boundary_callbacks, *own, driver]
+        self.fit_loop.max_epochs = self.current_epoch + epochs
+        try:
+            super().fit(model, train_dataloaders=loader)
+        finally:
+            self.callbacks = own
+        # Lightning leaves the model on the CPU.
+        model.to(self.strategy.root_device)
+
+    def _test_stream(self, model: Method, passes: Passes, exits: ExitStack) -> dict[str, Any]:
+        data = passes.data
+        if not model.tasks:
+            raise UserError("This model has not learned any task yet.")
+        passes.ranks.each(partial(_fit_to_data, model, data))
+        splits = _learned_splits(model.tasks, data)
+        counts = passes.count_correct(model.to(passes.ranks.device), splits)
+        matrix = AccuracyMatrix([counts])
+        return {
+            "evaluation_split": data.evaluation_split,
+            "evaluation_sets": [split.task.name for split in splits],
+            "evaluation_sizes": [total for _, total in counts],
+            "accuracies": matrix.rows[0],
+            "final_average_accuracy": matrix.final_average_accuracy,
+            "pooled_accuracy": matrix.pooled_accuracy,
+        }
+
+
+def _loggers(logger: bool | Logger | list[Logger]) -> list[Logger] | None:
+    if isinstance(logger, bool):
+        return None if logger else []
+    return [logger] if isinstance(logger, Logger) else list(logger)
+
+
+def _fit_to_data(model: Method, data: TaskStreamDataModule) -> None:
+    """Set the backbone up for the stream's images."""
+    if model.tasks and model.backbone.image_size != data.image_size:
+        raise UserError(
+            f"data.image_size is {data.image_size}, but the model has learned at "
+            f"{model.backbone.image_size}."
+        )
+    model.backbone.set_image_size(data.image_size)
+    if data.mean is not None and data.std is not None:
+        model.backbone.set_normalization(data.mean, data.std)
+
+
+def _learned_splits(tasks: list[Task], data: TaskStreamDataModule) -> list[TaskSplit]:
+    """Find the stream's tasks among those of a model."""
+    for start in range(len(tasks)):
+        try:
+            splits = number_tasks(data.portions, data.scenario, tasks[:start])[: len(tasks) - start]
+        except UserError:
+            continue
+        if [split.task for split in splits] == tasks[start : start + len(splits)]:
+            return splits
+    raise UserError("This stream's tasks and classes are not those that the model has learned.")
+
+
+def _announce(run: StreamRun, folder: Path, resumed: bool) -> None:
+    splits, data = run.splits, run.passes.data
+    log.info(
+        "%s on %s: %d %s-incremental task(s), %d classes, %d training and %d %s images.",
+        type(run.method).__name__,
+        run.method.backbone.name,
+        len(splits),
+        data.scenario,
+        len({label for split in splits for label in split.task.classes}),
+        sum(len(split.train) for split in splits),
+        sum(len(split.evaluation) for split in splits),
+        data.evaluation_split,
+    )
+    if data.online:
+        log.info("data.online is on: each stage on images lasts one epoch.")
+    if resumed:
+        log.info("Resuming %s at task %d, step '%s'.", folder, run.state.task + 1, run.state.step)
+    else:
+        log.info("Run folder: %s", folder)

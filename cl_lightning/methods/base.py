@@ -1,0 +1,175 @@
+"""The base class of all methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, cast
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.configured import Configured
+from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Scenario, Task, class_names_of
+from cl_lightning.nn.head import keep_columns
+
+#: Boundary callbacks by name, laid over the method's own. `None` switches one off.
+Callbacks = dict[str, BoundaryCallback | None]
+
+
+class Method(Configured, LightningModule, ABC):
+    """A continual-learning method over one shared backbone.
+
+    A subclass declares `scenarios`, grows in `add_task`, says what trains in `stages`, and
+    classifies in `forward`.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        callbacks: Boundary callbacks by name. They replace the method's own of the same name, or
+            run after them; null switches one off.
+    """
+
+    #: The kinds of stream that the method can learn.
+    scenarios: ClassVar[Sequence[Scenario]] = ()
+    #: Whether the method may read the images of earlier tasks. Only joint training does.
+    rehearses: ClassVar[bool] = False
+
+    def __init__(self, backbone: str, callbacks: Callbacks | None = None) -> None:
+        super().__init__()
+        defaults = self.default_callbacks()
+        merged = {**defaults, **(callbacks or {})}
+        for name, callback in merged.items():
+            if callback is None and name not in defaults:
+                raise UserError(
+                    f"{type(self).__name__} has no callback '{name}' to switch off."
+                    + did_you_mean(name, defaults)
+                )
+        self.backbone = load_backbone(backbone)
+        self.callbacks = nn.ModuleDict({k: v for k, v in merged.items() if v is not None})
+        #: The tasks begun so far.
+        self.tasks: list[Task] = []
+        #: The stage that is training, if any.
+        self.stage: Stage | None = None
+        self._tuned_backbone_keys: set[str] = set()
+        resolved = {"backbone": self.backbone.name, "callbacks": merged}
+        self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
+
+    # What a method defines.
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        """Return the paper's boundary callbacks, in the order in which they run."""
+        return {}
+
+    def add_task(self, task: Task) -> None:
+        """Grow parameters and buffers. Also replayed, without data, when a checkpoint loads."""
+
+    def stages(self, task: Task) -> list[Stage]:
+        """Return the task's stages. It is asked before each, so they may depend on earlier ones."""
+        return []
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Tensor:
+        """Score all classes seen so far: images [N, 3, S, S] in [0, 1] → [N, C]."""
+
+    def features(self, images: Tensor) -> Tensor:
+        """Return what the classifier reads, [N, D]."""
+        return self.backbone(images)
+
+    def on_task_start(self, boundary: Boundary) -> None:
+        """Run before the task's first stage, ahead of the callbacks."""
+
+    def on_stage_end(self, boundary: Boundary, stage: str) -> None:
+        """Run after each stage, ahead of the callbacks."""
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        """Run after the task's last stage, ahead of the callbacks."""
+
+    def diagnostics(self) -> dict[str, Any]:
+        """Return plain values for the `diagnostics` of `results.json`."""
+        return {}
+
+    def predict(self, images: Tensor, task: Task | None = None) -> Tensor:
+        """Score the classes. `task` is given in task-incremental streams only."""
+        logits = self(images)
+        return logits if task is None else keep_columns(logits, task.classes)
+
+    # What the trainer calls.
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each column of `forward`."""
+        return class_names_of(self.tasks)
+
+    @property
+    def boundary_callbacks(self) -> list[BoundaryCallback]:
+        return cast(list[BoundaryCallback], list(self.callbacks.values()))
+
+    def check(self, scenario: Scenario) -> None:
+        """Refuse a stream or a callback that this method cannot work with."""
+        if scenario not in self.scenarios:
+            raise UserError(
+                f"{type(self).__name__} cannot learn a {scenario}-incremental stream. It declares "
+                f"these values of data.scenario: {listing(self.scenarios) or 'none'}."
+            )
+        for callback in self.boundary_callbacks:
+            callback.check(self)
+
+    def begin_task(self, task: Task) -> None:
+        """Record a new task, and grow the method and its callbacks for it."""
+        self.tasks.append(task)
+        self.add_task(task)
+        for callback in self.boundary_callbacks:
+            callback.add_task(self, task)
+        self.to(self.device)
+        self.set_stage(None)
+
+    def set_stage(self, stage: Stage | None) -> None:
+        """Make the stage's parameters, and only those, trainable. `None` freezes all."""
+        self.stage = stage
+        self.zero_grad()
+        self.requires_grad_(False)
+        for parameter in stage.parameters if stage else ():
+            parameter.requires_grad_(True)
+        self.train(stage is not None)
+        self._tuned_backbone_keys |= {
+            key for key, value in self.backbone.named_parameters("backbone") if value.requires_grad
+        }
+
+    def learned_state(self) -> dict[str, Tensor]:
+        """Return the state dict without the backbone tensors that were never trained."""
+        return {
+            key: tensor
+            for key, tensor in self.state_dict().items()
+            if not key.startswith("backbone.") or key in self._tuned_backbone_keys
+        }
+
+    def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `learned_state`, strictly."""
+        self.load_state_dict({**self.backbone.state_dict(prefix="backbone."), **state})
+        self._tuned_backbone_keys = {key for key in state if key.startswith("backbone.")}
+
+    # Lightning's hooks.
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        assert self.stage is not None
+        share = (self.stage.loss(batch) * batch.weights).sum() / batch.global_size
+        # DDP averages the ranks' gradients, but their shares of the global mean must add up.
+        return {"loss": share * self.trainer.world_size, "share": share.detach()}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        if self.stage is None:
+            raise UserError(f"{type(self).__name__} trains under cl_lightning.StreamTrainer only.")
+        return self.stage.optimizer(list(self.stage.parameters))
+
+    def configure_gradient_clipping(
+        self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any
+    ) -> None:
+        assert self.stage is not None
+        if self.stage.clip_norm is not None:
+            self.clip_gradients(optimizer, self.stage.clip_norm, "norm")

@@ -1,0 +1,122 @@
+"""EvoPrompt."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_lightning.backbone.loading import DEFAULT_BACKBONE
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.compositional_init import CompositionalInit
+from cl_lightning.callbacks.prompt_fusion import PromptFusion
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.methods.base import Callbacks, Method
+from cl_lightning.nn.head import GrowingHead, Reduction
+from cl_lightning.nn.prompt_memory import AccumulatingPrompts, PromptMemory
+
+
+class EvoPrompt(Method):
+    """A small memory turns each image's query into prompts, and is fused after every task.
+
+    Kurniawan et al., "Evolving Parameterized Prompt Memory for Continual Learning", AAAI 2024.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        hidden_nodes: H, the number of keys in each block's memory.
+        prompt_length: L, the tokens added at each block. 2 gives EvoPrompt-S.
+        epochs: Epochs per task.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        train_mask: Limit the loss to the current task's head rows.
+        domain_reduce: How prediction merges the rows that a class has in several domains.
+        callbacks: Changes to the boundary callbacks `cci` and `fusion`; null switches one off.
+    """
+
+    scenarios = ("class", "domain", "task")
+
+    def __init__(
+        self,
+        backbone: str = DEFAULT_BACKBONE,
+        hidden_nodes: int = 16,
+        prompt_length: int = 5,
+        epochs: int = 20,
+        lr: float = 0.005,
+        head_lr: float | None = None,
+        clip_norm: float | None = 1.0,
+        train_mask: bool = True,
+        domain_reduce: Reduction = "mean",
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("hidden_nodes", hidden_nodes, at_least=1)
+        check_range("prompt_length", prompt_length, at_least=1)
+        check_range("epochs", epochs, at_least=1)
+        check_range("lr", lr, above=0)
+        check_range("head_lr", head_lr, above=0)
+        check_range("clip_norm", clip_norm, above=0)
+        check_choice("domain_reduce", domain_reduce, Reduction)
+        super().__init__(backbone, callbacks)
+        self.epochs = epochs
+        self.lr = lr
+        self.head_lr = head_lr or lr
+        self.clip_norm = clip_norm
+        self.train_mask = train_mask
+        self.domain_reduce = domain_reduce
+        depth, width = self.backbone.depth, self.backbone.width
+        self.memory = PromptMemory(depth, width, hidden_nodes, prompt_length)
+        self.head = GrowingHead(width)
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        return {"cci": CompositionalInit(), "fusion": PromptFusion()}
+
+    def add_task(self, task: Task) -> None:
+        # A known class in a new domain gets a new row too.
+        self.head.add_rows(task.classes)
+
+    def stages(self, task: Task) -> list[Stage]:
+        memory = list(self.memory.parameters())
+        classes = task.classes if self.train_mask else None
+        head = self.head.parameters_of(classes) if classes else list(self.head.parameters())
+        groups: list[dict[str, Any]] = [{"params": memory}, {"params": head, "lr": self.head_lr}]
+        return [
+            Stage(
+                name="train",
+                epochs=self.epochs,
+                parameters=memory + head,
+                optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
+                loss=partial(self.loss, classes=classes),
+                clip_norm=self.clip_norm,
+            )
+        ]
+
+    def loss(self, batch: Batch, classes: tuple[int, ...] | None) -> Tensor:
+        return self.head.loss(self.head(self.features(batch.inputs)), batch.labels, classes)
+
+    @torch.no_grad()
+    def query(self, images: Tensor) -> Tensor:
+        """Return q(x): the unprompted class token before the final norm, [N, D]."""
+        return self.backbone.raw_class_token(images)
+
+    def features(self, images: Tensor, queries: Tensor | None = None) -> Tensor:
+        """Return f(x): the prompted class token after the final norm, [N, D]."""
+        prompts = self.memory(self.query(images) if queries is None else queries)
+        return self.backbone(images, AccumulatingPrompts(prompts))
+
+    def row_logits(self, images: Tensor, queries: Tensor | None = None) -> Tensor:
+        """Return z = W f(x) + c, [N, rows]."""
+        return self.head(self.features(images, queries))
+
+    def class_logits(self, row_logits: Tensor) -> Tensor:
+        """Merge each class's rows over the domains, [N, rows] → [N, C]."""
+        return self.head.class_logits(row_logits, self.domain_reduce)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.class_logits(self.row_logits(images))
+
+    def diagnostics(self) -> dict[str, Any]:
+        return {"memory_parameters": sum(x.numel() for x in self.memory.parameters())}

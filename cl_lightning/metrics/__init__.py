@@ -1,0 +1,1 @@
+"""The accuracy matrix, what is derived from it, and class distances."""

@@ -1,0 +1,121 @@
+"""The accuracy matrix, and the figures derived from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+
+class SetAccuracy(Metric):
+    """Counts hits per evaluation set. Counts are integers, so any world size gives the same."""
+
+    full_state_update = False
+    correct: Tensor
+    total: Tensor
+
+    def __init__(self, num_sets: int) -> None:
+        super().__init__()
+        for name in ("correct", "total"):
+            self.add_state(name, torch.zeros(num_sets, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, set_index: int, logits: Tensor, labels: Tensor) -> None:
+        self.correct[set_index] += (logits.argmax(1) == labels).sum()
+        self.total[set_index] += len(labels)
+
+    def compute(self) -> Tensor:
+        """Return (correct, total) for each set, [sets, 2]."""
+        return torch.stack([self.correct, self.total], dim=1)
+
+
+def mean(values: Sequence[float | None]) -> float | None:
+    """Return the mean, or None if there is no value or one is None."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known and len(known) == len(values) else None
+
+
+def percent(correct: int, total: int) -> float | None:
+    """Return an accuracy in percent, or None if nothing was measured."""
+    return 100 * correct / total if total else None
+
+
+@dataclass
+class AccuracyMatrix:
+    """Accuracy in percent after each task, on the evaluation set of each task so far.
+
+    Attributes:
+        counts: `counts[t][j]` is (correct, total) on set j ≤ t after task t.
+
+    >>> matrix = AccuracyMatrix([[(9, 10)], [(7, 10), (30, 30)]])
+    >>> matrix.final_average_accuracy, matrix.pooled_accuracy, matrix.forgetting
+    (85.0, 92.5, 20.0)
+    """
+
+    counts: list[list[tuple[int, int]]] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[list[float | None]]:
+        """The lower triangle: row t has t + 1 entries."""
+        return [[percent(*cell) for cell in row] for row in self.counts]
+
+    @property
+    def square(self) -> list[list[float | None]]:
+        """The rows, filled up with None."""
+        return [row + [None] * (len(self.counts) - len(row)) for row in self.rows]
+
+    @property
+    def final_average_accuracy(self) -> float | None:
+        """The plain mean of the last row."""
+        return mean(self.rows[-1])
+
+    @property
+    def cumulative_average_accuracy(self) -> float | None:
+        """The mean of the rows' means."""
+        return mean([mean(row) for row in self.rows])
+
+    @property
+    def pooled_accuracy(self) -> float | None:
+        """The share of all evaluation images that are right after the last task."""
+        correct, total = zip(*self.counts[-1], strict=True)
+        return percent(sum(correct), sum(total)) if all(total) else None
+
+    @property
+    def forgetting(self) -> float | None:
+        """The mean over old sets of the best accuracy before the last task minus the final one."""
+        return mean([max(x[:-1]) - x[-1] if x else None for x in self._old_columns()])
+
+    @property
+    def backward_transfer(self) -> float | None:
+        """The mean over old sets of the final accuracy minus that right after the set's task."""
+        return mean([x[-1] - x[0] if x else None for x in self._old_columns()])
+
+    @property
+    def forgetting_released(self) -> float | None:
+        """The formula of EvoPrompt's released code, only for comparing with its logs.
+
+        It counts the last task with a previous best of 0, and divides by the tasks plus two.
+        """
+        tasks, newest = len(self.counts), self.rows[-1][-1]
+        if tasks == 1:
+            return 0.0
+        if self.forgetting is None or newest is None:
+            return None
+        return (self.forgetting * (tasks - 1) - newest) / (tasks + 2)
+
+    def summary(self) -> dict[str, float | None]:
+        """Return the figures under their names in `results.json`."""
+        return {
+            "final_average_accuracy": self.final_average_accuracy,
+            "cumulative_average_accuracy": self.cumulative_average_accuracy,
+            "pooled_accuracy": self.pooled_accuracy,
+            "forgetting": self.forgetting,
+            "backward_transfer": self.backward_transfer,
+        }
+
+    def _old_columns(self) -> list[list[float] | None]:
+        """Each set's history but the last set's; None if it has a gap."""
+        rows = self.rows
+        columns = [[row[j] for row in rows[j:]] for j in range(len(rows) - 1)]
+        return [None if None in x else [a for a in x if a is not None] for x in columns]

@@ -1,0 +1,1 @@
+"""Prompts, heads, and the maths as pure functions."""

@@ -1,0 +1,100 @@
+"""EvoPrompt's alignment by optimal transport and attribution-aware fusion, for one block."""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cl_lightning.core.errors import RunError
+
+#: POT's default of 100,000 can end the simplex early, with a plan that depends on its version.
+MAX_ITERATIONS = 10**7
+
+
+class Nodes(NamedTuple):
+    """One block's memory, with an attribution for each row.
+
+    Attributes:
+        keys: K, [H, D].
+        values: V, [L·D, H].
+        key_attribution: [H].
+        value_attribution: [L·D].
+    """
+
+    keys: Tensor
+    values: Tensor
+    key_attribution: Tensor
+    value_attribution: Tensor
+
+
+def transport_map(rows: Tensor, mass_rows: Tensor, reference: Tensor) -> Tensor:
+    """Return T, [n working, n reference]: the exact plan, with columns scaled to sum to 1.
+
+    The cost is the squared distance between the unit-length rows of `rows` and `reference`. The
+    marginals follow the L1 norms of the rows of `mass_rows` and `reference`. All three are [n, m].
+    """
+    import ot  # Half a second of start-up that other methods need not pay.
+
+    source, target = _unit_rows(rows), _unit_rows(reference)
+    cost = (source @ target.T).mul_(-2)
+    cost.add_(source.square().sum(1)[:, None]).add_(target.square().sum(1)).clamp_(min=0)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Raised below instead.
+        plan, log = ot.emd(
+            _marginal(mass_rows).numpy(),
+            _marginal(reference).numpy(),
+            cost.numpy(),
+            numItermax=MAX_ITERATIONS,
+            log=True,
+        )
+    if log["warning"] is not None:
+        raise RunError(f"Optimal transport over {len(rows)} nodes failed: {log['warning']}")
+    transport = torch.from_numpy(plan)
+    return transport.div_(transport.sum(0) + 1e-7).to(rows.dtype)
+
+
+def _unit_rows(matrix: Tensor) -> Tensor:
+    matrix = matrix.double()
+    return matrix / (matrix.norm(dim=1, keepdim=True) + 1e-9)
+
+
+def _marginal(matrix: Tensor) -> Tensor:
+    mass = matrix.double().abs().sum(1) + 1e-9
+    return mass / mass.sum()
+
+
+def align(working: Nodes, reference: Nodes) -> Nodes:
+    """Express the working nodes as mixtures that line up with the reference's nodes."""
+    key_map = transport_map(working.keys, working.keys, reference.keys)
+    values = working.values @ key_map
+    value_map = transport_map(values, working.values, reference.values)
+    return Nodes(
+        keys=key_map.T @ working.keys,
+        values=value_map.T @ values,
+        key_attribution=key_map.T @ working.key_attribution,
+        value_attribution=value_map.T @ working.value_attribution,
+    )
+
+
+def min_max(vector: Tensor) -> Tensor:
+    """Scale a vector to [0, 1]. A constant one gives 0."""
+    shifted = vector - vector.min()
+    return shifted / shifted.max() if shifted.max() > 0 else shifted
+
+
+def fusion_weights(task_attribution: Tensor, global_attribution: Tensor, alpha: float) -> Tensor:
+    """Return λ in [0, 1] per row: above α where the new task uses a node more than old ones."""
+    offset = min_max(task_attribution) - min_max(global_attribution)
+    return alpha + torch.where(offset < 0, alpha, 1 - alpha) * offset
+
+
+def fuse(working: Nodes, reference: Nodes, alpha: float) -> Nodes:
+    """Move each reference row towards the working one by λ, and keep the larger attributions."""
+    key_weights = fusion_weights(working.key_attribution, reference.key_attribution, alpha)
+    value_weights = fusion_weights(working.value_attribution, reference.value_attribution, alpha)
+    return Nodes(
+        keys=reference.keys.lerp(working.keys, key_weights[:, None]),
+        values=reference.values.lerp(working.values, value_weights[:, None]),
+        key_attribution=reference.key_attribution.maximum(working.key_attribution),
+        value_attribution=reference.value_attribution.maximum(working.value_attribution),
+    )

@@ -1,0 +1,80 @@
+"""A linear classifier that grows as tasks arrive."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Reduction = Literal["mean", "max"]
+
+
+class GrowingHead(nn.Module):
+    """A linear layer whose rows come in blocks, each a parameter of its own.
+
+    A stage that lists only the newest block cannot change older rows, even with weight decay.
+    A class may own several rows, such as one per domain; training uses its newest.
+
+    Args:
+        width: The length D of a feature.
+        init: "uniform" draws weights and biases like `nn.Linear`. "normal" is timm's choice:
+            truncated normal with standard deviation 0.02, and zero biases.
+    """
+
+    def __init__(self, width: int, init: Literal["uniform", "normal"] = "uniform") -> None:
+        super().__init__()
+        self.width = width
+        self.init = init
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
+        #: The class of each row.
+        self.row_classes: list[int] = []
+
+    def add_rows(self, classes: Sequence[int]) -> None:
+        """Add a block with one row for each of `classes`."""
+        if not classes:
+            return
+        layer = nn.Linear(self.width, len(classes))
+        if self.init == "normal":
+            nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.zeros_(layer.bias)
+        self.weights.append(layer.weight)
+        self.biases.append(layer.bias)
+        self.row_classes += classes
+
+    def newest_rows(self, classes: Collection[int]) -> list[int]:
+        """Return the newest row of each class."""
+        newest = {label: row for row, label in enumerate(self.row_classes)}
+        return [newest[label] for label in classes]
+
+    def parameters_of(self, classes: Collection[int]) -> list[nn.Parameter]:
+        """Return the blocks that hold the newest rows of `classes`."""
+        block_of_row = [block for block, bias in enumerate(self.biases) for _ in range(len(bias))]
+        blocks = sorted({block_of_row[row] for row in self.newest_rows(classes)})
+        return [part[block] for block in blocks for part in (self.weights, self.biases)]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return one logit per row, [N, D] → [N, rows]."""
+        return F.linear(features, torch.cat(list(self.weights)), torch.cat(list(self.biases)))
+
+    def loss(self, logits: Tensor, labels: Tensor, classes: Collection[int] | None) -> Tensor:
+        """Return the cross-entropy [N] over the newest rows of `classes`, or over all rows."""
+        rows = torch.tensor(self.newest_rows(range(max(self.row_classes) + 1)))
+        if classes is not None:
+            logits = keep_columns(logits, self.newest_rows(classes))
+        return F.cross_entropy(logits, rows.to(labels.device)[labels], reduction="none")
+
+    def class_logits(self, logits: Tensor, reduce: Reduction = "mean") -> Tensor:
+        """Merge the logits of each class's rows, [N, rows] → [N, classes]."""
+        index = torch.tensor(self.row_classes, device=logits.device).expand_as(logits)
+        merged = logits.new_zeros(len(logits), max(self.row_classes) + 1)
+        operation = "amax" if reduce == "max" else "mean"
+        return merged.scatter_reduce(1, index, logits, operation, include_self=False)
+
+
+def keep_columns(logits: Tensor, columns: Collection[int]) -> Tensor:
+    """Set all other columns of [N, C] to −∞."""
+    mask = torch.full(logits.shape[1:], -torch.inf)
+    mask[list(columns)] = 0
+    return logits + mask.to(logits.device)

@@ -1,0 +1,4 @@
+# NME-seq on CIFAR-100 in 10 tasks, as in the EvoPrompt paper.
+extends: data/cifar100.yaml
+model:
+  class_path: cl_lightning.NME

@@ -1,0 +1,3 @@
+# Overlay: online learning, one epoch per task.
+data:
+  online: true

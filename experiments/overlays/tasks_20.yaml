@@ -1,0 +1,3 @@
+# Overlay: 20 tasks.
+data:
+  num_tasks: 20

@@ -1,0 +1,3 @@
+# Overlay: 5 tasks.
+data:
+  num_tasks: 5

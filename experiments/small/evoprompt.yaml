@@ -1,0 +1,7 @@
+# EvoPrompt on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.EvoPrompt
+  init_args:
+    backbone: facebook/dinov2-small
+    epochs: 3

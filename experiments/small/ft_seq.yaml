@@ -1,0 +1,7 @@
+# FT-seq on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.FineTuning
+  init_args:
+    backbone: facebook/dinov2-small
+    epochs: 3

@@ -1,0 +1,11 @@
+# The upper bound of a linear head on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.JointTraining
+  init_args:
+    backbone: facebook/dinov2-small
+    epochs: 3
+    lr: 0.001
+    train_backbone: false
+data:
+  num_tasks: 1 # with more, it trains again on all data so far after each

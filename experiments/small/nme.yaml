@@ -1,0 +1,6 @@
+# NME on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.NME
+  init_args:
+    backbone: facebook/dinov2-small

@@ -1,0 +1,70 @@
+import os
+
+# Set before torch and wandb are imported, and inherited by the commands that tests start.
+os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "MASTER_ADDR": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    # The tests hold CPU runs to bit-identical results.
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+import huggingface_hub
+import pytest
+from hypothesis import settings
+
+from cl_lightning.cli.main import main
+from cl_lightning.contract.tiny import write_colours, write_tiny_vit
+from tests.helpers import Finished, write_config
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """Each test gets its own folder and environment, and no hub unless it is marked."""
+    before = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    for name in ("CONFIG", "CACHE", "DATA"):
+        os.environ[f"WANDB_{name}_DIR"] = str(tmp_path / ".wandb-home")
+    if not request.node.get_closest_marker("network"):
+        os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / ".hub")}
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / ".hub"))
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    return write_tiny_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    return write_colours(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture
+def config(tmp_path, vit, colours):
+    """EvoPrompt on three tiny tasks, writing to ./run."""
+    return write_config(tmp_path / "tiny.yaml", vit, colours)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line in this process, which saves seconds of imports."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(x) for x in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Finished(status, *capsys.readouterr())
+
+    return run

@@ -1,3 +1,4 @@
+import logging
 import os
 
 # Set before torch and wandb are imported, and inherited by the commands that tests start.
@@ -35,6 +36,9 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / ".hub"))
     yield
+    # `main` takes the package's notes for itself, which would hide them from `caplog`.
+    notes = logging.getLogger("cl_lightning")
+    notes.handlers, notes.propagate = [], True
     os.environ.clear()
     os.environ.update(before)
 

@@ -1,7 +1,7 @@
-"""Prepares the command line for jsonargparse: reads the configs, and merges the callbacks.
+"""Prepares the command line for jsonargparse: reads the configs, and merges the model's settings.
 
 jsonargparse replaces a dictionary as a whole, and cannot set one entry to null. Boundary callbacks
-must merge by name, so their settings are taken out here and put back as one last config.
+must merge by name, so the `model` section is merged here and handed over as one last config.
 """
 
 import difflib
@@ -16,30 +16,36 @@ from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.methods.base import Method
 
 _STRUCTURE = ("class_path", "init_args")
+#: What carries over when a later layer names another method.
+_SHARED_BY_METHODS = ("backbone", "epochs")
 
 
 def expand_arguments(arguments: Sequence[str]) -> list[str]:
     """Replace each `--config FILE` by its content, and name the experiment after the first."""
     model = _ModelSettings()
     expanded: list[str] = []
+    experiment: list[str] = []
+    # jsonargparse prints as soon as it has read the next config, so this flag must follow all.
+    printing: list[str] = []
     for flag, value in _pairs(arguments):
         if value is None:
-            expanded.append(flag)
+            (printing if flag.startswith("--print_config") else expanded).append(flag)
         elif flag in ("-c", "--config"):
             path = find_config(value)
-            if not any(x.startswith("--config=") for x in expanded):
-                expanded.insert(0, f"--experiment={path.stem}")
-            expanded += [_inline(model.take(config)) for config in read_layers(path)]
-        elif model.concerns(flag):
+            experiment = experiment or [_inline({"experiment": path.stem})]
+            for config in read_layers(path):
+                model.update(config.pop("model", None) or {})
+                expanded.append(_inline(config))
+        elif flag.partition(".")[0] == "--model" and flag != "--model.help":
             nested = parse_yaml(value, flag)
-            for key in reversed(flag.removeprefix("--").split(".")):
+            for key in reversed(flag.split(".")[1:]):
                 nested = {key: nested}
-            expanded.append(_inline(model.take(nested)))
+            model.update(nested)
         else:
             expanded.append(f"{flag}={value}")
-    if model.callbacks:
-        expanded.append(_inline({"model": {"init_args": {"callbacks": model.callbacks}}}))
-    return expanded
+    if model.method:
+        expanded.append(_inline({"model": model.description()}))
+    return [*experiment, *expanded, *printing]
 
 
 def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
@@ -63,37 +69,38 @@ def _inline(config: dict[str, Any]) -> str:
 
 
 class _ModelSettings:
-    """Follows the method and its callbacks through the layers of a config."""
+    """Follows the method, its arguments and its callbacks through the layers of a config."""
 
     def __init__(self) -> None:
         self.method: type[Method] | None = None
+        self.arguments: dict[str, Any] = {}
         self.callbacks: dict[str, dict[str, Any] | None] = {}
         self._defaults: dict[str, dict[str, Any]] = {}
 
-    @staticmethod
-    def concerns(flag: str) -> bool:
-        parts = flag.replace(".init_args", "").split(".")
-        return parts[0] == "--model" and parts[1:2] in ([], ["class_path"], ["callbacks"])
+    def description(self) -> dict[str, Any]:
+        assert self.method is not None
+        callbacks = {"callbacks": self.callbacks} if self.callbacks else {}
+        return {"class_path": class_path(self.method), "init_args": self.arguments | callbacks}
 
-    def take(self, config: dict[str, Any]) -> dict[str, Any]:
-        """Return the config without its callbacks, which are merged into `self.callbacks`."""
-        if config.get("model") is None:
-            return {key: value for key, value in config.items() if key != "model"}
-        path, arguments = _split(config["model"], "model")
+    def update(self, entry: Any) -> None:
+        """Lay one layer's `model` section over the earlier ones."""
+        path, arguments = _split(entry, "model")
         if path and (method := import_class(path, Method)) is not self.method:
+            if self.method:
+                self.arguments = {
+                    k: v for k, v in self.arguments.items() if k in _SHARED_BY_METHODS
+                }
             self.method = method
             self._defaults = describe(method.default_callbacks())
             self.callbacks = dict(self._defaults)
-        if self.method is None:
-            raise UserError("Name the method first, with model.class_path or --model METHOD.")
         changes = arguments.pop("callbacks", None) or {}
+        self.arguments |= arguments
         if not isinstance(changes, dict):
-            raise UserError(
-                "model.callbacks must map names to callbacks, not be a list or a value."
-            )
+            raise UserError("model.callbacks must map names to callbacks, and not be a list.")
+        if changes and not self.method:
+            raise UserError("Name the method before its callbacks, with model.class_path.")
         for name, change in changes.items():
             self.callbacks[name] = None if change is None else self._changed(name, change)
-        return config | {"model": {"class_path": class_path(self.method), "init_args": arguments}}
 
     def _changed(self, name: str, change: Any) -> dict[str, Any]:
         path, arguments = _split(change, f"model.callbacks.{name}")

@@ -58,8 +58,6 @@ class FitParser(LightningCLI):
             self.config = parser.parse_args(expand_arguments(self._arguments))
         except ArgumentError as error:
             raise explain(str(error), parser.get_defaults().keys()) from error
-        if self.config.get("model") is None:
-            raise UserError("No method is set. Give model.class_path, or --model METHOD.")
         check_range("seed_everything", self.config.seed_everything, at_least=0, below=2**32)
 
     def instantiate_classes(self) -> None:

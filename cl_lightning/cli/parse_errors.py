@@ -12,9 +12,11 @@ from cl_lightning.core.errors import UserError, did_you_mean
 
 def explain(report: str, known_keys: Iterable[str]) -> UserError:
     """Turn a report into a message. `known_keys` are the parser's own, dotted."""
+    if report.endswith("required: model"):
+        return UserError("No method is set. Give model.class_path, or --model METHOD.")
     keys = [x for x in re.findall(r'Parser key "([^"]+)"', report) if x != "config"]
     unknown = re.search(
-        r"(?:Option '|Unrecognized arguments: --|does not accept option ')([^\s'=]+)", report
+        r"(?:Option '|[Uu]nrecognized arguments: --|does not accept option ')([^\s'=]+)", report
     )
     if unknown:
         name = unknown[1]
@@ -23,7 +25,7 @@ def explain(report: str, known_keys: Iterable[str]) -> UserError:
             return UserError(f"{classes[-1].rpartition('.')[2]} has no setting '{name}'.{hint}")
         group = re.search(r"Group '([^']+)'", report)
         name = ".".join([group[1]] if group else keys) + f".{name}" if group or keys else name
-        return UserError(f"Unknown key '{name}'.{_nearest_key(name, list(known_keys))}")
+        return UserError(f"Unknown key '{name}'.{_nearest_key(name, [*known_keys, 'extends'])}")
     if keys and (
         expected := re.findall(r"Expected (?:an? )?(.+?)(?:\. Got value: (.*))?$", report, re.M)
     ):
@@ -49,15 +51,17 @@ def _plain(kind: str) -> str:
 
 
 def _nearest_key(name: str, known: list[str]) -> str:
-    """Suggest a key of the same section, or the same key in another section."""
-    section, _, leaf = name.rpartition(".")
-    moved = [key for key in known if key.rpartition(".")[2] == leaf]
-    siblings = {key.rpartition(".")[2]: key for key in known if key.rpartition(".")[0] == section}
-    if moved:
-        return did_you_mean(moved[0], moved)
-    if siblings and section:
-        return did_you_mean(leaf, siblings).replace("mean '", f"mean '{section}.")
-    return did_you_mean(name, [*known, *(key.partition(".")[0] for key in known), "extends"])
+    """Suggest the same key in another section, or else mend the first part that is unknown."""
+    parts = name.split(".")
+    if moved := [key for key in known if key.rpartition(".")[2] == parts[-1]]:
+        return f" Did you mean '{moved[0]}'?"
+    section = ""
+    for part in parts:
+        inside = [key.removeprefix(section) for key in known if key.startswith(section)]
+        if part not in (names := {key.partition(".")[0] for key in inside}):
+            return did_you_mean(part, names, prefix=section)
+        section += f"{part}."
+    return ""
 
 
 def _arguments_of(path: str) -> list[str]:

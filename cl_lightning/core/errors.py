@@ -38,11 +38,11 @@ class Interrupted(CLLightningError):
         return f"Stopped by {signal.Signals(self.args[0]).name}. The same command resumes the run."
 
 
-def did_you_mean(word: str, valid: Iterable[str]) -> str:
+def did_you_mean(word: str, valid: Iterable[str], prefix: str = "") -> str:
     """Return a sentence with the nearest valid spelling, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in valid}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
-    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+    return f" Did you mean '{prefix}{by_lower_case[nearest[0]]}'?" if nearest else ""
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.engine import internals
 
 _EPOCHS = "Set model.epochs, which counts per task."
@@ -39,6 +39,9 @@ def refuse_options(options: Mapping[str, Any]) -> None:
     for name, (default, mend) in REFUSED.items():
         if options.get(name, default) != default:
             raise UserError(f"trainer.{name} cannot be used on a stream of tasks. {mend}")
+    for name in ("accumulate_grad_batches", "limit_train_batches", "num_nodes"):
+        check_range(f"trainer.{name}", options.get(name), at_least=1)
+    check_range("trainer.log_every_n_steps", options.get("log_every_n_steps"), at_least=0)
 
 
 def refuse_setup(trainer: Trainer) -> None:

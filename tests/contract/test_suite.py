@@ -1,0 +1,27 @@
+"""The contract serves a user's method, and catches planted faults."""
+
+import pytest
+
+from cl_lightning import Contract
+from tests import custom
+
+
+class TestTwoStage(Contract):
+    method = custom.TwoStage
+
+
+@pytest.mark.parametrize(
+    ("method", "test", "message"),
+    [
+        (custom.BatchVote, "test_logits_do_not_depend_on_the_batch", "depend on its batch"),
+        (custom.Hoarder, "test_does_not_rehearse", "grows with the number of images"),
+        (custom.HiddenState, "test_resumes_exactly_from_every_checkpoint", "Resuming checkpoint"),
+        (custom.Thawed, "test_frozen_means_frozen_under_weight_decay", "backbone changed"),
+        (custom.Thawed, "test_learns_each_declared_scenario_and_refuses_the_others", "17% in"),
+    ],
+)
+def test_planted_faults_are_caught(tmp_path, method, test, message):
+    arguments = {"epochs": 2}
+    contract = type("Planted", (Contract,), {"method": method, "arguments": arguments})()
+    with pytest.raises(AssertionError, match=message):
+        getattr(contract, test)(tmp_path)

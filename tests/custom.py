@@ -1,0 +1,157 @@
+"""Methods and callbacks as a user would write them, and some with planted faults."""
+
+import os
+import resource
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from lightning.pytorch import Callback
+
+import cl_lightning as cl
+
+
+class TwoStage(cl.Method):
+    """Trains on images, and then on sampled features for a time that it decides on the way."""
+
+    scenarios = ("class",)
+
+    def __init__(self, backbone: str, epochs: int = 2):
+        super().__init__(backbone)
+        self.epochs = epochs
+        self.head = cl.GrowingHead(self.backbone.width)
+        self.register_buffer("means", torch.zeros(0, self.backbone.width))
+        self.register_buffer("replay_epochs", torch.tensor(0))
+
+    def add_task(self, task):
+        self.head.add_rows(task.classes)
+        self.means = F.pad(self.means, (0, 0, 0, len(task.classes)))
+
+    def stages(self, task):
+        sgd = partial(torch.optim.SGD, lr=0.02, momentum=0.9)
+        images = cl.Stage(
+            "images",
+            self.epochs,
+            self.head.parameters_of(task.classes),
+            sgd,
+            lambda batch: self.head.loss(self(batch.inputs), batch.labels, task.classes),
+        )
+        replay = cl.Stage(
+            "replay",
+            int(self.replay_epochs),
+            list(self.head.parameters()),
+            sgd,
+            self.replay_loss,
+            schedule=lambda epoch, rate: rate / (1 + epoch),
+            data=cl.SampledData(3, self.draw),
+        )
+        return [images, replay]
+
+    def replay_loss(self, batch):
+        self.log("replay/spread", batch.inputs.std())
+        return self.head.loss(self.head(batch.inputs), batch.labels, None)
+
+    def draw(self, generator):
+        for _ in range(3):
+            labels = torch.randint(len(self.means), (7,), generator=generator)
+            yield self.means[labels] + 0.1 * torch.randn(7, 32, generator=generator), labels
+
+    def on_stage_end(self, boundary, stage):
+        if stage == "images":
+            sums, counts = torch.zeros(self.means.shape), torch.zeros(len(self.means))
+            for batch in boundary.batches("means"):
+                sums.index_add_(0, batch.labels, self.features(batch.inputs))
+                counts += batch.labels.bincount(minlength=len(counts))
+            new = list(boundary.task.classes)
+            self.means[new] = (boundary.sum(sums) / boundary.sum(counts)[:, None])[new].float()
+            self.replay_epochs.fill_(2 * boundary.task.index)
+
+    def forward(self, images):
+        return self.head(self.features(images))
+
+
+class Noisy(cl.LinearProbe):
+    """Draws from the global generator at every step."""
+
+    def features(self, images):
+        return F.dropout(self.backbone(images), 0.3, self.training)
+
+
+class BatchVote(cl.LinearProbe):
+    def forward(self, images):
+        logits = super().forward(images)
+        return logits if self.training else logits + logits.mean(0)
+
+
+class Hoarder(cl.NME):
+    def on_task_end(self, boundary):
+        super().on_task_end(boundary)
+        kept = torch.cat([self.features(batch.inputs) for batch in boundary.batches("hoard")])
+        self.register_buffer(f"kept{boundary.task.index}", kept)
+
+
+class HiddenState(cl.NME):
+    offset = 0.0
+
+    def on_task_end(self, boundary):
+        self.offset += 1
+        super().on_task_end(boundary)
+        self.means += self.offset
+
+
+class Thawed(cl.NME):
+    def on_task_end(self, boundary):
+        self.backbone.vit.norm.bias += 0.01
+
+
+class ForgetsToSum(cl.BoundaryCallback):
+    def on_task_end(self, method, boundary):
+        for batch in boundary.batches("count"):
+            method.head.biases[-1] += batch.inputs.mean()
+
+
+class Fault(Callback):
+    """At a global step, does once what `action` says. The file `fault` remembers that it has."""
+
+    def __init__(self, step: int, action: str, rank: int = 0):
+        self.step, self.action, self.rank = step, action, rank
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        due = (trainer.global_step, trainer.global_rank) == (self.step, self.rank)
+        if not due or Path("fault").exists():
+            return
+        Path("fault").touch()
+        if self.action == "nan":
+            batch.inputs.fill_(torch.nan)
+        elif self.action == "wait":
+            while Path("fault").exists():
+                time.sleep(0.05)
+        elif self.action == "fill_disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+        elif self.action == "delete_images":
+            for image in Path("images").rglob("*.png"):
+                image.unlink()
+        else:
+            os.kill(os.getpid(), getattr(signal, self.action))
+
+
+class CountsBatches(Callback):
+    count = 0
+
+    def on_train_batch_end(self, *arguments):
+        self.count += 1
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state_dict):
+        self.count = state_dict["count"]
+
+
+def fault(step, action, rank=0):
+    """Return the flag that adds a `Fault`."""
+    arguments = f"{{step: {step}, action: '{action}', rank: {rank}}}"
+    return f"--trainer.callbacks=[{{class_path: tests.custom.Fault, init_args: {arguments}}}]"

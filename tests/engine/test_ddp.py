@@ -1,0 +1,41 @@
+"""Two real processes on loopback. The contract compares them with one."""
+
+import signal
+import sys
+
+from tests.custom import fault
+from tests.helpers import assert_same_run, command, logged, results
+
+
+def test_two_ranks_stop_together_and_resume_exactly(config):
+    fit = ["fit", "--config", config, "--trainer.devices=2", "--trainer.class_distances=true"]
+    stopped = command(*fit, fault(10, "SIGTERM", rank=1))
+    assert stopped.status == 128 + signal.SIGTERM
+    assert stopped.err.count("Stopped by SIGTERM") == 1
+    resumed = command(*fit).ok()
+    assert resumed.out.count("final_average_accuracy") == 1
+    assert results()["provenance"]["world_size"] == 2
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    unbroken = "--trainer.default_root_dir=unbroken"
+    command(*fit, unbroken, program=[*torchrun, "-m", "cl_lightning"]).ok()
+    assert_same_run("run", "unbroken")
+
+
+def test_a_dead_rank_ends_the_job_and_one_process_can_finish_it(cli, config):
+    two = ["fit", "--config", config, "--trainer.devices=2"]
+    assert command(*two, fault(10, "SIGKILL", rank=1)).status != 0
+    assert "Resuming" in cli("fit", "--config", config).ok().err
+    assert [task for _, task, _ in logged("task")] == [1, 2, 3]
+
+
+def test_a_missing_reduction_is_named(config):
+    flags = ["--trainer.devices=2", "--model.callbacks.bad=tests.custom.ForgetsToSum"]
+    stopped = command("fit", "--config", config, *flags)
+    stopped.refused("different states after ForgetsToSum.on_task_end", status=1)
+
+
+def test_a_mistake_found_after_the_launch_is_reported_once(config):
+    stopped = command("fit", "--config", config, "--trainer.devices=2", "--data.num_tasks=7")
+    assert stopped.refused("only 6 classes").err.count("error:") == 1

@@ -1,0 +1,115 @@
+"""With the real client, offline, reading back what it wrote."""
+
+import http.server
+import json
+import struct
+import threading
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.custom import fault
+from tests.helpers import command, results
+
+BLOCK = 32768
+
+
+def read_records(folder):
+    """Read a `.wandb` file: a 7-byte header, and then protobuf records in LevelDB's log format."""
+    [path] = folder.glob("*.wandb")
+    content, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        if (left := BLOCK - position % BLOCK) < 7:
+            position += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", content, position)
+        pending += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):  # A whole record, or the last part of one.
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def as_dict(items):
+    return {x.key or ".".join(x.nested_key): json.loads(x.value_json) for x in items}
+
+
+def history(records):
+    return [as_dict(x.history.item) for x in records if x.HasField("history")]
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A user with no W&B settings, whose W&B host is a loopback server that rejects everyone."""
+    requests = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(self.path)
+            self.send_error(401)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield requests
+        server.shutdown()
+
+
+def test_without_a_key_one_offline_run_holds_the_whole_stream(config, server):
+    config.write_text(config.read_text().replace("  logger: false\n", ""))
+    done = command("fit", "--config", config, "--trainer.log_every_n_steps=2").ok()
+    [line] = [line for line in done.err.splitlines() if "wandb" in line.lower()]
+    assert "No W&B API key" in line
+    assert f"wandb sync {Path('run/wandb').absolute()}/offline-run-*" in line
+    assert server == []
+
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    records = list(read_records(folder))
+    run = next(x.run for x in records if x.HasField("run"))
+    assert (run.project, run.run_group) == ("cl-lightning", "tiny")
+    settings = as_dict(item for x in records for item in x.config.update)
+    assert settings["model"]["init_args"]["prompt_length"] == 2
+    assert [x.exit.exit_code for x in records if x.HasField("exit")] == [0]
+
+    rows, matrix = history(records), results()["accuracy_matrix"]
+    assert [x["trainer/global_step"] for x in rows if "train/loss" in x] == list(range(2, 19, 2))
+    assert [x["accuracy/task-1"] for x in rows if "accuracy/task-1" in x] == [x[0] for x in matrix]
+    last = rows[-1]
+    table = json.loads((folder / "files" / last["accuracy_matrix/table.path"]).read_text())
+    assert table["columns"] == ["after task", "task-1", "task-2", "task-3"]
+    assert [row[1:] for row in table["data"]] == matrix
+    with Image.open(folder / "files" / last["accuracy_matrix/picture.path"]) as picture:
+        assert picture.width > 300
+
+
+def test_a_resumed_stream_keeps_its_run_id(config):
+    fit = ["fit", "--config", config, "--trainer.logger=true"]
+    assert command(*fit, fault(10, "SIGTERM")).status == 143
+    command(*fit).ok()
+    parts = [list(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
+    assert len({x.run.run_id for part in parts for x in part if x.HasField("run")}) == 1
+    assert [[x["task"] for x in history(part) if "task" in x] for part in parts] == [[1], [2, 3]]
+
+
+def test_a_rejected_key_does_not_stop_the_run(config, server):
+    done = command(
+        "fit", "--config", config, "--trainer.logger=true", env={"WANDB_API_KEY": "0" * 40}
+    )
+    assert "cannot be used online" in done.ok().err
+    assert server
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    assert [x["task"] for x in history(read_records(folder)) if "task" in x] == [1, 2, 3]
+
+
+def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
+    command(
+        "fit", "--config", config, "--trainer.logger=WandbLogger", "--trainer.logger.project=x"
+    ).ok()
+    assert server == []
+    [folder] = Path("wandb").glob("offline-run-*")
+    assert any("accuracy_matrix/table.path" in row for row in history(read_records(folder)))

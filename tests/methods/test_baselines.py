@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+from cl_lightning import NME, LinearProbe, UserError
+from tests.evoprompt_helpers import GivenBoundary, golden_method, task
+from tests.helpers import GOLDEN, assert_golden, checkpoint
+
+
+def test_golden_nme(monkeypatch):
+    inputs = GOLDEN["nme"]["inputs"]
+    model = golden_method(monkeypatch, [], NME)
+    model.features = lambda features: features
+    for index, (features, labels) in enumerate(
+        zip(inputs["features"], inputs["labels"], strict=True)
+    ):
+        model.begin_task(domain := task(index, [0, 1], "domain"))
+        model.on_task_end(GivenBoundary(domain, torch.tensor(features), torch.tensor(labels)))
+    assert_golden(model(torch.tensor(inputs["test_features"])), GOLDEN["nme"]["outputs"]["scores"])
+
+
+def test_nme_says_that_epochs_have_no_effect(cli, config):
+    assert "trains nothing" in cli("fit", "--config", config, "--model", "NME").ok().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "tuned"),
+    [
+        (["--model=LinearProbe"], 0),
+        (["--model=LinearProbe", "--model.train_final_norm=true"], 2),
+        (["--model=FineTuning"], 4 + 6 * 12 + 2),
+        (["--model=JointTraining", "--model.train_backbone=false"], 0),
+    ],
+)
+def test_checkpoints_hold_only_the_backbone_tensors_that_train(cli, config, flags, tuned):
+    cli("fit", "--config", config, *flags, "--model.epochs=1").ok()
+    first, last = (checkpoint(name=x)["state_dict"] for x in ("task-001.ckpt", "last.ckpt"))
+    assert sum(key.startswith("backbone.") for key in last) == tuned
+    old_rows_train = "Joint" in flags[0]
+    assert torch.equal(first["head.weights.0"], last["head.weights.0"]) != old_rows_train
+
+
+def test_domains_share_one_row_per_class(monkeypatch):
+    domains = [task(0, [0, 1], "domain"), task(1, [1, 2], "domain"), task(2, [0], "domain")]
+    assert golden_method(monkeypatch, domains, LinearProbe).head.row_classes == [0, 1, 2]
+
+
+def test_a_task_narrows_prediction_to_its_classes(monkeypatch):
+    tasks = [task(0, [0, 1], "task"), task(1, [2, 3], "task")]
+    logits = golden_method(monkeypatch, tasks, LinearProbe).predict(
+        torch.rand(2, 3, 4, 4), tasks[1]
+    )
+    assert logits.isfinite().tolist() == [[False, False, True, True]] * 2
+
+
+def test_switching_off_an_unknown_callback_is_refused(vit):
+    with pytest.raises(UserError, match="no callback 'fusion' to switch off"):
+        LinearProbe(str(vit), callbacks={"fusion": None})

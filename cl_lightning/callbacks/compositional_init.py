@@ -63,7 +63,7 @@ class CompositionalInit(BoundaryCallback):
         if not (classes := head.row_classes[old:]):
             return
         sums, counts = class_sums(boundary, method.backbone, width)
-        self.prototypes[old:].copy_(sums[classes] / counts[classes, None].clamp(min=1))
+        self.prototypes[old:].copy_((sums / counts[:, None].clamp(min=1))[classes].float())
         if old:
             rows = compose_rows(
                 self.prototypes[old:],

@@ -1,6 +1,5 @@
 """The constructor is the config: objects remember their arguments, so runs can rebuild them."""
 
-import dataclasses
 import functools
 import importlib
 import inspect
@@ -49,8 +48,6 @@ def describe(value: Any) -> Any:
     """Turn a value into plain YAML data; `Configured` objects become `class_path` entries."""
     if isinstance(value, Configured):
         return {"class_path": class_path(type(value)), "init_args": describe(value.init_args)}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return describe(dataclasses.asdict(value))
     if isinstance(value, Mapping):
         return {key: describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

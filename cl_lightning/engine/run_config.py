@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from lightning.pytorch import Trainer
@@ -10,6 +11,7 @@ from cl_lightning.core.configured import Configured, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.transforms import Augmentation
 from cl_lightning.methods.base import Method
 
 #: May change on resume. Data and weights may move, since their hashes are compared instead.
@@ -21,7 +23,7 @@ def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> 
     return {
         "seed_everything": run_seed(),
         "model": describe(method),
-        "data": describe(data.init_args),
+        "data": _describe_arguments(data.init_args),
         "trainer": {
             "precision": trainer.precision,
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
@@ -63,10 +65,14 @@ def refuse_changes(
 
 def _defaults(instance: Configured) -> dict[str, Any]:
     parameters = inspect.signature(type(instance).__init__).parameters
+    defaults = {name: x.default for name, x in parameters.items() if x.default is not x.empty}
+    return _describe_arguments(defaults)
+
+
+def _describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: describe(parameter.default)
-        for name, parameter in parameters.items()
-        if parameter.default is not parameter.empty
+        name: describe(asdict(value) if isinstance(value, Augmentation) else value)
+        for name, value in arguments.items()
     }
 
 

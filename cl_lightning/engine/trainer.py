@@ -16,21 +16,18 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import Seat
-from cl_lightning.data.streams import TaskSplit, number_tasks, split_hash
-from cl_lightning.engine import internals, options
-from cl_lightning.engine.checkpoint import Checkpoint, restore
+from cl_lightning.data.streams import number_tasks
+from cl_lightning.engine import internals, options, preparation
 from cl_lightning.engine.passes import Passes
-from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.progress import ProgressDisplay
 from cl_lightning.engine.quiet import quiet_lightning
 from cl_lightning.engine.ranks import Ranks
 from cl_lightning.engine.recorder import Recorder
-from cl_lightning.engine.run_config import refuse_changes, run_config
+from cl_lightning.engine.run_config import run_config
 from cl_lightning.engine.signals import StopRequest
-from cl_lightning.engine.stream_run import StreamRun, users_callbacks
+from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.methods.base import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 
@@ -166,16 +163,10 @@ class StreamTrainer(Trainer):
         recorder = Recorder(folder, self._wanted_loggers, exits)
         checkpoint = ranks.first(recorder.open)
 
-        state = RunState(split_hash(data.portions), len(model.tasks), len(model.tasks))
         if checkpoint:
-            ranks.each(partial(self._resume, checkpoint, config, model, data, state, folder))
-            state = RunState(**checkpoint["run_state"])
+            state = preparation.resume(checkpoint, config, self, model, data, ranks, folder)
         else:
-            ranks.each(partial(_fit_to_data, model, data))
-            state.counts = [[(0, 0)] * (index + 1) for index in range(state.first_task)]
-            # Ranks that were not seeded alike have drawn different initial values.
-            initial = ranks.first(lambda: {k: v.cpu() for k, v in model.learned_state().items()})
-            model.load_learned_state(initial)
+            state = preparation.start_afresh(model, data, ranks)
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
         model.trainer = self
@@ -197,7 +188,7 @@ class StreamTrainer(Trainer):
         if run.finished:
             log.info("%s is finished already.", folder)
             return ranks.first(lambda: recorder.published() or run.results())
-        _announce(run, folder, resumed=checkpoint is not None)
+        preparation.announce(run, folder, resumed=checkpoint is not None)
         if not checkpoint:
             run.save(None)
         full = {
@@ -209,30 +200,6 @@ class StreamTrainer(Trainer):
         self.loggers = recorder.loggers
         run.walk()
         return ranks.first(run.results)
-
-    def _resume(
-        self,
-        checkpoint: Checkpoint,
-        config: dict[str, Any],
-        model: Method,
-        data: TaskStreamDataModule,
-        fresh: RunState,
-        folder: Path,
-    ) -> None:
-        refuse_changes(checkpoint["config"], config, model, data, folder)
-        if checkpoint["run_state"]["split_hash"] != fresh.split_hash:
-            raise UserError(
-                f"{folder} holds a run on other images than data.root has now: files were added, "
-                "removed, renamed or changed. Restore them to resume it, or choose another "
-                "--trainer.default_root_dir."
-            )
-        restore(model, checkpoint)
-        training_state = checkpoint["training_state"]
-        if training_state["precision"]:
-            self.precision_plugin.load_state_dict(training_state["precision"])
-        for callback in users_callbacks(self):
-            if stored := training_state["callbacks"].get(callback.state_key):
-                callback.load_state_dict(stored)
 
     def _fit_stage(
         self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
@@ -251,8 +218,8 @@ class StreamTrainer(Trainer):
         data = passes.data
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
-        passes.ranks.each(partial(_fit_to_data, model, data))
-        splits = _learned_splits(model.tasks, data)
+        passes.ranks.each(partial(preparation.fit_to_data, model, data))
+        splits = preparation.learned_splits(model.tasks, data)
         counts = passes.count_correct(model.to(passes.ranks.device), splits)
         matrix = AccuracyMatrix([counts])
         return {
@@ -269,48 +236,3 @@ def _loggers(logger: bool | Logger | list[Logger]) -> list[Logger] | None:
     if isinstance(logger, bool):
         return None if logger else []
     return [logger] if isinstance(logger, Logger) else list(logger)
-
-
-def _fit_to_data(model: Method, data: TaskStreamDataModule) -> None:
-    """Set the backbone up for the stream's images."""
-    if model.tasks and model.backbone.image_size != data.image_size:
-        raise UserError(
-            f"data.image_size is {data.image_size}, but the model has learned at "
-            f"{model.backbone.image_size}."
-        )
-    model.backbone.set_image_size(data.image_size)
-    if data.mean is not None and data.std is not None:
-        model.backbone.set_normalization(data.mean, data.std)
-
-
-def _learned_splits(tasks: list[Task], data: TaskStreamDataModule) -> list[TaskSplit]:
-    """Find the stream's tasks among those of a model."""
-    for start in range(len(tasks)):
-        try:
-            splits = number_tasks(data.portions, data.scenario, tasks[:start])[: len(tasks) - start]
-        except UserError:
-            continue
-        if [split.task for split in splits] == tasks[start : start + len(splits)]:
-            return splits
-    raise UserError("This stream's tasks and classes are not those that the model has learned.")
-
-
-def _announce(run: StreamRun, folder: Path, resumed: bool) -> None:
-    splits, data = run.splits, run.passes.data
-    log.info(
-        "%s on %s: %d %s-incremental task(s), %d classes, %d training and %d %s images.",
-        type(run.method).__name__,
-        run.method.backbone.name,
-        len(splits),
-        data.scenario,
-        len({label for split in splits for label in split.task.classes}),
-        sum(len(split.train) for split in splits),
-        sum(len(split.evaluation) for split in splits),
-        data.evaluation_split,
-    )
-    if data.online:
-        log.info("data.online is on: each stage on images lasts one epoch.")
-    if resumed:
-        log.info("Resuming %s at task %d, step '%s'.", folder, run.state.task + 1, run.state.step)
-    else:
-        log.info("Run folder: %s", folder)

@@ -16,6 +16,8 @@ from cl_lightning.core.errors import first_line
 logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 30
+#: W&B would wait for ever. What it has not sent stays on disk, for `wandb sync`.
+_UPLOAD_SECONDS = 60
 
 
 def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
@@ -32,7 +34,12 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
             mode="offline" if offline else None,
             resume=None if offline else "allow",
             reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", init_timeout=_CONNECT_SECONDS),
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                init_timeout=_CONNECT_SECONDS,
+                finish_timeout=_UPLOAD_SECONDS,
+            ),
         )
 
     settings = wandb.setup().settings
@@ -43,6 +50,7 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
         run = start(offline=reason is not None)
     except wandb.Error as error:
         reason = f"W&B cannot be used online ({first_line(error)})"
+        wandb.teardown()  # Frees the run's id, which the failed attempt still holds.
         run = start(offline=True)
     if reason:
         where = shlex.quote(str(folder / "wandb"))

@@ -53,8 +53,8 @@ class NME(Method):
         rows = slice(len(counts))
         sums += self.means[rows].cpu().double() * self.counts[rows, None].cpu()
         counts += self.counts[rows].cpu()
-        self.means[rows].copy_(sums / counts[:, None].clamp(min=1))
-        self.counts[rows].copy_(counts)
+        self.means[rows].copy_((sums / counts[:, None].clamp(min=1)).float())
+        self.counts[rows].copy_(counts.long())
 
     def forward(self, images: Tensor) -> Tensor:
         return nearest_mean_scores(self.features(images), self.means)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from pathlib import Path
 
 from tests.custom import fault
 from tests.helpers import assert_same_run, command, logged, results
@@ -39,3 +40,15 @@ def test_a_missing_reduction_is_named(config):
 def test_a_mistake_found_after_the_launch_is_reported_once(config):
     stopped = command("fit", "--config", config, "--trainer.devices=2", "--data.num_tasks=7")
     assert stopped.refused("only 6 classes").err.count("error:") == 1
+
+
+def test_ranks_with_different_seeds_are_refused(config):
+    Path("per_rank.py").write_text(
+        "import os, sys\n"
+        "from cl_lightning.cli.main import run\n"
+        "if 'LOCAL_RANK' in os.environ:\n"
+        "    sys.argv.append('--seed_everything=2')\n"
+        "run()\n"
+    )
+    fit = ["fit", "--config", config, "--trainer.devices=2"]
+    command(*fit, program=[sys.executable, "per_rank.py"]).refused("different seeds")

@@ -165,7 +165,7 @@ def test_a_class_of_one_image_trains_and_its_accuracy_is_null(cli, config, colou
 
 
 def test_names_stay_text(cli, config):
-    names = ["$a^$ [/b] :x:", "=1+1", "猫"]
+    names = ["$a^$ [red] :x:", "=1+1", "猫"]
     for name in names:
         write_colours(Path("domains", name), [0, 1])
     done = cli("fit", "--config", config, "--data.root=domains", "--data.scenario=domain").ok()

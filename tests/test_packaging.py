@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cl_lightning.cli.config_files import bundled_configs
+from tests.helpers import ROOT, command, results
+
+
+@pytest.mark.network
+def test_the_wheel_holds_the_experiments_and_runs_outside_the_checkout(vit):
+    python = [sys.executable, "-m"]
+    subprocess.run([*python, "build", "--outdir=dist", ROOT], check=True)
+    [wheel] = Path("dist").glob("*.whl")
+    subprocess.run([*python, "pip", "install", "--no-deps", "--target=site", wheel], check=True)
+    shipped = Path("site/cl_lightning/experiments")
+    assert len(list(shipped.rglob("*.yaml"))) == len(bundled_configs())
+
+    # A change that only the installed copy has shows which copy runs.
+    (shipped / "installed.yaml").write_text("extends: quickstart\n")
+    flags = [f"--model.backbone={vit}", "--data.image_size=16", "--model.epochs=1"]
+    installed = {"program": [*python, "cl_lightning"], "env": {"PYTHONPATH": "site"}}
+    command("fit", "--config=experiments/installed.yaml", *flags, **installed).ok()
+    assert results("runs/installed-seed1")["finished"]

@@ -5,8 +5,10 @@ The names exported here are the public API. Configs and checkpoints refer to cla
 
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
+from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.contract.suite import Contract
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
@@ -18,12 +20,17 @@ from cl_lightning.data.transforms import Augmentation
 from cl_lightning.engine.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.base import Method
+from cl_lightning.methods.coda_prompt import CODAPrompt
+from cl_lightning.methods.dualprompt import DualPrompt, SPromptPlusPlus
 from cl_lightning.methods.evoprompt import EvoPrompt
+from cl_lightning.methods.hide_prompt import HiDePrompt
+from cl_lightning.methods.l2p import L2P
 from cl_lightning.methods.linear import FineTuning, JointTraining, LinearProbe
 from cl_lightning.methods.nme import NME
 from cl_lightning.nn.head import GrowingHead
 
 __all__ = [
+    "L2P",
     "NME",
     "Attachment",
     "Augmentation",
@@ -31,21 +38,27 @@ __all__ = [
     "Boundary",
     "BoundaryCallback",
     "CLLightningError",
+    "CODAPrompt",
+    "ClassifierAlignment",
     "CompositionalInit",
     "Contract",
+    "DualPrompt",
     "EvoPrompt",
     "FineTuning",
     "GrowingHead",
+    "HiDePrompt",
     "Interrupted",
     "JointTraining",
     "LinearProbe",
     "Method",
     "PromptFusion",
     "RunError",
+    "SPromptPlusPlus",
     "SampledData",
     "Stage",
     "StreamTrainer",
     "Task",
+    "TaskInference",
     "TaskStreamDataModule",
     "UserError",
     "load_method",

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from lightning.pytorch import Callback
 
 import cl_lightning as cl
+from cl_lightning.nn.keys import batch_vote
 
 
 class TwoStage(cl.Method):
@@ -84,6 +85,30 @@ class BatchVote(cl.LinearProbe):
     def forward(self, images):
         logits = super().forward(images)
         return logits if self.training else logits + logits.mean(0)
+
+
+class VotedRoutes(cl.DualPrompt):
+    """Gives every test image the route that is most frequent in its batch."""
+
+    def route(self, queries):
+        routes = super().route(queries)
+        return routes.mode().values.expand_as(routes)
+
+
+class VotedPicks(cl.L2P):
+    def select(self, images):
+        similarity, chosen = super().select(images)
+        return similarity, batch_vote(chosen, self.pool_size)
+
+
+class ReshapedPrefixes(cl.HiDePrompt):
+    """Reshapes [2, N, ...] to [N, 2, ...], where it should move the axis."""
+
+    def routed_features(self, images, routes):
+        modules = self.task_modules.gather(routes)
+        both = torch.stack([modules["k"], modules["v"]])
+        keys, values = both.reshape(len(images), 2, *both.shape[2:]).unbind(1)
+        return self.backbone(images, self.attachment({"k": keys, "v": values}))
 
 
 class Hoarder(cl.NME):

@@ -1,15 +1,11 @@
-"""The golden cases' tiny EvoPrompt, and a boundary over given tensors."""
+"""The golden cases' tiny EvoPrompt."""
 
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
-from cl_lightning import Batch, EvoPrompt, Task
+from cl_lightning import EvoPrompt
 from cl_lightning.backbone.vit import Backbone
 from tests.helpers import GOLDEN
-
-
-def task(index, classes, scenario="class"):
-    return Task(index, f"t{index}", scenario, tuple(classes), tuple(map(str, classes)))
 
 
 def tensors(case, *names):
@@ -45,23 +41,3 @@ def set_head(model, weight, bias):
     for blocks, tensor in ((model.head.weights, weight), (model.head.biases, bias)):
         for block, rows in zip(blocks, tensor.split(sizes), strict=True):
             block.copy_(rows)
-
-
-class GivenBoundary:
-    """One rank, whose task's images are `inputs`, in batches of three."""
-
-    def __init__(self, task, inputs=None, labels=None):
-        self.task, self.inputs, self.labels, self.logged = task, inputs, labels, {}
-
-    def batches(self, label):
-        for inputs, labels in zip(self.inputs.split(3), self.labels.split(3), strict=True):
-            yield Batch(inputs, labels, torch.ones(len(labels)), len(labels))
-
-    def sum(self, tensor):
-        return tensor.double()
-
-    def map(self, function, items, label):
-        return [function(item) for item in items]
-
-    def log(self, metrics):
-        self.logged |= metrics

@@ -8,6 +8,7 @@ from typing import Any
 import timm
 import torch
 
+from cl_lightning.backbone import published
 from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.repository import load_repository, not_downloaded
 from cl_lightning.backbone.vit import Backbone
@@ -24,13 +25,14 @@ PRESETS = {
 DEFAULT_BACKBONE = "vit-b16-augreg"
 
 _SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
-_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".npz")
 
 
 def load_backbone(name: str) -> Backbone:
     """Load a preset, timm name, repository, folder, file, `TIMM_NAME:FILE` or `TIMM_NAME:random`.
 
-    Loading draws nothing from the global random generator.
+    A published backbone that has been fetched by hand is `NAME:FILE`. Loading draws nothing from
+    the global random generator.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -39,6 +41,8 @@ def load_backbone(name: str) -> Backbone:
 
 def _load(name: str) -> Backbone:
     architecture, colon, source = name.partition(":")
+    if architecture in published.PUBLISHED:
+        return _from_publisher(architecture, _existing(source) if colon else None)
     if colon and timm.is_model(architecture):
         if source == "random":
             return _wrap(_create(architecture), name)
@@ -56,7 +60,7 @@ def _load(name: str) -> Backbone:
 
 
 def _unknown(name: str) -> UserError:
-    known = [*PRESETS, *timm.list_models(), *timm.list_pretrained()]
+    known = [*PRESETS, *published.PUBLISHED, *timm.list_models(), *timm.list_pretrained()]
     return UserError(
         f"The backbone '{name}' is not a preset, a timm name, a repository, a folder or a file."
         + did_you_mean(name.partition(":")[0], known)
@@ -100,6 +104,13 @@ def _from_timm(name: str) -> Backbone:
             raise UserError(f"The weights of '{name}' do not fit the backbone: {error}") from error
         raise not_downloaded(config.get("hf_hub_id", name), error) from error
     return _wrap(model, name)
+
+
+def _from_publisher(name: str, path: Path | None) -> Backbone:
+    file, source = published.PUBLISHED[name], path or published.fetch(name)
+    model = _create(published.ARCHITECTURE)
+    fill(model, read_weights(source, file.entry, file.prefix), str(source))
+    return Backbone(model, f"{name}:{path}" if path else name, file.mean, file.std)
 
 
 def _from_file(path: Path, architecture: str | None) -> Backbone:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import check_plain, run_block
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,24 @@ class Backbone(nn.Module):
     def image_size(self) -> int:
         """The side of the square images that the position table is made for."""
         return self.vit.patch_embed.img_size[0]
+
+    @property
+    def class_position(self) -> Tensor:
+        """The class token's position embedding, [D]. It is zero in models that give it none."""
+        table = self.vit.pos_embed
+        if table is None or self.vit.no_embed_class:
+            return self.mean.new_zeros(self.width)
+        return table[0, 0]
+
+    def check_blocks(self, name: str, blocks: Sequence[int]) -> None:
+        """Refuse a setting that lists a block twice, or one that does not exist."""
+        if absent := [block for block in blocks if not 0 <= block < self.depth]:
+            raise UserError(
+                f"{name} names block {listing(absent)}, but {self.name} has only the blocks 0 to "
+                f"{self.depth - 1}."
+            )
+        if len(set(blocks)) < len(blocks):
+            raise UserError(f"{name} lists a block twice: {listing(blocks, limit=len(blocks))}.")
 
     def set_normalization(self, mean: Sequence[float], std: Sequence[float]) -> None:
         """Replace the per-channel statistics that came with the weights."""

@@ -1,34 +1,58 @@
 """Reading weight files, and filling a model so that every tensor is accounted for."""
 
+import argparse
 import re
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.flax_layout import read_npz
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.core.tensors import read_torch_file
 
 Weights = dict[str, Tensor]
 
 #: Tensors that published files hold beside the backbone: classifiers and pre-training aids.
-_NOT_BACKBONE = re.compile(r"(head|head_dist|pre_logits|classifier|pooler)\.|(\w+\.)?mask_token$")
+_NOT_BACKBONE = re.compile(
+    r"(head|head_dist|pre_logits|classifier|pooler)\.|(\w+\.)?(mask_token|masked_embed)$"
+)
+#: Plain records that full training checkpoints hold: the command line, and rates as NumPy numbers.
+_TRAINING_RECORDS: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    np.dtypes.Float64DType,
+    *((np.float64().__reduce__()[0], f"numpy.{x}.multiarray.scalar") for x in ("core", "_core")),
+]
 
 
-def read_weights(path: Path) -> Weights:
-    """Read a safetensors or PyTorch file, flat or under `state_dict` or `model`."""
+def read_weights(path: Path, entry: str | None = None, prefix: str = "") -> Weights:
+    """Read a safetensors, Flax or PyTorch file.
+
+    A PyTorch file is flat, or holds its tensors under `entry`, by default `state_dict` or `model`.
+    With a `prefix`, only the tensors below it are kept.
+    """
+    if path.suffix == ".npz":
+        return read_npz(path)
     if path.suffix == ".safetensors":
         try:
             return safetensors.torch.load_file(path)
         except (OSError, safetensors.SafetensorError) as error:
             raise UserError(f"{path} is truncated or damaged ({first_line(error)}).") from error
-    content = read_torch_file(path)
-    for entry in ("state_dict", "model"):
-        if isinstance(content, dict) and isinstance(content.get(entry), dict):
-            content = content[entry]
+    with torch.serialization.safe_globals(_TRAINING_RECORDS):
+        content = read_torch_file(path)
+    if entry and not (isinstance(content, dict) and entry in content):
+        raise UserError(f"{path} has no entry '{entry}', so it is not the publisher's file.")
+    for key in [entry] if entry else ["state_dict", "model"]:
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
     if not isinstance(content, dict) or not all(isinstance(x, Tensor) for x in content.values()):
         raise UserError(f"{path} is not a dictionary of named tensors.")
-    return {name.removeprefix("module."): tensor for name, tensor in content.items()}
+    weights = {name.removeprefix("module."): tensor for name, tensor in content.items()}
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
 
 
 def fill(model: nn.Module, weights: Weights, source: str) -> None:

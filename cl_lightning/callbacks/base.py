@@ -1,6 +1,7 @@
 """The base class of boundary callbacks."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, get_args
 
 from lightning.pytorch import Callback
 from torch import nn
@@ -8,7 +9,8 @@ from torch import nn
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.core.task import Task
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Scenario, Task
 
 
 class BoundaryCallback(Configured, nn.Module, Callback):
@@ -20,6 +22,8 @@ class BoundaryCallback(Configured, nn.Module, Callback):
 
     #: A `Protocol` that lists what the callback needs from a method.
     needs: ClassVar[type | None] = None
+    #: The kinds of stream in which the callback can work.
+    scenarios: ClassVar[Sequence[Scenario]] = get_args(Scenario)
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,4 +50,8 @@ class BoundaryCallback(Configured, nn.Module, Callback):
         """Run after each stage."""
 
     def on_task_end(self, method: Any, boundary: Boundary) -> None:
-        """Run after the task's last stage, before evaluation."""
+        """Run after the method's last stage."""
+
+    def stages(self, method: Any, task: Task) -> list[Stage]:
+        """Return stages to run after all `on_task_end` hooks, before evaluation."""
+        return []

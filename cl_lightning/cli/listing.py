@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import cl_lightning
 from cl_lightning.backbone.loading import PRESETS
+from cl_lightning.backbone.published import PUBLISHED
 from cl_lightning.cli.config_files import bundled_configs
 from cl_lightning.methods.base import Method
 
@@ -31,7 +32,8 @@ def list_bundled(arguments: Sequence[str]) -> None:
     for title, rows in {
         "Configs (--config NAME)": configs,
         "\nMethods (--model NAME)": methods,
-        "\nBackbone presets (--model.backbone NAME)": PRESETS,
+        "\nBackbone presets (--model.backbone NAME)": PRESETS
+        | {name: file.url for name, file in PUBLISHED.items()},
     }.items():
         print(title)
         for name, text in rows.items():

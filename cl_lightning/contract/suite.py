@@ -74,21 +74,25 @@ class Contract:
             alone = torch.cat([method.predict(image[None], task) for image in images])
             assert alone.argmax(1).unique().numel() > 1, "All probe images get the same class."
             for rows in (range(12), range(11, -1, -1), [3, 7], [5, 5, 5, 0, 9]):
-                torch.testing.assert_close(
-                    method.predict(images[list(rows)], task),
-                    alone[list(rows)],
-                    atol=1e-4,
-                    rtol=1e-4,
-                    msg=lambda details: f"An image's logits depend on its batch.\n{details}",
-                )
+                batch = images[list(rows)]
+                for logits in (method.predict(batch, task), method.trace(batch, task)["logits"]):
+                    torch.testing.assert_close(
+                        logits,
+                        alone[list(rows)],
+                        atol=1e-4,
+                        rtol=1e-4,
+                        msg=lambda details: f"An image's logits depend on its batch.\n{details}",
+                    )
+            if task is None and (routes := method.trace(images).get("routes")) is not None:
+                assert len(routes.unique(dim=0)) > 1, "All probe images take the same route."
 
     def test_prediction_gets_the_task_only_in_task_streams(self, tmp_path: Path) -> None:
         for scenario in self.method.scenarios:
             job = self._job(tmp_path / scenario, scenario, online=True)
             method = job.build()
-            with mock.patch.object(method, "predict", wraps=method.predict) as predict:
+            with mock.patch.object(method, "trace", wraps=method.trace) as trace:
                 job.run(method)
-            told = {call.args[1] is not None for call in predict.call_args_list}
+            told = {call.args[1] is not None for call in trace.call_args_list}
             assert told == {scenario == "task"}
 
     def test_test_images_do_not_influence_training(self, tmp_path: Path) -> None:
@@ -133,7 +137,10 @@ class Contract:
         assert whole_ranks[0].results["evaluation_sizes"] == single.results["evaluation_sizes"]
         reads = Counter(whole_ranks[0].reads + whole_ranks[1].reads)
         assert reads == Counter(single.reads), "Two ranks did not count each image as one does."
-        torch.testing.assert_close(brief_ranks[0].state, brief.run().state, atol=1e-5, rtol=1e-5)
+        paired_brief, single_brief = brief_ranks[0], brief.run()
+        torch.testing.assert_close(paired_brief.state, single_brief.state, atol=1e-5, rtol=1e-5)
+        diagnostics = [x.results["diagnostics_per_task"] for x in (paired_brief, single_brief)]
+        torch.testing.assert_close(diagnostics[0], diagnostics[1], atol=1e-3, rtol=1e-3)
 
     def test_resumes_exactly_from_every_checkpoint(self, tmp_path: Path) -> None:
         job = self._job(tmp_path, num_tasks=2)

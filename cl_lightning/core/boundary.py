@@ -28,6 +28,12 @@ class Boundary(Protocol):
         pass in the progress bar.
         """
 
+    def collect(self, function: Callable[[Tensor], Tensor], label: str) -> tuple[Tensor, Tensor]:
+        """Return `function` of all the task's training images, and their labels, on every rank.
+
+        Both are on the CPU, in an order that does not depend on the number of ranks.
+        """
+
     def sum(self, tensor: Tensor) -> Tensor:
         """Add up a tensor over all ranks. The result is float64, on the CPU."""
 

@@ -15,15 +15,17 @@ from cl_lightning.data import streams
 from cl_lightning.data.catalog import Catalog, Sample, draw_per_class, hold_out
 from cl_lightning.data.images import find_faults
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
-from cl_lightning.data.sources.cifar100 import read_cifar100
+from cl_lightning.data.sources.cub200 import read_cub200
 from cl_lightning.data.sources.digits import read_digits
+from cl_lightning.data.sources.five_datasets import read_five_datasets
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.packed import read_cifar100
 from cl_lightning.data.transforms import Augmentation, evaluation_transform, training_transform
 
 logger = logging.getLogger(__name__)
 
-Source = Literal["folder", "cifar100", "imagenet_r", "digits"]
+Source = Literal["folder", "cifar100", "imagenet_r", "cub200", "five_datasets", "digits"]
 #: Wraps a long loop, given its label and length, to show progress.
 Track = Callable[[Iterable[str | None], str, int], Iterable[str | None]]
 
@@ -35,8 +37,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     Args:
         source: Where the images come from.
-        root: The images' folder. For cifar100 and imagenet_r it is ~/.cache/cl-lightning/data
-            unless given.
+        root: The images' folder. For a named data set it is ~/.cache/cl-lightning/data unless
+            given.
         scenario: "class": tasks bring new classes. "domain": tasks bring new domains. "task":
             tasks bring new classes, and prediction is told the task.
         num_tasks: The number of tasks. If null: one per domain, or 10 for a source without domains.
@@ -172,6 +174,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             "folder": lambda: read_folder(self.root, self.scenario),
             "cifar100": lambda: read_cifar100(self.root),
             "imagenet_r": lambda: read_imagenet_r(self.root),
+            "cub200": lambda: read_cub200(self.root),
+            "five_datasets": lambda: read_five_datasets(self.root),
             "digits": read_digits,
         }
         return readers[self.source]()

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,15 @@ from cl_lightning.engine.progress import ProgressDisplay
 from cl_lightning.engine.ranks import Ranks
 from cl_lightning.methods.base import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
+from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.metrics.distances import ClassDistances
+
+
+class Evaluation(NamedTuple):
+    """(correct, total) for each evaluation set, and the means of the method's diagnostics."""
+
+    counts: list[tuple[int, int]]
+    diagnostics: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -55,19 +63,29 @@ class Passes:
             if weights.any():
                 yield index, Batch(inputs.to(device), labels.to(device), weights.to(device), size)
 
-    def count_correct(
-        self, method: Method, splits: Sequence[TaskSplit], label: str | None = "evaluation"
-    ) -> list[tuple[int, int]]:
-        """Return (correct, total) for each split's evaluation set."""
+    def evaluate(
+        self,
+        method: Method,
+        splits: Sequence[TaskSplit],
+        label: str | None = "evaluation",
+        diagnose: bool = False,
+    ) -> Evaluation:
+        """Score the method on each split's evaluation set."""
         metric = SetAccuracy(len(splits)).to(self.ranks.device)
+        sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
         metric.update(0, torch.zeros(0, 1), torch.zeros(0))
         with evaluating(method), self.autocast():
             for index, batch in self.batches([x.evaluation for x in splits], label):
                 task = splits[index].task
-                logits = method.predict(batch.inputs, task if task.scenario == "task" else None)
-                metric.update(index, logits, batch.labels)
-        return [(correct, total) for correct, total in metric.compute().view(-1, 2).tolist()]
+                trace = method.trace(batch.inputs, task if task.scenario == "task" else None)
+                # The prediction is counted before the method learns the labels and the true task.
+                metric.update(index, trace["logits"], batch.labels)
+                if diagnose:
+                    sums.update(index, method.diagnose(trace, batch, task))
+        counts = [(correct, total) for correct, total in metric.compute().view(-1, 2).tolist()]
+        names = [split.task.name for split in splits]
+        return Evaluation(counts, diagnostic_means(self.ranks.gather(sums), names))
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
         """Measure distances within and between the classes of the splits' evaluation sets."""
@@ -106,6 +124,18 @@ class TaskBoundary:
 
     def batches(self, label: str) -> Iterator[Batch]:
         return (batch for _, batch in self._passes.batches([self._images], label))
+
+    def collect(self, function: Callable[[Tensor], Tensor], label: str) -> tuple[Tensor, Tensor]:
+        ranks, start = self._passes.ranks, 0
+        mine = []
+        for batch in self.batches(label):
+            positions = start + torch.tensor(ranks.seat.deal(batch.global_size)[0])
+            mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
+            start += batch.global_size
+        parts = [part for share in ranks.gather(mine) for part in share]
+        positions, values, labels = (torch.cat(column) for column in zip(*parts, strict=True))
+        order = positions.argsort()
+        return values[order], labels[order]
 
     def sum(self, tensor: Tensor) -> Tensor:
         return self._passes.ranks.sum(tensor)

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
@@ -12,12 +13,13 @@ START, END, EVALUATE = "start", "end", "evaluate"
 FIT, AFTER = "fit", "after"
 
 
-def steps_of(stages: Sequence[Stage]) -> list[str]:
-    """Return the names of a task's steps, in order."""
-    names = [stage.name for stage in stages]
+def steps_of(own: Sequence[Stage], added: Sequence[Stage]) -> list[str]:
+    """Return the names of a task's steps, given the method's stages and its callbacks'."""
+    names = [stage.name for stage in (*own, *added)]
     if len(set(names)) < len(names):
         raise UserError(f"The stages of a task need different names, but are called {names}.")
-    return [START, *(f"{kind}:{name}" for name in names for kind in (FIT, AFTER)), END, EVALUATE]
+    steps = [f"{kind}:{name}" for name in names for kind in (FIT, AFTER)]
+    return [START, *steps[: 2 * len(own)], END, *steps[2 * len(own) :], EVALUATE]
 
 
 @dataclass
@@ -30,6 +32,7 @@ class RunState:
         task: With `step` and `epoch`, the next thing to do.
         global_step: Optimiser steps so far.
         counts: The rows of the accuracy matrix, as (correct, total).
+        diagnostics: For each row, what the method measured on the evaluation images.
         seconds: For each task of this run, the time spent in each step.
         trainable_parameters: The most values that any one stage has trained.
         metrics_bytes: The length of `metrics.csv`. Later rows belong to work that is repeated.
@@ -43,6 +46,7 @@ class RunState:
     epoch: int = 0
     global_step: int = 0
     counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    diagnostics: list[dict[str, Any]] = field(default_factory=list)
     seconds: list[dict[str, float]] = field(default_factory=list)
     trainable_parameters: int = 0
     metrics_bytes: int = 0

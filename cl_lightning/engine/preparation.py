@@ -45,7 +45,7 @@ def start_afresh(method: Method, data: TaskStreamDataModule, ranks: Ranks) -> Ru
     method.load_learned_state(initial)
     known = len(method.tasks)
     unmeasured = [[(0, 0)] * (index + 1) for index in range(known)]
-    return RunState(images, first_task=known, task=known, counts=unmeasured)
+    return RunState(images, known, known, counts=unmeasured, diagnostics=[{} for _ in unmeasured])
 
 
 def resume(

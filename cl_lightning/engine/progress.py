@@ -53,10 +53,10 @@ class ProgressDisplay:
         self._bars.reset(self._activity_bar, total=total)
         self.rename(activity)
 
-    def rename(self, activity: str) -> None:
+    def rename(self, activity: str, print_line: bool = True) -> None:
         """Go on with the same activity under a new name, such as its next epoch."""
         self._activity = activity
-        self._show(print_line=True)
+        self._show(print_line)
 
     def advance(self) -> None:
         self._done += 1

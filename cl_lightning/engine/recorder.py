@@ -72,15 +72,25 @@ class Recorder:
             self._exits.callback(logger.save)
 
     def log(self, metrics: Mapping[str, float | None], step: int) -> None:
-        """Log the values that are numbers.
-
-        A failed write is raised by the next `save`, where all ranks can stop together.
-        """
+        """Log the values that are numbers."""
         numbers = {k: float(v) for k, v in metrics.items() if v is not None and not math.isnan(v)}
+        for logger in self.loggers:
+            self._send(logger, numbers, step)
+
+    def log_table(self, name: str, rows: Mapping[str, list[float]], step: int) -> None:
+        """Log named rows: as a table in W&B, and cell by cell elsewhere."""
+        cells = {f"{name}/{key}/{i}": x for key, row in rows.items() for i, x in enumerate(row)}
+        for logger in self.loggers:
+            if isinstance(logger, WandbLogger):
+                wandb_run.log_table(logger, name, rows, step)
+            else:
+                self._send(logger, cells, step)
+
+    def _send(self, logger: Logger, numbers: dict[str, float], step: int) -> None:
         try:
-            for logger in self.loggers:
-                logger.log_metrics(numbers, step)
+            logger.log_metrics(numbers, step)
         except RunError as error:
+            # The next `save` raises it, where all ranks can stop together.
             self._failure = error
 
     def save(self, checkpoint: Checkpoint, *names: str) -> None:

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from cl_lightning.core.errors import RunError
 from cl_lightning.core.seeding import derive_seed, reseed, run_seed
-from cl_lightning.core.stage import Stage
+from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.plan import RunState
 
@@ -96,8 +96,11 @@ class StageDriver(Callback):
         )
         # The last epoch is saved as the end of the plan's step, without the optimiser.
         if self.state.epoch < self.epochs and not trainer.should_stop:
-            self.save(optimizer.state_dict())
-            self.passes.display.rename(self._label())
+            # An epoch on sampled data takes less time than a checkpoint, or a line in a log.
+            long = not isinstance(self.stage.data, SampledData)
+            if long:
+                self.save(optimizer.state_dict())
+            self.passes.display.rename(self._label(), print_line=long)
 
     def _label(self) -> str:
         return f"stage {self.stage.name}, epoch {self.state.epoch + 1}/{self.epochs}"

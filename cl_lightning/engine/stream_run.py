@@ -48,6 +48,7 @@ class StreamRun:
     passes: Passes
     recorder: Recorder
     fit: Callable[[Iterable[Batch], int, Callback], None]
+    evaluate_every_n_tasks: int
     stability_gap_every_n_steps: int | None
     class_distances: bool
     optimizer_state: dict[str, Any] | None = None
@@ -67,7 +68,7 @@ class StreamRun:
             task = self._seen()[-1].task
             self._do_step()
             names = [task_checkpoint(task.index)] if state.step == plan.EVALUATE else []
-            state.advance(plan.steps_of(self.method.stages(task)))
+            state.advance(plan.steps_of(self.method.stages(task), self.method.added_stages(task)))
             self.save(None, *names)
 
     def results(self) -> dict[str, Any]:
@@ -100,7 +101,8 @@ class StreamRun:
             self.method.begin_task(split.task)
             self._call_hooks("on_task_start")
         elif kind == plan.FIT:
-            self._train(next(x for x in self.method.stages(split.task) if x.name == stage_name))
+            stages = self.method.stages(split.task) + self.method.added_stages(split.task)
+            self._train(next(stage for stage in stages if stage.name == stage_name))
         elif kind == plan.AFTER:
             self._call_hooks("on_stage_end", stage_name)
         elif step == plan.END:
@@ -180,14 +182,19 @@ class StreamRun:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
         every, old = self.stability_gap_every_n_steps, self._seen()[:-1]
         if every and old and steps % every == 0:
-            counts = self.passes.count_correct(self.method, old, label=None)
+            counts = self.passes.evaluate(self.method, old, label=None).counts
             accuracy = mean([percent(*cell) for cell in counts])
             self._log({f"{stage.name}/old_task_accuracy": accuracy})
 
     def _evaluate(self) -> None:
         state, seen = self.state, self._seen()
-        row = [(0, 0)] * state.first_task + self.passes.count_correct(self.method, seen)
-        state.counts.append(row)
+        if len(seen) % self.evaluate_every_n_tasks and len(seen) < len(self.splits):
+            state.counts.append([(0, 0)] * (state.task + 1))
+            state.diagnostics.append({})
+            return
+        counts, diagnostics = self.passes.evaluate(self.method, seen, diagnose=True)
+        state.counts.append([(0, 0)] * state.first_task + counts)
+        state.diagnostics.append(diagnostics)
         matrix = AccuracyMatrix(state.counts)
         names = [f"accuracy/{task.name}" for task in self.method.tasks]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
@@ -195,6 +202,11 @@ class StreamRun:
         if self.class_distances:
             distances = self.passes.class_distances(self.method, seen)
             metrics |= {f"class_distance/{name}": value for name, value in distances.items()}
+        for name, value in diagnostics.items():
+            if isinstance(value, dict):
+                self.recorder.log_table(f"diagnostics/{name}", value, state.global_step)
+            else:
+                metrics[f"diagnostics/{name}"] = value
         self._log(metrics)
         if (average := matrix.final_average_accuracy) is not None:
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")

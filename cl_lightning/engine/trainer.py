@@ -17,7 +17,7 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import SampledLoader, Seat
 from cl_lightning.data.streams import number_tasks
 from cl_lightning.engine import internals, options, preparation
 from cl_lightning.engine.passes import Passes
@@ -45,6 +45,8 @@ class StreamTrainer(Trainer):
             the place of Weights & Biases.
         enable_progress_bar: Show progress on stderr.
         enable_model_summary: Print Lightning's table of modules before each stage.
+        evaluate_every_n_tasks: Evaluate only after every n-th task, and after the last. The other
+            rows of the accuracy matrix stay null.
         stability_gap_every_n_steps: Log the old tasks' accuracy this often while a new one trains.
         class_distances: Log the distances within and between classes after each task.
         fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
@@ -59,11 +61,13 @@ class StreamTrainer(Trainer):
         logger: bool | Logger | list[Logger] = True,
         enable_progress_bar: bool = True,
         enable_model_summary: bool = False,
+        evaluate_every_n_tasks: int = 1,
         stability_gap_every_n_steps: int | None = None,
         class_distances: bool = False,
         fast_dev_run: bool | int = False,
         **kwargs: Any,
     ) -> None:
+        check_range("trainer.evaluate_every_n_tasks", evaluate_every_n_tasks, at_least=1)
         check_range("trainer.stability_gap_every_n_steps", stability_gap_every_n_steps, at_least=1)
         check_range("trainer.fast_dev_run", fast_dev_run, at_least=0)
         options.refuse_options(kwargs)
@@ -88,6 +92,7 @@ class StreamTrainer(Trainer):
         self._folder = None if default_root_dir is None else Path(default_root_dir).expanduser()
         self._wanted_loggers = _loggers(False if fast_dev_run else logger)
         self._show_progress = enable_progress_bar
+        self._evaluate_every_n_tasks = evaluate_every_n_tasks
         self._stability_gap_every_n_steps = stability_gap_every_n_steps
         self._class_distances = class_distances
         self._dev_batches = int(fast_dev_run) or None
@@ -181,6 +186,7 @@ class StreamTrainer(Trainer):
             passes=passes,
             recorder=recorder,
             fit=partial(self._fit_stage, model),
+            evaluate_every_n_tasks=self._evaluate_every_n_tasks,
             stability_gap_every_n_steps=self._stability_gap_every_n_steps,
             class_distances=self._class_distances,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
@@ -204,13 +210,16 @@ class StreamTrainer(Trainer):
     def _fit_stage(
         self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
     ) -> None:
-        own = self.callbacks
+        own, accumulation = self.callbacks, self.accumulate_grad_batches
+        if isinstance(loader, SampledLoader):
+            # Accumulation is there to fit images into memory. A drawn batch is a whole step.
+            self.accumulate_grad_batches = 1
         self.callbacks = [*model.boundary_callbacks, *own, driver]
         self.fit_loop.max_epochs = self.current_epoch + epochs
         try:
             super().fit(model, train_dataloaders=loader)
         finally:
-            self.callbacks = own
+            self.callbacks, self.accumulate_grad_batches = own, accumulation
         # Lightning leaves the model on the CPU.
         model.to(self.strategy.root_device)
 
@@ -220,7 +229,7 @@ class StreamTrainer(Trainer):
             raise UserError("This model has not learned any task yet.")
         passes.ranks.each(partial(preparation.fit_to_data, model, data))
         splits = preparation.learned_splits(model.tasks, data)
-        counts = passes.count_correct(model.to(passes.ranks.device), splits)
+        counts = passes.evaluate(model.to(passes.ranks.device), splits).counts
         matrix = AccuracyMatrix([counts])
         return {
             "evaluation_split": data.evaluation_split,

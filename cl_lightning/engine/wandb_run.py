@@ -60,7 +60,7 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
     run.define_metric("trainer/global_step")
     run.define_metric("*", step_metric="trainer/global_step")
     run.define_metric("task")
-    for name in ("accuracy/*", "stream/*", "class_distance/*"):
+    for name in ("accuracy/*", "stream/*", "class_distance/*", "diagnostics/*"):
         run.define_metric(name, step_metric="task")
     return WandbLogger(save_dir=folder, experiment=run)
 
@@ -78,6 +78,15 @@ def _has_key() -> bool:
     import wandb
 
     return wandb.run is not None or wandb.login(prompt=False, verify=False)
+
+
+def log_table(tracker: WandbLogger, name: str, rows: Mapping[str, list[float]], step: int) -> None:
+    """Log a table with a row for each evaluation set, and numbered columns."""
+    import wandb
+
+    data = [[key, *row] for key, row in rows.items()]
+    table = wandb.Table(columns=["set", *map(str, range(len(data[0]) - 1))], data=data)
+    tracker.experiment.log({name: table, "trainer/global_step": step})
 
 
 def log_matrix(tracker: WandbLogger, results: Mapping[str, Any], png: bytes, step: int) -> None:

@@ -22,6 +22,11 @@ from cl_lightning.nn.head import keep_columns
 Callbacks = dict[str, BoundaryCallback | None]
 
 
+def within(logits: Tensor, task: Task | None) -> Tensor:
+    """Limit logits [N, C] to the classes of a task, if one is given."""
+    return logits if task is None else keep_columns(logits, task.classes)
+
+
 class Method(Configured, LightningModule, ABC):
     """A continual-learning method over one shared backbone.
 
@@ -81,6 +86,10 @@ class Method(Configured, LightningModule, ABC):
         """Return what the classifier reads, [N, D]."""
         return self.backbone(images)
 
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        """Return `features` for images known to be from `task`, such as its training images."""
+        return self.features(images)
+
     def on_task_start(self, boundary: Boundary) -> None:
         """Run before the task's first stage, ahead of the callbacks."""
 
@@ -88,7 +97,7 @@ class Method(Configured, LightningModule, ABC):
         """Run after each stage, ahead of the callbacks."""
 
     def on_task_end(self, boundary: Boundary) -> None:
-        """Run after the task's last stage, ahead of the callbacks."""
+        """Run after the last of `stages`, ahead of the callbacks."""
 
     def diagnostics(self) -> dict[str, Any]:
         """Return plain values for the `diagnostics` of `results.json`."""
@@ -96,8 +105,19 @@ class Method(Configured, LightningModule, ABC):
 
     def predict(self, images: Tensor, task: Task | None = None) -> Tensor:
         """Score the classes. `task` is given in task-incremental streams only."""
-        logits = self(images)
-        return logits if task is None else keep_columns(logits, task.classes)
+        return within(self(images), task)
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass."""
+        return {"logits": self.predict(images, task)}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        """Measure evaluation images of a known task, after they have been classified.
+
+        Values [N] are averaged over all images. Values [N, K] are averaged over each evaluation
+        set, which gives a table.
+        """
+        return {}
 
     # What the trainer calls.
 
@@ -112,13 +132,26 @@ class Method(Configured, LightningModule, ABC):
 
     def check(self, scenario: Scenario) -> None:
         """Refuse a stream or a callback that this method cannot work with."""
-        if scenario not in self.scenarios:
-            raise UserError(
-                f"{type(self).__name__} cannot learn a {scenario}-incremental stream. It declares "
-                f"these values of data.scenario: {listing(self.scenarios) or 'none'}."
-            )
+        parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
+        for part in parts:
+            if scenario not in part.scenarios:
+                raise UserError(
+                    f"{type(part).__name__} cannot learn a {scenario}-incremental stream. It "
+                    f"declares these values of data.scenario: {listing(part.scenarios) or 'none'}."
+                )
         for callback in self.boundary_callbacks:
             callback.check(self)
+        staged = [
+            type(x)
+            for x in self.boundary_callbacks
+            if type(x).stages is not BoundaryCallback.stages
+        ]
+        if twice := {kind.__name__ for kind in staged if staged.count(kind) > 1}:
+            raise UserError(f"model.callbacks holds {listing(twice)} twice, so its stages clash.")
+
+    def added_stages(self, task: Task) -> list[Stage]:
+        """Return the stages of the callbacks."""
+        return [x for callback in self.boundary_callbacks for x in callback.stages(self, task)]
 
     def begin_task(self, task: Task) -> None:
         """Record a new task, and grow the method and its callbacks for it."""

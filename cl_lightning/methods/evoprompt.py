@@ -16,7 +16,8 @@ from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.base import Callbacks, Method
 from cl_lightning.nn.head import GrowingHead, Reduction
-from cl_lightning.nn.prompt_memory import AccumulatingPrompts, PromptMemory
+from cl_lightning.nn.prompt_memory import PromptMemory
+from cl_lightning.nn.prompt_tokens import AccumulatingPrompts
 
 
 class EvoPrompt(Method):

@@ -1,64 +1,17 @@
 """Baselines that train a linear head on the plain feature: LP-seq, FT-seq and joint training."""
 
-from functools import partial
+from dataclasses import replace
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cl_lightning.backbone.loading import DEFAULT_BACKBONE
-from cl_lightning.core.errors import check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, Method
-from cl_lightning.nn.head import GrowingHead
+from cl_lightning.methods.base import Callbacks
+from cl_lightning.methods.head_method import HeadMethod
 
 
-class _LinearClassifier(Method):
-    """One head row per class, trained by Adam together with the parts in `tuned`."""
-
-    scenarios = ("class", "domain", "task")
-
-    def __init__(
-        self,
-        backbone: str,
-        epochs: int,
-        lr: float,
-        clip_norm: float | None,
-        callbacks: Callbacks | None,
-    ) -> None:
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("clip_norm", clip_norm, above=0)
-        super().__init__(backbone, callbacks)
-        self.epochs = epochs
-        self.lr = lr
-        self.clip_norm = clip_norm
-        self.head = GrowingHead(self.backbone.width, init="normal")
-        self.tuned: list[nn.Module] = []
-
-    def add_task(self, task: Task) -> None:
-        self.head.add_rows([label for label in task.classes if label not in self.head.row_classes])
-
-    def stages(self, task: Task) -> list[Stage]:
-        classes = self.head.row_classes if self.rehearses else task.classes
-        tuned = [parameter for part in self.tuned for parameter in part.parameters()]
-        return [
-            Stage(
-                name="train",
-                epochs=self.epochs,
-                parameters=tuned + self.head.parameters_of(classes),
-                optimizer=partial(torch.optim.Adam, lr=self.lr),
-                loss=lambda batch: self.head.loss(self(batch.inputs), batch.labels, classes),
-                clip_norm=self.clip_norm,
-                data="all_tasks" if self.rehearses else "task",
-            )
-        ]
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
-
-
-class LinearProbe(_LinearClassifier):
+class LinearProbe(HeadMethod):
     """LP-seq: a linear head on the frozen backbone, with the loss limited to the current task.
 
     A baseline of Kurniawan et al., AAAI 2024.
@@ -81,11 +34,14 @@ class LinearProbe(_LinearClassifier):
         train_final_norm: bool = False,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, clip_norm, callbacks)
-        self.tuned = [self.backbone.vit.norm] if train_final_norm else []
+        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+        self.train_final_norm = train_final_norm
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.backbone.vit.norm.parameters()) if self.train_final_norm else []
 
 
-class FineTuning(_LinearClassifier):
+class FineTuning(HeadMethod):
     """FT-seq: trains the whole backbone task after task, with the loss limited to the task.
 
     A baseline of Kurniawan et al., AAAI 2024.
@@ -106,11 +62,13 @@ class FineTuning(_LinearClassifier):
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, clip_norm, callbacks)
-        self.tuned = [self.backbone]
+        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.backbone.parameters())
 
 
-class JointTraining(_LinearClassifier):
+class JointTraining(HeadMethod):
     """The upper bound, not rehearsal-free: each task trains on the images of all tasks so far.
 
     Args:
@@ -133,5 +91,13 @@ class JointTraining(_LinearClassifier):
         train_backbone: bool = True,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, clip_norm, callbacks)
-        self.tuned = [self.backbone] if train_backbone else []
+        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+        self.train_backbone = train_backbone
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.backbone.parameters()) if self.train_backbone else []
+
+    def stages(self, task: Task) -> list[Stage]:
+        names = tuple(self.class_names)
+        all_so_far = replace(task, classes=tuple(range(len(names))), class_names=names)
+        return [replace(stage, data="all_tasks") for stage in super().stages(all_so_far)]

@@ -1,11 +1,7 @@
-"""EvoPrompt's prompt memory, and prompt tokens that accumulate from block to block."""
-
-from dataclasses import dataclass
+"""EvoPrompt's prompt memory."""
 
 import torch
 from torch import Tensor, nn
-
-from cl_lightning.backbone.attachment import Attachment
 
 
 class PromptMemory(nn.Module):
@@ -36,13 +32,3 @@ def _uniform(*shape: int) -> nn.Parameter:
     """Draw like `nn.Linear`: U(±1/√fan_in)."""
     bound = shape[-1] ** -0.5
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-
-
-@dataclass(frozen=True)
-class AccumulatingPrompts(Attachment):
-    """Adds `prompts[:, b]` of [N, B, L, D] to the tokens at block b, and never removes them."""
-
-    prompts: Tensor
-
-    def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return torch.cat([tokens, self.prompts[:, block].to(tokens.dtype)], dim=1)

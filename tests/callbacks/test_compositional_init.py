@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from cl_lightning import CompositionalInit
 from cl_lightning.nn.prototypes import compose_rows
-from tests.evoprompt_helpers import GivenBoundary, golden_method, set_head, task, tensors
+from tests.evoprompt_helpers import golden_method, set_head, tensors
 from tests.helpers import GOLDEN, assert_golden, checkpoint
+from tests.method_helpers import GivenBoundary, task
 
 
 def test_golden_classifier_init_changes_only_the_new_weights(monkeypatch):

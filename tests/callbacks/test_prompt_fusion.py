@@ -2,15 +2,9 @@ import pytest
 import torch
 
 from cl_lightning import PromptFusion
-from tests.evoprompt_helpers import (
-    GivenBoundary,
-    golden_method,
-    set_head,
-    set_memory,
-    task,
-    tensors,
-)
+from tests.evoprompt_helpers import golden_method, set_head, set_memory, tensors
 from tests.helpers import GOLDEN, assert_golden
+from tests.method_helpers import GivenBoundary, task
 
 TASKS = [task(0, [0, 1]), task(1, [2, 3]), task(2, [4, 5])]
 

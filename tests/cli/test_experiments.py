@@ -22,6 +22,8 @@ def test_config_runs(name, vit, twenty_classes):
     if name != "quickstart":
         flags += ["--data.source=folder", f"--data.root={twenty_classes}"]
     flags += [f"--model.backbone={vit}", "--model.epochs=1", "--data.image_size=16"]
+    if "hide_" in name and not is_overlay:
+        flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}, tap: {epochs: 1}}"]
     done = command("fit", *flags, "--data.num_workers=0", "--trainer.logger=false").ok()
     stored = results(f"runs/{Path(layers[0]).name}-seed1")
     assert stored["finished"]

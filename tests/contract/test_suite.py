@@ -4,6 +4,7 @@ import pytest
 
 from cl_lightning import Contract
 from tests import custom
+from tests.prompt_helpers import HIDE, ROUTED
 
 
 class TestTwoStage(Contract):
@@ -25,3 +26,13 @@ def test_planted_faults_are_caught(tmp_path, method, test, message):
     contract = type("Planted", (Contract,), {"method": method, "arguments": arguments})()
     with pytest.raises(AssertionError, match=message):
         getattr(contract, test)(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [(custom.VotedRoutes, ROUTED), (custom.VotedPicks, {}), (custom.ReshapedPrefixes, HIDE)],
+)
+def test_the_leaks_of_the_public_code_are_caught(tmp_path, method, arguments):
+    contract = type("Planted", (Contract,), {"method": method, "arguments": arguments})()
+    with pytest.raises(AssertionError, match="depend on its batch"):
+        contract.test_logits_do_not_depend_on_the_batch(tmp_path)

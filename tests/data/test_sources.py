@@ -13,10 +13,10 @@ import torch
 from torchvision.datasets import CIFAR100
 
 from cl_lightning import UserError
-from cl_lightning.data.sources.cifar100 import read_cifar100
 from cl_lightning.data.sources.digits import read_digits
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.packed import read_cifar100
 
 
 def touch(*names):

@@ -36,6 +36,16 @@ def test_the_run_folder_and_what_is_printed(cli, config):
         assert line in done.err
 
 
+def test_evaluating_less_often_changes_nothing_else(cli, config):
+    cli("fit", "--config", config).ok()
+    sparse = ["--trainer.evaluate_every_n_tasks=2", "--trainer.default_root_dir=sparse"]
+    cli("fit", "--config", config, *sparse).ok()
+    assert results("sparse")["accuracy_matrix"] == [[None] * 3, *results()["accuracy_matrix"][1:]]
+    assert results("sparse")["forgetting"] is None
+    states = [checkpoint(run)["state_dict"] for run in ("run", "sparse")]
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
 def test_the_progress_bar_on_a_terminal(cli, config, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

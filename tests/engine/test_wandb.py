@@ -87,6 +87,17 @@ def test_without_a_key_one_offline_run_holds_the_whole_stream(config, server):
         assert picture.width > 300
 
 
+def test_a_routed_method_logs_its_usage_as_a_table(config):
+    command("fit", "--config", config, "--trainer.logger=true", "--model=DualPrompt").ok()
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    rows, stored = history(list(read_records(folder))), results()["diagnostics"]
+    *_, path = (x[key] for x in rows if (key := "diagnostics/prompt_usage.path") in x)
+    table = json.loads((folder / "files" / path).read_text())
+    assert {name: row for name, *row in table["data"]} == stored["prompt_usage"]
+    *_, accuracy = (x[key] for x in rows if (key := "diagnostics/routing_accuracy") in x)
+    assert accuracy == stored["routing_accuracy"]
+
+
 def test_a_resumed_stream_keeps_its_run_id(config):
     fit = ["fit", "--config", config, "--trainer.logger=true"]
     assert command(*fit, fault(10, "SIGTERM")).status == 143

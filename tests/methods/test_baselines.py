@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from cl_lightning import NME, LinearProbe, UserError
-from tests.evoprompt_helpers import GivenBoundary, golden_method, task
+from tests.evoprompt_helpers import golden_method
 from tests.helpers import GOLDEN, assert_golden, checkpoint
+from tests.method_helpers import GivenBoundary, task
 
 
 def test_golden_nme(monkeypatch):

@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from cl_lightning import Batch, EvoPrompt
-from cl_lightning.nn.prompt_memory import AccumulatingPrompts, PromptMemory
-from tests.evoprompt_helpers import golden_method, set_head, task, tensors
+from cl_lightning.nn.prompt_memory import PromptMemory
+from cl_lightning.nn.prompt_tokens import AccumulatingPrompts
+from tests.evoprompt_helpers import golden_method, set_head, tensors
 from tests.helpers import GOLDEN, assert_golden, checkpoint, results
+from tests.method_helpers import task
 
 
 def test_golden_memory_forward(monkeypatch):

@@ -1,0 +1,71 @@
+"""The five ViT-B/16 backbones of the HiDe-Prompt paper, in their publishers' own files."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, IMAGENET_INCEPTION_MEAN
+
+from cl_lightning.core.errors import UserError, first_line
+
+logger = logging.getLogger(__name__)
+
+ARCHITECTURE = "vit_base_patch16_224"
+
+
+@dataclass(frozen=True)
+class Published:
+    """Where a file is, and where the backbone lies in it.
+
+    Attributes:
+        entry: The key that holds the tensors, unless the file is flat.
+        prefix: Only tensors whose names start with this are kept, without it.
+    """
+
+    url: str
+    entry: str | None = None
+    prefix: str = ""
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+
+
+_IBOT = "https://lf3-nlp-opensource.bytetos.com/obj/nlp-opensource/archive/2022/ibot"
+_META = "https://dl.fbaipublicfiles.com"
+
+PUBLISHED = {
+    "sup-21k": Published(
+        "https://storage.googleapis.com/vit_models/imagenet21k/ViT-B_16.npz",
+        mean=IMAGENET_INCEPTION_MEAN,
+        std=IMAGENET_INCEPTION_MEAN,
+    ),
+    "ibot-21k": Published(f"{_IBOT}/vitb_16_pt22k/checkpoint.pth", "teacher", "backbone."),
+    "ibot-1k": Published(f"{_IBOT}/vitb_16/checkpoint_teacher.pth", "state_dict"),
+    "dino-1k": Published(f"{_META}/dino/dino_vitbase16_pretrain/dino_vitbase16_pretrain.pth"),
+    "moco-1k": Published(
+        f"{_META}/moco-v3/vit-b-300ep/vit-b-300ep.pth.tar", "state_dict", "base_encoder."
+    ),
+}
+
+
+def fetch(name: str) -> Path:
+    """Return the file of a published backbone, which is downloaded once into torch's cache."""
+    url = PUBLISHED[name].url
+    path = Path(torch.hub.get_dir(), "checkpoints", f"{name}-{url.rpartition('/')[2]}")
+    if path.is_file():
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Whoever comes second waits here, and then finds the file in place.
+        with FileLock(f"{path}.lock"):
+            if not path.is_file():
+                logger.info("Downloading %s", url)
+                torch.hub.download_url_to_file(url, str(path), progress=False)
+    except OSError as error:
+        raise UserError(
+            f"The weights of '{name}' are not in {path} and could not be downloaded "
+            f"({first_line(error)}).\nFetch {url} and put it there, or pass --model.backbone "
+            f"{name}:FILE."
+        ) from error
+    return path

@@ -1,0 +1,52 @@
+"""Retraining a classifier on pseudo-features: what HiDe-Prompt's TII and TAP share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.nn.schedules import half_cosine
+from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
+
+
+class ReplayCallback(BoundaryCallback):
+    """Keeps class statistics, and builds the stage that replays them."""
+
+    def __init__(
+        self, statistics: StatisticsKind, centroids: int, epochs: int, lr: float, batch_size: int
+    ) -> None:
+        super().__init__()
+        check_choice("statistics", statistics, StatisticsKind)
+        check_range("centroids", centroids, at_least=1)
+        check_range("epochs", epochs, at_least=0)
+        check_range("lr", lr, above=0)
+        check_range("batch_size", batch_size, at_least=1)
+        self.statistics = ClassStatistics(statistics, centroids)
+        self.epochs = epochs
+        self.lr = lr
+        self.batch_size = batch_size
+
+    def replay(
+        self,
+        name: str,
+        classifier: Callable[[Tensor], Tensor],
+        parameters: Iterable[nn.Parameter],
+        old_tasks: Sequence[Task],
+    ) -> Stage:
+        """Train on draws from all classes so far. An epoch has a step for each old class."""
+        steps = len(class_names_of(old_tasks))
+        return Stage(
+            name=name,
+            epochs=self.epochs if steps else 0,
+            parameters=list(parameters),
+            optimizer=partial(torch.optim.SGD, lr=self.lr, momentum=0.9),
+            loss=lambda x: F.cross_entropy(classifier(x.inputs), x.labels, reduction="none"),
+            schedule=half_cosine(self.epochs),
+            data=SampledData(steps, partial(self.statistics.batches, steps, self.batch_size)),
+        )

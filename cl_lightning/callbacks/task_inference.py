@@ -1,0 +1,110 @@
+"""HiDe-Prompt's task-identity inference."""
+
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from cl_lightning.backbone.vit import Backbone
+from cl_lightning.callbacks.replay import ReplayCallback
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.nn.block_modules import ModuleBank
+from cl_lightning.nn.router import Router, RouterBranch
+from cl_lightning.nn.statistics import StatisticsKind
+
+
+class HasTaskModules(Protocol):
+    backbone: Backbone
+    task_modules: ModuleBank
+    tasks: list[Task]
+
+    def query(self, images: Tensor) -> Tensor: ...
+
+
+class TaskInference(ReplayCallback):
+    """Learns a router that picks each image's task, in place of the method's keys.
+
+    Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning", NeurIPS 2023.
+    The router scores classes from the unprompted feature. It trains on the task's images, and then
+    on pseudo-features of all classes so far.
+
+    Args:
+        branch: The router's residual branch. "mlp": one hidden layer. "deep": two, as for
+            5-datasets. "none": the router is a linear layer.
+        image_epochs: Epochs on the task's images. With 0, the router learns from replay alone.
+        image_lr: Adam's learning rate on images.
+        clip_norm: The limit on the gradient's L2 norm, on images.
+        statistics: How a class's unprompted features are modelled, as in `ClassifierAlignment`.
+        centroids: The clusters per class, for "multi_centroid".
+        epochs: Epochs of replay.
+        lr: SGD's learning rate in the first epoch of replay.
+        batch_size: Pseudo-features in a step, on all devices together.
+    """
+
+    needs = HasTaskModules
+    # The router finds a task by its classes, which domains share.
+    scenarios = ("class", "task")
+    router: Router
+
+    def __init__(
+        self,
+        branch: RouterBranch = "mlp",
+        image_epochs: int = 20,
+        image_lr: float = 4.6875e-5,
+        clip_norm: float | None = 1.0,
+        statistics: StatisticsKind = "multi_centroid",
+        centroids: int = 10,
+        epochs: int = 30,
+        lr: float = 4.6875e-4,
+        batch_size: int = 24,
+    ) -> None:
+        super().__init__(statistics, centroids, epochs, lr, batch_size)
+        check_choice("branch", branch, RouterBranch)
+        check_range("image_epochs", image_epochs, at_least=0)
+        check_range("image_lr", image_lr, above=0)
+        check_range("clip_norm", clip_norm, above=0)
+        if not image_epochs and not epochs:
+            raise UserError("With image_epochs 0 and epochs 0, the router would never learn.")
+        self.branch = branch
+        self.image_epochs = image_epochs
+        self.image_lr = image_lr
+        self.clip_norm = clip_norm
+        self._task_of_class: list[int] = []
+
+    def add_task(self, method: HasTaskModules, task: Task) -> None:
+        if task.index == 0:
+            self.router = Router(method.backbone.width, self.branch)
+        self.router.head.add_rows(task.classes)
+        self.statistics.add_classes(task.classes, method.backbone.width)
+        self._task_of_class += [task.index] * len(task.classes)
+
+    def on_task_end(self, method: HasTaskModules, boundary: Boundary) -> None:
+        self.statistics.fit(boundary, method.query)
+
+    def stages(self, method: HasTaskModules, task: Task) -> list[Stage]:
+        router = self.router
+
+        def loss(batch: Batch) -> Tensor:
+            return router.head.loss(router(method.query(batch.inputs)), batch.labels, task.classes)
+
+        trunk = [x for name, x in router.named_parameters() if not name.startswith("head.")]
+        on_images = Stage(
+            name="router",
+            epochs=self.image_epochs,
+            parameters=trunk + router.head.parameters_of(task.classes),
+            optimizer=partial(torch.optim.Adam, lr=self.image_lr),
+            loss=loss,
+            clip_norm=self.clip_norm,
+        )
+        old = method.tasks[: task.index]
+        return [on_images, self.replay("router_replay", router, router.parameters(), old)]
+
+    def route(self, queries: Tensor) -> Tensor:
+        """Return î = task(argmax r(u)), [N, D] → [N]."""
+        tasks = torch.tensor(self._task_of_class, device=queries.device)
+        return tasks[self.router(queries).argmax(1)]

@@ -1,0 +1,90 @@
+"""Data sets that torchvision downloads and holds as arrays."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from torchvision import datasets
+from torchvision.datasets.utils import extract_archive
+
+from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.data.catalog import Catalog, Sample
+
+
+def read_cifar100(root: Path) -> Catalog:
+    """List CIFAR-100 (Krizhevsky, 2009)."""
+    return _read_cifar("cifar100", datasets.CIFAR100, root)
+
+
+def read_cifar10(root: Path) -> Catalog:
+    """List CIFAR-10 (Krizhevsky, 2009)."""
+    return _read_cifar("cifar10", datasets.CIFAR10, root)
+
+
+def read_mnist(root: Path) -> Catalog:
+    """List MNIST (LeCun et al., 1998)."""
+    return _read_idx("mnist", datasets.MNIST, root)
+
+
+def read_fashion_mnist(root: Path) -> Catalog:
+    """List Fashion-MNIST (Xiao et al., 2017)."""
+    return _read_idx("fashion_mnist", datasets.FashionMNIST, root)
+
+
+def read_svhn(root: Path) -> Catalog:
+    """List SVHN's cropped digits (Netzer et al., 2011), without its extra images."""
+
+    def load(split: str, download: bool) -> Any:
+        dataset = datasets.SVHN(root, split, download=download)
+        dataset.data, dataset.targets = dataset.data.transpose(0, 2, 3, 1), dataset.labels
+        dataset.classes = [str(digit) for digit in range(10)]
+        return dataset
+
+    urls = [datasets.SVHN.split_list[split][0] for split in ("train", "test")]
+    return _read("svhn", root, load, f"Fetch {' and '.join(urls)} and put them in that folder.")
+
+
+def _read_cifar(name: str, dataset: Any, root: Path) -> Catalog:
+    mend = f"Fetch {dataset.url} and put it, packed or unpacked, in that folder."
+    return _read(name, root, lambda split, get: dataset(root, split == "train", download=get), mend)
+
+
+def _read_idx(name: str, dataset: Any, root: Path) -> Catalog:
+    raw, files = root / dataset.__name__ / "raw", [file for file, _ in dataset.resources]
+
+    def load(split: str, download: bool) -> Any:
+        # torchvision would download again if the files were packed anew, as Debian's are.
+        if download and all((raw / file).is_file() for file in files):
+            for file in files:
+                extract_archive(raw / file)
+        return dataset(root, split == "train", download=download)
+
+    mend = f"Fetch {', '.join(files)} from {dataset.mirrors[0]} and put them in {raw}."
+    return _read(name, root, load, mend)
+
+
+def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) -> Catalog:
+    """List the official split. `load(split, download)` returns torchvision's data set."""
+    # torchvision raises these for files that are missing, cut short, or fail their checksum.
+    failures = (OSError, EOFError, RuntimeError, ValueError, AssertionError)
+    try:
+        train, test = load("train", False), load("test", False)
+    except failures:
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            # Whoever comes second waits here, and then finds the files in place.
+            with FileLock(root / f".{name}.lock"):
+                train, test = load("train", True), load("test", True)
+        except failures as error:
+            raise UserError(
+                f"The data set {name} is damaged or not in {root}, and could not be downloaded "
+                f"({first_line(error)}).\n{mend}"
+            ) from error
+    return Catalog(train.classes, _samples(train, f"{name}/train"), _samples(test, f"{name}/test"))
+
+
+def _samples(dataset: Any, prefix: str) -> list[Sample]:
+    pairs = zip(np.asarray(dataset.data), np.asarray(dataset.targets), strict=True)
+    return [Sample(f"{prefix}/{i}", x, dataset.classes[y]) for i, (x, y) in enumerate(pairs)]

@@ -1,0 +1,137 @@
+"""HiDe-Prompt, over prompts, LoRA, adapters or FiLM."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
+from cl_lightning.callbacks.task_inference import TaskInference
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.base import Callbacks
+from cl_lightning.methods.routed import RoutedMethod
+from cl_lightning.nn import decomposition
+from cl_lightning.nn.block_modules import KINDS, ModuleKind, Tensors, for_all_images
+from cl_lightning.nn.schedules import ScheduleName, lagged
+
+
+class HiDePrompt(RoutedMethod):
+    """A prompt for each task, a router that finds the task, and a head aligned over all tasks.
+
+    Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning", NeurIPS 2023.
+    This class is within-task prediction (WTP). Task-identity inference and task-adaptive prediction
+    are the callbacks `tii` and `tap`. Without `tii`, learned keys route as in S-Prompt++.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        module: What each task adds to the backbone.
+        module_size: The length L of a key or value prefix, or the rank ρ of LoRA or an adapter.
+        blocks: The blocks that hold the module, from 0.
+        ensemble: Start a task's module from the previous one, and mix it with all earlier ones.
+        alpha: The weight of the earlier modules in that mix.
+        contrastive_weight: λ, the weight of the contrastive regulariser (CR).
+        contrastive_tau: Its temperature τ.
+        contrastive_group_size: The most images that CR contrasts with each other.
+        key_weight: The weight of the key loss, if `tii` is switched off.
+        epochs: Epochs of WTP per task.
+        lr: Adam's learning rate for the module.
+        head_lr: The head's learning rate. If null, `lr`.
+        schedule: How both rates fall within a task. "step" divides by 10 every 30 epochs.
+        warmup_epochs: Epochs in which both rates rise from 1e-6.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Changes to the boundary callbacks `tii` and `tap`; null switches one off.
+    """
+
+    scenarios = ("class", "task")
+
+    def __init__(
+        self,
+        backbone: str = "sup-21k",
+        module: ModuleKind = "prompt",
+        module_size: int = 5,
+        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
+        ensemble: bool = True,
+        alpha: float = 0.01,
+        contrastive_weight: float = 0.1,
+        contrastive_tau: float = 0.8,
+        contrastive_group_size: int = 24,
+        key_weight: float = 1.0,
+        epochs: int = 50,
+        lr: float = 2.8125e-3,
+        head_lr: float | None = 2.8125e-4,
+        schedule: ScheduleName = "step",
+        warmup_epochs: int = 0,
+        clip_norm: float | None = 1.0,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_choice("module", module, ModuleKind)
+        check_range("module_size", module_size, at_least=1)
+        check_range("the number of blocks", len(blocks), at_least=1)
+        check_range("alpha", alpha, at_least=0, below=1)
+        check_range("contrastive_weight", contrastive_weight, at_least=0)
+        check_range("contrastive_tau", contrastive_tau, above=0)
+        check_range("contrastive_group_size", contrastive_group_size, at_least=1)
+        check_choice("schedule", schedule, ScheduleName)
+        check_range("warmup_epochs", warmup_epochs, at_least=0)
+        super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
+        self.backbone.check_blocks("blocks", blocks)
+        if contrastive_weight and self.alignment is None:
+            raise UserError(
+                "The contrastive regulariser reads the class means that the callback 'tap' keeps. "
+                "Set model.contrastive_weight to 0, or keep that callback with epochs 0."
+            )
+        self.module = module
+        self.module_size = module_size
+        self.blocks = blocks
+        self.ensemble = ensemble
+        self.alpha = alpha if ensemble else 0.0
+        self.contrastive_weight = contrastive_weight
+        self.contrastive_tau = contrastive_tau
+        self.contrastive_group_size = contrastive_group_size
+        self.schedule = lagged(schedule, epochs, warmup_epochs)
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        return {"tii": TaskInference(), "tap": ClassifierAlignment()}
+
+    @property
+    def alignment(self) -> ClassifierAlignment | None:
+        found = (x for x in self.boundary_callbacks if isinstance(x, ClassifierAlignment))
+        return next(found, None)
+
+    def initial_module(self, task: Task) -> Mapping[str, Tensor]:
+        if self.ensemble and task.index:
+            return self.task_modules[task.index - 1]
+        return KINDS[self.module].fresh(len(self.blocks), self.backbone.width, self.module_size)
+
+    def attachment(self, modules: Tensors) -> Attachment:
+        return KINDS[self.module]((self.blocks, modules))
+
+    def mixed_module(self) -> Tensors:
+        """Return P_t: the newest module, mixed with the stored ones."""
+        stacked = self.task_modules.stacked()
+        return {name: decomposition.ensemble(x, self.alpha) for name, x in stacked.items()}
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        # Prompts train inside the mix. The other kinds are mixed only when the task ends.
+        module = self.mixed_module() if self.module == "prompt" else self.task_modules[task.index]
+        features = self.backbone(batch.inputs, self.attachment(for_all_images(module)))
+        loss = self.cross_entropy(features, batch, task) + self.key_loss(batch.inputs, task)
+        if self.alignment is None or not self.contrastive_weight:
+            return loss
+        anchors = self.alignment.statistics.centroids()
+        contrastive = decomposition.grouped_contrastive_loss(
+            features, anchors, self.contrastive_tau, self.contrastive_group_size
+        )
+        # It depends on the features' scale, and can underflow to exactly 0.
+        self.log("train/contrastive", contrastive.detach().mean())
+        return loss + self.contrastive_weight * contrastive
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        stored = self.task_modules[boundary.task.index]
+        for name, tensor in self.mixed_module().items():
+            stored[name].copy_(tensor)

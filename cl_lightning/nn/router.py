@@ -1,0 +1,41 @@
+"""HiDe-Prompt's router, which scores classes from the unprompted feature."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from cl_lightning.nn.head import GrowingHead
+
+RouterBranch = Literal["mlp", "deep", "none"]
+
+
+class Router(nn.Module):
+    """r(u) = W_c LN(u + branch(u)) + b_c, [N, D] → [N, classes].
+
+    Args:
+        width: D.
+        branch: "mlp" is D → 2D → D. "deep" is D → 4D → 4D → D. "none" leaves a linear layer.
+    """
+
+    def __init__(self, width: int, branch: RouterBranch) -> None:
+        super().__init__()
+        self.branch = None if branch == "none" else _branch(width, branch)
+        self.norm = nn.Identity() if branch == "none" else nn.LayerNorm(width)
+        self.head = GrowingHead(width, init="normal")
+
+    def forward(self, queries: Tensor) -> Tensor:
+        hidden = queries if self.branch is None else queries + self.branch(queries)
+        return self.head(self.norm(hidden))
+
+
+def _branch(width: int, branch: RouterBranch) -> nn.Module:
+    hidden = (2 if branch == "mlp" else 4) * width
+    middle = [] if branch == "mlp" else [_linear(hidden, hidden), nn.LayerNorm(hidden)]
+    return nn.Sequential(_linear(width, hidden), nn.GELU(), *middle, _linear(hidden, width))
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.trunc_normal_(layer.weight, std=0.02)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,146 @@
+"""Gaussian models of each class's features, and pseudo-features drawn from them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.core.boundary import Boundary
+
+StatisticsKind = Literal["multi_centroid", "covariance", "variance"]
+
+#: Added to every variance.
+JITTER = 1e-4
+#: Pseudo-features are drawn about this many at a time.
+_CHUNK = 8192
+
+
+class Gaussians(NamedTuple):
+    """K components. A draw is mean + scale · noise.
+
+    Attributes:
+        means: [K, D].
+        scales: Standard deviations [K, D], or Cholesky factors [K, D, D].
+        sampled: [K]; whether pseudo-features are drawn from the component.
+    """
+
+    means: Tensor
+    scales: Tensor
+    sampled: Tensor
+
+
+def single_gaussian(features: Tensor, full: bool) -> Gaussians:
+    """Fit N(μ, Σ) to [n, D], with divisor n − 1. Unless `full`, keep only Σ's diagonal."""
+    mean = features.mean(0)
+    centred, divisor = features - mean, max(len(features) - 1, 1)
+    if full:
+        jitter = JITTER * torch.eye(len(mean), dtype=mean.dtype)
+        scale = torch.linalg.cholesky(centred.T @ centred / divisor + jitter)
+    else:
+        scale = (centred.square().sum(0) / divisor + JITTER).sqrt()
+    return Gaussians(mean[None], scale[None], torch.ones(1, dtype=torch.bool))
+
+
+def clustered_gaussians(features: Tensor, centroids: int, seed: int) -> Gaussians:
+    """Fit a diagonal Gaussian, with divisor n, to each k-means cluster of [n, D].
+
+    Clusters of a single point are not sampled, unless the class has no others.
+    """
+    from sklearn.cluster import KMeans  # Slow to import, and needed only here.
+
+    count = min(centroids, len(features.unique(dim=0)))
+    labels = KMeans(count, n_init=10, random_state=seed).fit_predict(features.numpy())
+    # In order of first appearance, since k-means numbers its clusters by chance.
+    clusters = [features[torch.from_numpy(labels == label)] for label in dict.fromkeys(labels)]
+    variances = torch.stack([cluster.var(0, correction=0) for cluster in clusters])
+    spread = variances.any(dim=1)
+    return Gaussians(
+        means=torch.stack([cluster.mean(0) for cluster in clusters]),
+        scales=(variances + JITTER).sqrt(),
+        sampled=spread | ~spread.any(),
+    )
+
+
+class ClassStatistics(nn.Module):
+    """Gaussians in a fixed number of slots for each class of each task, whatever its size.
+
+    Attributes:
+        means, scales, sampled: As in `Gaussians`, for all slots.
+        labels: The class of each slot.
+        filled: Whether the slot holds a component.
+    """
+
+    means: Tensor
+    scales: Tensor
+    sampled: Tensor
+    labels: Tensor
+    filled: Tensor
+
+    def __init__(self, kind: StatisticsKind, centroids: int) -> None:
+        super().__init__()
+        self.kind = kind
+        self.slots = centroids if kind == "multi_centroid" else 1
+
+    def add_classes(self, classes: Sequence[int], width: int) -> None:
+        """Make empty slots for a task's classes."""
+        count = len(classes) * self.slots
+        new = {
+            "means": torch.zeros(count, width),
+            "scales": torch.zeros(count, *[width] * (2 if self.kind == "covariance" else 1)),
+            "sampled": torch.zeros(count, dtype=torch.bool),
+            "labels": torch.tensor(classes).repeat_interleave(self.slots),
+            "filled": torch.zeros(count, dtype=torch.bool),
+        }
+        for name, rows in new.items():
+            old = getattr(self, name, rows[:0])
+            self.register_buffer(name, torch.cat([old, rows.to(old.device)]))
+
+    def fit(self, boundary: Boundary, features: Callable[[Tensor], Tensor]) -> None:
+        """Fill the newest slots from the features of the task's training images."""
+        values, labels = boundary.collect(features, "class features")
+        classes, seed = boundary.task.classes, int(torch.randint(2**31, ()))
+
+        def model(label: int) -> Gaussians | None:
+            own = values[labels == label].double()
+            if not len(own):  # `fast_dev_run` cuts the pass short.
+                return None
+            if self.kind == "multi_centroid":
+                return clustered_gaussians(own, self.slots, seed)
+            return single_gaussian(own, full=self.kind == "covariance")
+
+        starts = range(len(self.labels) - len(classes) * self.slots, len(self.labels), self.slots)
+        for start, fitted in zip(starts, boundary.map(model, classes, "statistics"), strict=True):
+            if fitted is not None:
+                rows = slice(start, start + len(fitted.means))
+                self.means[rows].copy_(fitted.means.float())
+                self.scales[rows].copy_(fitted.scales.float())
+                self.sampled[rows].copy_(fitted.sampled)
+                self.filled[rows] = True
+
+    def centroids(self) -> Tensor:
+        """Return the means of all components fitted so far, sampled or not, [A, D]."""
+        return self.means[self.filled]
+
+    def batches(
+        self, steps: int, size: int, generator: torch.Generator
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the first `steps` batches of a shuffled pool of `size` draws from each component.
+
+        Only the pool's component numbers are shuffled. Features are drawn as they are needed.
+        """
+        components = self.sampled.nonzero()[:, 0].cpu()
+        pool = torch.randperm(len(components) * size, generator=generator)
+        for chunk in components[pool[: steps * size] // size].split(max(_CHUNK // size, 1) * size):
+            features, labels = self._draw(chunk, generator), self.labels[chunk]
+            yield from zip(features.split(size), labels.split(size), strict=True)
+
+    def _draw(self, components: Tensor, generator: torch.Generator) -> Tensor:
+        noise = torch.randn(len(components), self.means.shape[1], generator=generator)
+        noise = noise.to(self.means)
+        if self.kind != "covariance":
+            return self.means[components] + self.scales[components] * noise
+        for component in components.unique():
+            rows = components == component
+            noise[rows] = noise[rows] @ self.scales[component].T
+        return self.means[components] + noise

@@ -1,0 +1,9 @@
+# CODA-P on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.CODAPrompt
+  init_args:
+    backbone: facebook/dinov2-small
+    epochs: 2
+    lr: 0.03
+    head_lr: 0.003

@@ -1,0 +1,13 @@
+# HiDe-Prompt on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.HiDePrompt
+  init_args:
+    backbone: facebook/dinov2-small
+    contrastive_weight: 0.0
+    epochs: 3
+    lr: 0.03
+    head_lr: 0.003
+    callbacks:
+      tii: {branch: none, image_epochs: 0, statistics: covariance, epochs: 10, lr: 0.005, batch_size: 120}
+      tap: {statistics: covariance, epochs: 10}

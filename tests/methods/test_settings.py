@@ -1,0 +1,50 @@
+"""Impossible settings are refused before training, and shared code names no method."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from cl_lightning.cli.listing import shipped_methods
+from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "words"),
+    [
+        ("L2P", "top_k: 11", ["top_k is 11", "only 10"]),
+        ("L2P", "readout: prompt", ["readout", "prompts"]),
+        ("DualPrompt", "expert_blocks: [2, 6]", ["expert_blocks names block 6", "0 to 5"]),
+        ("DualPrompt", "general_blocks: [-1]", ["general_blocks names block -1"]),
+        ("DualPrompt", "general_blocks: [2]", ["general_blocks with expert_blocks", "twice"]),
+        ("DualPrompt", "expert_blocks: []", ["expert_blocks", "at least 1"]),
+        ("SPromptPlusPlus", "expert_length: 0", ["expert_length is 0"]),
+        ("CODAPrompt", "prompt_length: 5", ["prompt_length is 5", "even"]),
+        ("CODAPrompt", "components_per_task: 0", ["components_per_task is 0"]),
+        ("CODAPrompt", "components_per_task: 33", ["at most 32"]),
+        ("CODAPrompt", "blocks: [12]", ["block 12"]),
+        ("HiDePrompt", "blocks: [0, 0]", ["twice"]),
+        ("HiDePrompt", "module: lorra", ["module", "lora"]),
+        ("HiDePrompt", "alpha: 1", ["alpha is 1"]),
+        ("HiDePrompt", "callbacks: {tap: null}", ["contrastive_weight to 0"]),
+        ("HiDePrompt", "callbacks: {tap: {centroids: 0}}", ["centroids is 0"]),
+        ("HiDePrompt", "callbacks: {tii: {epochs: 0, image_epochs: 0}}", ["never learn"]),
+        ("HiDePrompt", "callbacks: {again: ClassifierAlignment}", ["ClassifierAlignment twice"]),
+    ],
+)
+def test_impossible_settings(cli, config, method, settings, words):
+    cli("fit", "-c", config, f"--model={method}", f"--model={{{settings}}}").refused(*words)
+    assert not Path("run").exists()
+
+
+def test_shared_code_names_no_method():
+    names = {method.__name__ for method in shipped_methods()}
+    own = {ROOT / f"{method.__module__.replace('.', '/')}.py" for method in shipped_methods()}
+    shared = set((ROOT / "cl_lightning").rglob("*.py")) - own - {ROOT / "cl_lightning/__init__.py"}
+    for path in shared:
+        tree = ast.parse(path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""  # Docstrings credit the papers.
+        assert not names & set(re.findall(r"\w+", ast.unparse(tree))), path

@@ -9,5 +9,5 @@ model:
     lr: 0.03
     head_lr: 0.003
     callbacks:
-      tii: {branch: none, image_epochs: 0, statistics: covariance, epochs: 10, lr: 0.005, batch_size: 120}
-      tap: {statistics: covariance, epochs: 10}
+      tii: {branch: none, image_epochs: 0, statistics: covariance, epochs: 5, lr: 0.005, batch_size: 120}
+      tap: {statistics: covariance, epochs: 5}

@@ -59,7 +59,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         std: The channel standard deviations, likewise.
         augmentation: Random changes to training images.
         batch_size: The global batch, shared among all devices.
-        num_workers: Loader processes per device.
+        num_workers: Loader processes per device, up to the number of cores.
     """
 
     def __init__(

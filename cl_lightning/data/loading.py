@@ -1,6 +1,7 @@
 """Loaders that cut the global batch first and then deal it, so all world sizes see the same."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -98,7 +99,8 @@ class ImageLoader:
             images,
             batch_size=None,
             sampler=batches,
-            num_workers=num_workers,
+            # With more workers than cores, torch would print a warning at every pass.
+            num_workers=min(num_workers, _cores()),
             pin_memory=pin_memory,
             # Without its own generator, a loader draws from the global one.
             generator=torch.Generator(),
@@ -112,6 +114,10 @@ class ImageLoader:
             if isinstance(batch, CLLightningError):
                 raise batch
             yield batch
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """HiDe-Prompt, over prompts, LoRA, adapters or FiLM."""
 
+import logging
 from collections.abc import Mapping
 
 from torch import Tensor
@@ -17,6 +18,8 @@ from cl_lightning.methods.routed import RoutedMethod
 from cl_lightning.nn import decomposition
 from cl_lightning.nn.block_modules import KINDS, ModuleKind, Tensors, for_all_images
 from cl_lightning.nn.schedules import ScheduleName, lagged
+
+logger = logging.getLogger(__name__)
 
 
 class HiDePrompt(RoutedMethod):
@@ -84,6 +87,8 @@ class HiDePrompt(RoutedMethod):
                 "The contrastive regulariser reads the class means that the callback 'tap' keeps. "
                 "Set model.contrastive_weight to 0, or keep that callback with epochs 0."
             )
+        if warmup_epochs >= epochs:
+            logger.warning("warmup_epochs is %d, so training ends within warm-up.", warmup_epochs)
         self.module = module
         self.module_size = module_size
         self.blocks = blocks

@@ -4,4 +4,9 @@ model:
   class_path: cl_lightning.EvoPrompt
   init_args:
     backbone: facebook/dinov2-small
-    epochs: 3
+    epochs: 2
+    callbacks:
+      fusion:
+        alpha: 0.2
+data:
+  batch_size: 16

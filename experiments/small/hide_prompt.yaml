@@ -5,9 +5,20 @@ model:
   init_args:
     backbone: facebook/dinov2-small
     contrastive_weight: 0.0
-    epochs: 3
+    epochs: 2
     lr: 0.03
     head_lr: 0.003
     callbacks:
-      tii: {branch: none, image_epochs: 0, statistics: covariance, epochs: 5, lr: 0.005, batch_size: 120}
-      tap: {statistics: covariance, epochs: 5}
+      # A linear router that learns from replay alone, which saves its passes over the images.
+      tii:
+        branch: none
+        image_epochs: 0
+        statistics: covariance
+        epochs: 5
+        lr: 0.005
+        batch_size: 120
+      tap:
+        statistics: covariance
+        epochs: 5
+data:
+  batch_size: 16

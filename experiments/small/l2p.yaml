@@ -7,3 +7,5 @@ model:
     epochs: 2
     lr: 0.03
     head_lr: 0.003
+data:
+  batch_size: 16

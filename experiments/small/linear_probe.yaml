@@ -5,3 +5,4 @@ model:
   init_args:
     backbone: facebook/dinov2-small
     epochs: 3
+    lr: 0.0025

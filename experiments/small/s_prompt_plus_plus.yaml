@@ -4,6 +4,9 @@ model:
   class_path: cl_lightning.SPromptPlusPlus
   init_args:
     backbone: facebook/dinov2-small
+    expert_length: 5
     epochs: 2
     lr: 0.03
     head_lr: 0.003
+data:
+  batch_size: 16

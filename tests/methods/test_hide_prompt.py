@@ -166,6 +166,13 @@ def test_the_rows_of_the_ablation_table(cli, config, flags, stages):
     assert bool(logged("train/contrastive")) == (NO_CR not in flags)
 
 
+def test_a_warm_up_that_never_ends_is_pointed_out(vit, caplog):
+    HiDePrompt(str(vit), epochs=6, warmup_epochs=5)
+    assert caplog.text == ""
+    HiDePrompt(str(vit), epochs=1, warmup_epochs=5)
+    assert "ends within warm-up" in caplog.text
+
+
 def test_bfloat16_keeps_the_state_in_float32(cli, config):
     cli("fit", "-c", config, *BRIEF, "--trainer.precision=bf16-mixed").ok()
     state = checkpoint()["state_dict"].values()

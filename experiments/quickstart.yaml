@@ -1,13 +1,16 @@
-# EvoPrompt-S on the handwritten digits, in a few minutes on a laptop's CPU.
+# A small EvoPrompt on the handwritten digits, in about two minutes on two CPU cores.
 model:
   class_path: cl_lightning.EvoPrompt
   init_args:
     backbone: facebook/dinov2-small
-    prompt_length: 2
-    epochs: 2
+    prompt_length: 1 # more tokens disturb this backbone: see docs/measurements.md
+    epochs: 3
+    callbacks:
+      fusion:
+        alpha: 0.2
 data:
   source: digits
-  num_tasks: 5
+  num_tasks: 3
   image_size: 56
   batch_size: 16
   max_images_per_class: 60

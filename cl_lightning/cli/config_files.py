@@ -61,7 +61,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is not a config.")
-    config = parse_yaml(_decode(raw), str(path))
+    # Text pasted from a web page has no-break spaces in its indents and after its colons.
+    text = re.sub(r"(?m)(^|:)\s+", lambda found: found[0].replace("\xa0", " "), _decode(raw))
+    config = parse_yaml(text, str(path))
     if not isinstance(config, dict | None):
         raise UserError(f"{path} must hold keys with values, such as 'model:' and 'data:'.")
     return config or {}
@@ -75,7 +77,8 @@ def parse_yaml(text: str, source: str) -> Any:
         raise UserError(f"{source} is nested more than {MAX_DEPTH} levels deep.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{source}{line}: {error.problem}.") from error
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise UserError(f"{source}{line}: {error.problem}.{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source} is not YAML text: {error}") from error
     pending, seen = [(value, 0)], 0

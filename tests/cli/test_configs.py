@@ -177,3 +177,13 @@ def test_help_and_list(cli):
 
 def test_a_mistake_in_a_real_process():
     command("fitt").refused("Did you mean 'fit'")
+
+
+def test_pasted_spaces_and_quoted_numbers_are_understood_and_tabs_are_named(cli, config):
+    pasted = "data:\n\xa0\xa0batch_size:\xa0'5'\nmodel:\n \xa0lr: '0.25'\n"
+    Path("pasted.yaml").write_text(pasted, encoding="utf-8")
+    done = cli("fit", "-c", config, "-c", "pasted.yaml", "--print_config").ok()
+    merged = yaml.safe_load(done.out)
+    assert (merged["data"]["batch_size"], merged["model"]["init_args"]["lr"]) == (5, 0.25)
+    Path("tabs.yaml").write_text("data:\n\tbatch_size: 5\n")
+    cli("fit", "-c", config, "-c", "tabs.yaml").refused("line 2", "not tabs")

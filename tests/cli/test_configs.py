@@ -97,7 +97,7 @@ def test_a_tilde_works_in_every_path(cli, config, vit, colours, tmp_path, monkey
         ("--data.source=cifar10", ["data.source is 'cifar10'", "Did you mean 'cifar100'"]),
         ("--model.epochs=many", ["model.epochs is 'many', but must be a whole number."]),
         ("--model.epochs=0", ["epochs is 0, but must be at least 1"]),
-        ("--model.lr=.nan", ["lr is nan"]),
+        ("--model.lr=.nan", ["model.lr is 'NaN'", "must be a number"]),
         ("--data.batch_size=-1", ["data.batch_size is -1"]),
         ("--data.validation_fraction=20", ["below 1"]),
         ("--data.augmentation.flip=2", ["augmentation.flip is 2.0"]),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from tests.helpers import ROOT
 
@@ -36,6 +37,12 @@ from tests.helpers import ROOT
 def test_impossible_settings(cli, config, method, settings, words):
     cli("fit", "-c", config, f"--model={method}", f"--model={{{settings}}}").refused(*words)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("lr", [float("nan"), float("inf")])
+def test_python_callers_cannot_set_a_rate_that_is_not_finite(vit, lr):
+    with pytest.raises(cl.UserError, match=f"lr is {lr}"):
+        cl.EvoPrompt(str(vit), lr=lr)
 
 
 def test_shared_code_names_no_method():

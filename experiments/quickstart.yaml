@@ -10,7 +10,7 @@ model:
         alpha: 0.2
 data:
   source: digits
-  num_tasks: 3
+  num_tasks: 2
   image_size: 56
   batch_size: 16
   max_images_per_class: 60

@@ -4,8 +4,12 @@ model:
   class_path: cl_lightning.L2P
   init_args:
     backbone: facebook/dinov2-small
+    # One token, not the paper's 25: see docs/measurements.md.
+    top_k: 1
+    prompt_length: 1
+    readout: class_token
     epochs: 2
-    lr: 0.03
+    lr: 0.1
     head_lr: 0.003
 data:
   batch_size: 16

@@ -1,9 +1,9 @@
-# A small EvoPrompt on the handwritten digits, in about two minutes on two CPU cores.
+# A small EvoPrompt on the handwritten digits, in under two minutes on two CPU cores.
 model:
   class_path: cl_lightning.EvoPrompt
   init_args:
     backbone: facebook/dinov2-small
-    prompt_length: 1 # more tokens disturb this backbone: see docs/measurements.md
+    prompt_length: 1 # more tokens do worse at this size: see docs/measurements.md
     epochs: 3
     callbacks:
       fusion:

@@ -1,4 +1,4 @@
-# EvoPrompt-S on the small protocol. Give --data.root.
+# EvoPrompt-S on the small protocol, with its usual two tokens a block. Give --data.root.
 extends: evoprompt.yaml
 model:
   init_args:

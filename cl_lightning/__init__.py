@@ -7,6 +7,7 @@ from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.callbacks.compositional_init import CompositionalInit
+from cl_lightning.callbacks.group_refinement import GroupRefinement
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.contract.suite import Contract
@@ -16,22 +17,42 @@ from cl_lightning.core.errors import CLLightningError, Interrupted, RunError, Us
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.dataset_spec import DatasetSpec
 from cl_lightning.data.transforms import Augmentation
 from cl_lightning.engine.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.adapromptcl import AdaPromptCL
+from cl_lightning.methods.adaptor_bert import AdaptorBert
 from cl_lightning.methods.base import Method
 from cl_lightning.methods.coda_prompt import CODAPrompt
 from cl_lightning.methods.dualprompt import DualPrompt, SPromptPlusPlus
+from cl_lightning.methods.esn import ESN
 from cl_lightning.methods.evoprompt import EvoPrompt
+from cl_lightning.methods.hat import HAT
 from cl_lightning.methods.hide_prompt import HiDePrompt
 from cl_lightning.methods.l2p import L2P
+from cl_lightning.methods.lae import LAE
 from cl_lightning.methods.linear import FineTuning, JointTraining, LinearProbe
+from cl_lightning.methods.lwf import LwF
+from cl_lightning.methods.meat import MEAT
 from cl_lightning.methods.nme import NME
+from cl_lightning.methods.piggyback import Piggyback
+from cl_lightning.methods.s_liprompts import SliPrompts
+from cl_lightning.methods.s_prompts import SiPrompts
+from cl_lightning.methods.task_baselines import Classifier, Individual, TaskFineTuning
+from cl_lightning.methods.vpt import VPT
 from cl_lightning.nn.head import GrowingHead
 
 __all__ = [
+    "ESN",
+    "HAT",
     "L2P",
+    "LAE",
+    "MEAT",
     "NME",
+    "VPT",
+    "AdaPromptCL",
+    "AdaptorBert",
     "Attachment",
     "Augmentation",
     "Batch",
@@ -39,25 +60,34 @@ __all__ = [
     "BoundaryCallback",
     "CLLightningError",
     "CODAPrompt",
+    "Classifier",
     "ClassifierAlignment",
     "CompositionalInit",
     "Contract",
+    "DatasetSpec",
     "DualPrompt",
     "EvoPrompt",
     "FineTuning",
+    "GroupRefinement",
     "GrowingHead",
     "HiDePrompt",
+    "Individual",
     "Interrupted",
     "JointTraining",
     "LinearProbe",
+    "LwF",
     "Method",
+    "Piggyback",
     "PromptFusion",
     "RunError",
     "SPromptPlusPlus",
     "SampledData",
+    "SiPrompts",
+    "SliPrompts",
     "Stage",
     "StreamTrainer",
     "Task",
+    "TaskFineTuning",
     "TaskInference",
     "TaskStreamDataModule",
     "UserError",

@@ -19,7 +19,7 @@ class GivenBoundary:
         for inputs, labels in zip(self.inputs.split(3), self.labels.split(3), strict=True):
             yield Batch(inputs, labels, torch.ones(len(labels)), len(labels))
 
-    def collect(self, function, label):
+    def collect(self, function, label, augmented=False):
         return function(self.inputs), self.labels
 
     def sum(self, tensor):

@@ -7,6 +7,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.backbone.t2t import TokensToToken
 from cl_lightning.core.errors import UserError
 
 
@@ -24,7 +25,9 @@ def _fault(model: nn.Module) -> str | None:
         return f"it is a {type(model).__name__}"
     if model.cls_token is None or model.global_pool != "token":
         return "its feature is not a class token"
-    parts: list[tuple[nn.Module, tuple[type, ...]]] = [(model.patch_embed, (PatchEmbed,))]
+    parts: list[tuple[nn.Module, tuple[type, ...]]] = [
+        (model.patch_embed, (PatchEmbed, TokensToToken))
+    ]
     for block in model.blocks:
         if type(block) is not Block:
             return f"its blocks are of type {type(block).__name__}"

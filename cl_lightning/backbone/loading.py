@@ -8,7 +8,7 @@ from typing import Any
 import timm
 import torch
 
-from cl_lightning.backbone import published
+from cl_lightning.backbone import published, t2t
 from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.repository import load_repository, not_downloaded
 from cl_lightning.backbone.vit import Backbone
@@ -21,6 +21,8 @@ PRESETS = {
     # With the tag spelt out: timm 1.x resolves the bare name to other weights than timm 0.6 did.
     "vit-b16-augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
     "dinov2-small": "facebook/dinov2-small",
+    "deit-tiny": "deit_tiny_patch16_224.fb_in1k",
+    "deit-small": "deit_small_patch16_224.fb_in1k",
 }
 DEFAULT_BACKBONE = "vit-b16-augreg"
 
@@ -41,7 +43,12 @@ def load_backbone(name: str) -> Backbone:
 
 def _load(name: str) -> Backbone:
     architecture, colon, source = name.partition(":")
+    if colon and timm.is_model(PRESETS.get(architecture, architecture)):
+        architecture = PRESETS.get(architecture, architecture)
     if architecture in published.PUBLISHED:
+        if source == "random":
+            file = published.PUBLISHED[architecture]
+            return Backbone(_create(file.architecture), name, file.mean, file.std)
         return _from_publisher(architecture, _existing(source) if colon else None)
     if colon and timm.is_model(architecture):
         if source == "random":
@@ -76,6 +83,8 @@ def _existing(name: str) -> Path:
 
 
 def _create(name: str) -> Any:
+    if name == t2t.ARCHITECTURE:
+        return t2t.build()
     try:
         timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -85,8 +94,8 @@ def _create(name: str) -> Any:
     return model
 
 
-def _wrap(model: Any, name: str) -> Backbone:
-    return Backbone(model, name, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+def _wrap(model: Any, name: str, loaded: Weights | None = None) -> Backbone:
+    return Backbone(model, name, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], loaded)
 
 
 def _from_timm(name: str) -> Backbone:
@@ -103,14 +112,18 @@ def _from_timm(name: str) -> Backbone:
         if "state_dict" in str(error):
             raise UserError(f"The weights of '{name}' do not fit the backbone: {error}") from error
         raise not_downloaded(config.get("hf_hub_id", name), error) from error
-    return _wrap(model, name)
+    return _wrap(model, name, model.state_dict())
 
 
 def _from_publisher(name: str, path: Path | None) -> Backbone:
     file, source = published.PUBLISHED[name], path or published.fetch(name)
-    model = _create(published.ARCHITECTURE)
-    fill(model, read_weights(source, file.entry, file.prefix), str(source))
-    return Backbone(model, f"{name}:{path}" if path else name, file.mean, file.std)
+    model = _create(file.architecture)
+    if file.architecture == t2t.ARCHITECTURE:
+        weights = t2t.to_timm_names(read_weights(source, ema=True))
+    else:
+        weights = read_weights(source, file.entry, file.prefix)
+    fill(model, weights, str(source))
+    return Backbone(model, f"{name}:{path}" if path else name, file.mean, file.std, weights)
 
 
 def _from_file(path: Path, architecture: str | None) -> Backbone:
@@ -120,7 +133,7 @@ def _from_file(path: Path, architecture: str | None) -> Backbone:
         logger.info("Reading %s as %s; TIMM_NAME:FILE names another.", path.name, architecture)
     model = _create(architecture)
     fill(model, weights, str(path))
-    return _wrap(model, f"{architecture}:{path}")
+    return _wrap(model, f"{architecture}:{path}", weights)
 
 
 def _standard_architecture(weights: Weights, path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The five ViT-B/16 backbones of the HiDe-Prompt paper, in their publishers' own files."""
+"""Backbones that come in their publishers' own files."""
 
 import logging
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from filelock import FileLock
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, IMAGENET_INCEPTION_MEAN
 
+from cl_lightning.backbone import t2t
 from cl_lightning.core.errors import UserError, first_line
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Published:
     prefix: str = ""
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    architecture: str = ARCHITECTURE
 
 
 _IBOT = "https://lf3-nlp-opensource.bytetos.com/obj/nlp-opensource/archive/2022/ibot"
@@ -45,6 +47,10 @@ PUBLISHED = {
     "dino-1k": Published(f"{_META}/dino/dino_vitbase16_pretrain/dino_vitbase16_pretrain.pth"),
     "moco-1k": Published(
         f"{_META}/moco-v3/vit-b-300ep/vit-b-300ep.pth.tar", "state_dict", "base_encoder."
+    ),
+    "t2t-vit-12": Published(
+        "https://github.com/yitu-opensource/T2T-ViT/releases/download/main/76.5_T2T_ViT_12.pth.tar",
+        architecture=t2t.ARCHITECTURE,
     ),
 }
 

@@ -24,18 +24,20 @@ def load_repository(name: str) -> Backbone:
     model: Any
     if "model_type" in config:
         model = transformers_layout.build_model(config, name)
-        fill(model, transformers_layout.to_timm_names(read_weights(_weight_file(name))), name)
+        weights = transformers_layout.to_timm_names(read_weights(_weight_file(name)))
+        fill(model, weights, name)
         images = _read_json(name, "preprocessor_config.json")
         mean, std = IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
         if config["model_type"] == "vit":
             mean = std = IMAGENET_INCEPTION_MEAN
-        return Backbone(model, name, images.get("image_mean", mean), images.get("image_std", std))
+        mean, std = images.get("image_mean", mean), images.get("image_std", std)
+        return Backbone(model, name, mean, std, weights)
     if timm.is_model(config.get("architecture", "")):
         model = timm.create_model(config["architecture"], **config.get("model_args", {}))
         check_plain(model, name)
-        fill(model, read_weights(_weight_file(name)), name)
+        fill(model, weights := read_weights(_weight_file(name)), name)
         images = model.pretrained_cfg | config.get("pretrained_cfg", {})
-        return Backbone(model, name, images["mean"], images["std"])
+        return Backbone(model, name, images["mean"], images["std"], weights)
     raise UserError(f"'{name}' has no config.json that describes a Transformers or timm model.")
 
 

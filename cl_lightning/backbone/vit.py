@@ -1,14 +1,17 @@
 """The one wrapper over timm's `VisionTransformer`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
+from timm.layers import DropPath
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from cl_lightning.backbone import t2t
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import check_plain, run_block
+from cl_lightning.backbone.weights import find_classifier
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
 
@@ -25,13 +28,19 @@ class Backbone(nn.Module):
         weights_hash: A SHA-256 of the weights as loaded, whatever the image size.
         width: The length D of a token.
         depth: The number of blocks.
+        classifier: The one among the `loaded` tensors, if any. It is no part of the state.
     """
 
     mean: Tensor
     std: Tensor
 
     def __init__(
-        self, vit: VisionTransformer, name: str, mean: Sequence[float], std: Sequence[float]
+        self,
+        vit: VisionTransformer,
+        name: str,
+        mean: Sequence[float],
+        std: Sequence[float],
+        loaded: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
         check_plain(vit, name)
@@ -41,6 +50,8 @@ class Backbone(nn.Module):
         self.weights_hash = hash_tensors(vit.state_dict())
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
+        self.num_heads: int = vit.get_submodule("blocks.0.attn").num_heads  # type: ignore[assignment]
+        self.classifier = find_classifier(loaded or {}, self.width)
         self._resized = False
         self.set_normalization(mean, std)
         self.eval()
@@ -49,6 +60,21 @@ class Backbone(nn.Module):
     def image_size(self) -> int:
         """The side of the square images that the position table is made for."""
         return self.vit.patch_embed.img_size[0]
+
+    @property
+    def patch_side(self) -> int:
+        """The side of a patch, in pixels."""
+        return self.vit.patch_embed.patch_size[0]
+
+    @property
+    def grid_side(self) -> int:
+        """The number of patches in a row of the image."""
+        return self.vit.patch_embed.grid_size[0]
+
+    @property
+    def class_token(self) -> Tensor:
+        """The class token without its position, [D]."""
+        return self.vit.get_parameter("cls_token")[0, 0]
 
     @property
     def class_position(self) -> Tensor:
@@ -70,7 +96,7 @@ class Backbone(nn.Module):
 
     def set_normalization(self, mean: Sequence[float], std: Sequence[float]) -> None:
         """Replace the per-channel statistics that came with the weights."""
-        device = self.vit.patch_embed.proj.weight.device
+        device = self.class_token.device
         for name, values in (("mean", mean), ("std", std)):
             tensor = torch.tensor(values, dtype=torch.float32, device=device).view(3, 1, 1)
             self.register_buffer(name, tensor, persistent=False)
@@ -79,7 +105,7 @@ class Backbone(nn.Module):
         """Resample the position table (bicubic, antialiased). This loses detail, so only once."""
         if size == self.image_size:
             return
-        patch = self.vit.patch_embed.patch_size[0]
+        patch = self.patch_side
         if self._resized:
             raise UserError(
                 f"image_size is {size}, but this model is set up for {self.image_size}."
@@ -97,6 +123,30 @@ class Backbone(nn.Module):
         self.vit.requires_grad_(False)
         self._resized = True
 
+    def set_training_noise(self, stochastic_depth: float) -> None:
+        """In training mode, skip branches, more often with depth, and use a tokeniser's dropout.
+
+        With 0 there is no noise of either kind.
+        """
+        for index, block in enumerate(self.vit.blocks):
+            rate = stochastic_depth * index / max(self.depth - 1, 1)
+            block.drop_path1, block.drop_path2 = DropPath(rate), DropPath(rate)
+        for layer in self.modules():
+            if isinstance(layer, t2t.Performer):
+                layer.drop.p = t2t.DROPOUT if stochastic_depth else 0.0
+        self.train(self.training)
+
+    def tunable(self) -> dict[str, nn.Parameter]:
+        """Return what fine-tuning trains: all but a position table of fixed sinusoids."""
+        fixed = isinstance(self.vit.patch_embed, t2t.TokensToToken)
+        return {n: x for n, x in self.named_parameters() if not (fixed and n == "vit.pos_embed")}
+
+    def with_weights(
+        self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
+    ) -> Tensor:
+        """Run `forward` with these tensors in place of its own of the same names."""
+        return torch.func.functional_call(self, dict(weights), (images, attachment))
+
     def forward(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return the class token after the final norm, [N, 3, S, S] → [N, D]."""
         return self.vit.norm(self.raw_class_token(images, attachment))
@@ -107,7 +157,11 @@ class Backbone(nn.Module):
 
     def tokens(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return all tokens after the final norm, [N, T, D]."""
-        return self.vit.norm(self._run(images, attachment, class_token_only=False))
+        return self.vit.norm(self.raw_tokens(images, attachment))
+
+    def raw_tokens(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
+        """Return all tokens as they leave the last block, [N, T, D]."""
+        return self._run(images, attachment, class_token_only=False)
 
     def _run(self, images: Tensor, attachment: Attachment, class_token_only: bool) -> Tensor:
         vit = self.vit

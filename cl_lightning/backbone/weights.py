@@ -2,8 +2,9 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -29,11 +30,31 @@ _TRAINING_RECORDS: list[Any] = [
 ]
 
 
-def read_weights(path: Path, entry: str | None = None, prefix: str = "") -> Weights:
+class LinearHead(NamedTuple):
+    """A classifier on the final class token: [C, D] and [C]."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+def find_classifier(weights: Mapping[str, Tensor], width: int) -> LinearHead | None:
+    """Return the classifier that came with the weights, if it reads the class token directly."""
+    if any(name.startswith("pre_logits.") for name in weights):
+        return None
+    for name in ("head", "classifier"):
+        weight, bias = weights.get(f"{name}.weight"), weights.get(f"{name}.bias")
+        if weight is not None and bias is not None and weight.shape == (len(bias), width):
+            return LinearHead(weight.detach().float(), bias.detach().float())
+    return None
+
+
+def read_weights(
+    path: Path, entry: str | None = None, prefix: str = "", ema: bool = False
+) -> Weights:
     """Read a safetensors, Flax or PyTorch file.
 
     A PyTorch file is flat, or holds its tensors under `entry`, by default `state_dict` or `model`.
-    With a `prefix`, only the tensors below it are kept.
+    With a `prefix`, only the tensors below it are kept. With `ema`, `state_dict_ema` is preferred.
     """
     if path.suffix == ".npz":
         return read_npz(path)
@@ -46,7 +67,7 @@ def read_weights(path: Path, entry: str | None = None, prefix: str = "") -> Weig
         content = read_torch_file(path)
     if entry and not (isinstance(content, dict) and entry in content):
         raise UserError(f"{path} has no entry '{entry}', so it is not the publisher's file.")
-    for key in [entry] if entry else ["state_dict", "model"]:
+    for key in [entry] if entry else ["state_dict_ema"] * ema + ["state_dict", "model"]:
         if isinstance(content, dict) and isinstance(content.get(key), dict):
             content = content[key]
     if not isinstance(content, dict) or not all(isinstance(x, Tensor) for x in content.values()):

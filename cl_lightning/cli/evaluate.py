@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from lightning.pytorch import seed_everything
+
 from cl_lightning.cli.printing import print_test_results
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -40,6 +42,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 
     checkpoint = read_finished(given["ckpt_path"])
     config = checkpoint["config"]
+    seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
     method = method_from(checkpoint, given.get("model.backbone"), given["import"])
     data = {k: v for k, v in config["data"].items() if k != "augmentation"} | section("data")
     try:

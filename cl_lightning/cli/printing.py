@@ -17,7 +17,8 @@ _FIGURES = (
 def print_results(results: Mapping[str, Any]) -> None:
     """Print the accuracy matrix and the figures derived from it."""
     names = results["evaluation_sets"]
-    rows = zip(names, results["accuracy_matrix"], strict=True)
+    # A file without "tasks" comes from a run in which each task had a set of its own.
+    rows = zip(results.get("tasks", names), results["accuracy_matrix"], strict=True)
     print(f"Accuracy (%) on the {results['evaluation_split']} images")
     _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
     _print_figures(results)

@@ -28,10 +28,13 @@ class Boundary(Protocol):
         pass in the progress bar.
         """
 
-    def collect(self, function: Callable[[Tensor], Tensor], label: str) -> tuple[Tensor, Tensor]:
+    def collect(
+        self, function: Callable[[Tensor], Tensor], label: str, augmented: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Return `function` of all the task's training images, and their labels, on every rank.
 
-        Both are on the CPU, in an order that does not depend on the number of ranks.
+        Both are on the CPU, in an order that does not depend on the number of ranks. With
+        `augmented`, each image is changed as in training.
         """
 
     def sum(self, tensor: Tensor) -> Tensor:

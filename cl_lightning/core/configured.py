@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line
 
@@ -17,6 +17,8 @@ class Configured:
     """Keeps the arguments of the outermost constructor call, with defaults, in `init_args`."""
 
     init_args: dict[str, Any]
+    #: Set by a class whose subclasses hand it their `**kwargs`, so that its defaults are kept too.
+    takes_subclass_kwargs: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -31,10 +33,24 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
             bound = inspect.signature(init).bind(self, *args, **kwargs)
             bound.apply_defaults()
             names = list(bound.arguments)[1 : len(bound.args)]
-            vars(self)["init_args"] = {name: bound.arguments[name] for name in names} | bound.kwargs
+            given = {name: bound.arguments[name] for name in names} | bound.kwargs
+            vars(self)["init_args"] = given | {
+                name: value for name, value in defaults_of(type(self)).items() if name not in given
+            }
         init(self, *args, **kwargs)
 
     return wrapper
+
+
+def defaults_of(cls: type[Configured]) -> dict[str, Any]:
+    """Return the default of each argument that a class takes."""
+    defaults: dict[str, Any] = {}
+    for owner in (x for x in cls.__mro__ if "__init__" in vars(x)):
+        parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        defaults = {x.name: x.default for x in parameters if x.default is not x.empty} | defaults
+        if not (cls.takes_subclass_kwargs and any(x.kind is x.VAR_KEYWORD for x in parameters)):
+            break
+    return defaults
 
 
 def class_path(cls: type) -> str:

@@ -21,6 +21,10 @@ class UserError(CLLightningError):
     exit_status = 2
 
 
+class MissingData(UserError):
+    """A data set is not where it should be. The message says where to fetch it."""
+
+
 class RunError(CLLightningError):
     """A run cannot go on. Its last checkpoint is intact."""
 

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -27,5 +29,23 @@ def reseed(*position: int | str) -> None:
     """Set the global generators of torch, NumPy and Python from a position."""
     seed = derive_seed(*position)
     torch.manual_seed(seed)
+    seed_cpu_generators(seed)
+
+
+def seed_cpu_generators(seed: int) -> None:
+    """Set the global generators, but not those of accelerators."""
+    torch.default_generator.manual_seed(seed)
     np.random.seed(seed % 2**32)
     random.seed(seed)
+
+
+@contextmanager
+def private_cpu_generators() -> Iterator[None]:
+    """Put the generators of `seed_cpu_generators` back as they were."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

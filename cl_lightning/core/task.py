@@ -14,10 +14,13 @@ class Task:
 
     Attributes:
         index: The position in the stream, from 0.
-        name: The name of the task and of its evaluation set.
+        name: The name of the task, and as a rule of its evaluation set.
         scenario: The kind of stream.
         classes: The task's labels. Labels count classes in order of first appearance.
         class_names: The name of each of `classes`.
+        evaluation_set: The name of its evaluation set, if it shares that with other tasks.
+        unseen_evaluation: Whether that set comes from domains that no task trains on.
+        pretrained: Whether it is the task of the backbone's own classifier, and so only evaluated.
     """
 
     index: int
@@ -25,6 +28,14 @@ class Task:
     scenario: Scenario
     classes: tuple[int, ...]
     class_names: tuple[str, ...]
+    evaluation_set: str | None = None
+    unseen_evaluation: bool = False
+    pretrained: bool = False
+
+    @property
+    def set_name(self) -> str:
+        """The name of the task's evaluation set."""
+        return self.evaluation_set or self.name
 
 
 def class_names_of(tasks: Iterable[Task]) -> list[str]:

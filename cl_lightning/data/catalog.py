@@ -35,11 +35,13 @@ class Catalog:
         classes: The class names in the source's natural order.
         train: The training images.
         test: The held-out images, or None if the source sets none aside.
+        pretrained: Whether these are the classes of a backbone's own classifier, in its order.
     """
 
     classes: list[str]
     train: list[Sample]
     test: list[Sample] | None
+    pretrained: bool = False
 
     @property
     def domains(self) -> list[str]:

@@ -1,33 +1,32 @@
 """The data module: a source, cut into a stream of tasks."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, check_choice, check_range, listing
+from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Scenario
-from cl_lightning.data import streams
-from cl_lightning.data.catalog import Catalog, Sample, draw_per_class, hold_out
-from cl_lightning.data.images import find_faults
+from cl_lightning.data import mixing, streams
+from cl_lightning.data.catalog import Catalog
+from cl_lightning.data.dataset_spec import DatasetSpec, in_order
+from cl_lightning.data.images import read_image
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
-from cl_lightning.data.sources.cub200 import read_cub200
-from cl_lightning.data.sources.digits import read_digits
-from cl_lightning.data.sources.five_datasets import read_five_datasets
-from cl_lightning.data.sources.folder import read_folder
-from cl_lightning.data.sources.imagenet_r import read_imagenet_r
-from cl_lightning.data.sources.packed import read_cifar100
-from cl_lightning.data.transforms import Augmentation, evaluation_transform, training_transform
+from cl_lightning.data.readable import Track, readable
+from cl_lightning.data.sources.registry import LAYOUTS, Reader, locate, read_source
+from cl_lightning.data.sources.vtab import VTABSplit
+from cl_lightning.data.splitting import Splitter
+from cl_lightning.data.transforms import Augmentation, Interpolation, Transform, make_transform
 
 logger = logging.getLogger(__name__)
 
-Source = Literal["folder", "cifar100", "imagenet_r", "cub200", "five_datasets", "digits"]
-#: Wraps a long loop, given its label and length, to show progress.
-Track = Callable[[Iterable[str | None], str, int], Iterable[str | None]]
+Source = Literal[Reader, "datasets"]
 
 DEFAULT_ROOT = Path("~/.cache/cl-lightning/data")
 
@@ -36,12 +35,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
     """A source of labelled images, cut into a stream of tasks.
 
     Args:
-        source: Where the images come from.
+        source: Where the images come from. "datasets" makes tasks of the entries of `datasets`.
         root: The images' folder. For a named data set it is ~/.cache/cl-lightning/data unless
             given.
         scenario: "class": tasks bring new classes. "domain": tasks bring new domains. "task":
             tasks bring new classes, and prediction is told the task.
-        num_tasks: The number of tasks. If null: one per domain, or 10 for a source without domains.
+        num_tasks: The number of tasks. If null: one per domain or data set, or else 10.
         first_task_classes: The size of the first task, if it differs from the others.
         class_order_seed: Shuffles the classes. If null, they keep the source's order.
         online: Train on each image once: stages on images last one epoch.
@@ -60,6 +59,15 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         augmentation: Random changes to training images.
         batch_size: The global batch, shared among all devices.
         num_workers: Loader processes per device, up to the number of cores.
+        interpolation: How images are resized for evaluation.
+        drop_last: Leave out an epoch's last batch if it is not full, unless it is the only one.
+        datasets: The data sets of the source "datasets". The next four settings are for it too.
+        task_order: The names of the data sets to use, in order. If null, all of them.
+        shuffle_tasks: Shuffle the tasks by the run's seed.
+        borrowed_percent: The share of a task's training images that come from the other data sets
+            of its family, with their own labels.
+        pure_datasets: So many data sets, drawn by the run's seed, neither borrow nor lend.
+        vtab_split: The list on which VTAB's data sets are evaluated.
     """
 
     def __init__(
@@ -84,10 +92,22 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         augmentation: Augmentation = Augmentation(),  # noqa: B008 (frozen)
         batch_size: int = 64,
         num_workers: int = 0,
+        interpolation: Interpolation = "bicubic",
+        drop_last: bool = False,
+        datasets: list[DatasetSpec] | None = None,
+        task_order: list[str] | None = None,
+        shuffle_tasks: bool = False,
+        borrowed_percent: int = 0,
+        pure_datasets: int = 0,
+        vtab_split: VTABSplit = "val200",
     ) -> None:
         super().__init__()
         check_choice("data.source", source, Source)
         check_choice("data.scenario", scenario, Scenario)
+        check_choice("data.interpolation", interpolation, Interpolation)
+        check_choice("data.vtab_split", vtab_split, VTABSplit)
+        check_range("data.borrowed_percent", borrowed_percent, at_least=0, below=100)
+        check_range("data.pure_datasets", pure_datasets, at_least=0)
         for name, count in {
             "num_tasks": num_tasks,
             "first_task_classes": first_task_classes,
@@ -106,8 +126,10 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         for centre, spread in zip(mean or (), std or (), strict=True):
             check_range("data.mean", centre, at_least=0, at_most=1)
             check_range("data.std", spread, above=0)
-        if source == "folder" and root is None:
-            raise UserError("data.source is 'folder', so give the folder with --data.root FOLDER.")
+        if source in LAYOUTS and root is None:
+            raise UserError(
+                f"data.source is '{source}', so give the folder with --data.root FOLDER."
+            )
 
         self.source = source
         self.root = Path(DEFAULT_ROOT if root is None else root).expanduser().absolute()
@@ -131,6 +153,15 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.augmentation = augmentation
         self.batch_size = batch_size
         self.num_workers = num_workers
+        self.interpolation = interpolation
+        self.drop_last = drop_last
+        self.datasets = in_order(datasets or [], task_order) if source == "datasets" else []
+        self.shuffle_tasks = shuffle_tasks
+        self.borrowed_percent = borrowed_percent
+        self.pure_datasets = pure_datasets
+        self.vtab_split = vtab_split
+        if self.datasets:
+            self._check_datasets()
 
         #: What `setup` finds: each task's images, how they were split, and how many were skipped.
         self.portions: list[streams.Portion] = []
@@ -140,17 +171,19 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     def setup(self, stage: str = "fit", track: Track = lambda items, *_: items) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
-        catalog = self._split(self._read_source())
-        classes = streams.class_order(catalog.classes, self.class_order_seed)
-        if catalog.domains or self.scenario == "domain":
-            if self.first_task_classes is not None:
-                raise UserError("data.first_task_classes cannot be used when tasks are domains.")
-            portions = streams.cut_by_domain(catalog, classes, self.num_tasks)
+        splitter = Splitter(
+            self.test_fraction,
+            self.validation_fraction,
+            self.max_images_per_class,
+            self.max_test_images_per_class,
+            self.split_seed,
+        )
+        if self.source == "datasets":
+            portions = self._mix(splitter)
         else:
-            portions = streams.cut_by_class(
-                catalog, classes, self.num_tasks, self.first_task_classes
-            )
-        self.portions = self._readable(portions, track)
+            portions = self._cut(self.source, splitter)
+        self.test_split = "seeded" if splitter.drew_test_images else "source"
+        self.portions, self.skipped_images = readable(portions, self.skip_unreadable, track)
 
     def loader(
         self,
@@ -158,73 +191,73 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         seat: Seat,
         epoch_seed: Callable[[], int] | None = None,
         pin_memory: bool = False,
+        each_once: bool = False,
     ) -> ImageLoader:
-        """Load a rank's share of `images`: shuffled and augmented only with an `epoch_seed`."""
-        transform = (
-            training_transform(self.image_size, self.crop_fraction, self.augmentation)
-            if epoch_seed
-            else evaluation_transform(self.image_size, self.crop_fraction)
-        )
+        """Load a rank's share of `images`: shuffled and augmented only with an `epoch_seed`.
+
+        `each_once` turns off repeated augmentation and `drop_last`, which are for training.
+        """
         batches = GlobalBatches(len(images), self.batch_size, epoch_seed)
-        dealt = DealtImages(images, transform, seat)
-        return ImageLoader(dealt, batches, self.num_workers, pin_memory)
+        if epoch_seed and not each_once:
+            batches = replace(batches, repeats=self.augmentation.repeats, drop_last=self.drop_last)
+        transform = self._transform(self.augmentation if epoch_seed else Augmentation())
+        return ImageLoader(
+            DealtImages(images, transform, seat), batches, self.num_workers, pin_memory
+        )
 
-    def _read_source(self) -> Catalog:
-        readers: dict[Source, Callable[[], Catalog]] = {
-            "folder": lambda: read_folder(self.root, self.scenario),
-            "cifar100": lambda: read_cifar100(self.root),
-            "imagenet_r": lambda: read_imagenet_r(self.root),
-            "cub200": lambda: read_cub200(self.root),
-            "five_datasets": lambda: read_five_datasets(self.root),
-            "digits": read_digits,
-        }
-        return readers[self.source]()
+    def example(self, images: Sequence[streams.Labelled]) -> Tensor | None:
+        """Return the first of `images` as evaluation sees it, if there is one."""
+        return self._transform(Augmentation())(read_image(images[0][0].image)) if images else None
 
-    def _split(self, catalog: Catalog) -> Catalog:
-        train, test = catalog.train, catalog.test
-        if test is None:
-            test, train = hold_out(train, self.test_fraction, self.split_seed, "test")
-            self.test_split = "seeded"
-            logger.info(
-                "%s has no test folder: holding out %g%% of each class (data.split_seed %d).",
-                self.root,
-                100 * self.test_fraction,
-                self.split_seed,
-            )
-        test = self._cap(test, self.max_test_images_per_class)
-        if self.validation_fraction:
-            test, train = hold_out(train, self.validation_fraction, self.split_seed, "validation")
-        return Catalog(catalog.classes, self._cap(train, self.max_images_per_class), test)
+    def _transform(self, augmentation: Augmentation) -> Transform:
+        return make_transform(self.image_size, self.crop_fraction, augmentation, self.interpolation)
 
-    def _cap(self, samples: list[Sample], cap: int | None) -> list[Sample]:
-        if cap is None:
-            return samples
-        return draw_per_class(samples, lambda _: cap, self.split_seed, "cap")[0]
+    def _cut(self, source: Reader, splitter: Splitter) -> list[streams.Portion]:
+        """Cut one source into tasks."""
+        catalog = read_source(source, self.root, self.scenario, self.vtab_split)
+        if catalog.pretrained:
+            raise UserError(f"{source} has no images to train on, so list it in data.datasets.")
+        catalog = splitter.split(catalog, self.root)
+        classes = streams.class_order(catalog.classes, self.class_order_seed)
+        if self.scenario == "domain" or (self.scenario == "task" and catalog.domains):
+            if self.first_task_classes is not None:
+                raise UserError("data.first_task_classes cannot be used when tasks are domains.")
+            return streams.cut_by_domain(catalog, classes, self.num_tasks)
+        return streams.cut_by_class(catalog, classes, self.num_tasks, self.first_task_classes)
 
-    def _readable(self, portions: list[streams.Portion], track: Track) -> list[streams.Portion]:
-        files = {
-            sample.key: sample.image
-            for portion in portions
-            for sample in (*portion.train, *portion.evaluation)
-            if isinstance(sample.image, Path)
-        }
-        found = track(find_faults(list(files.values())), "checking images", len(files))
-        faults = {key: fault for key, fault in zip(files, found, strict=True) if fault}
-        self.skipped_images = len(faults)
-        if not faults:
-            return portions
-        lines = "".join(f"\n  {files[key]}: {fault}" for key, fault in faults.items())
-        if not self.skip_unreadable:
+    def _mix(self, splitter: Splitter) -> list[streams.Portion]:
+        """Make tasks of several data sets."""
+
+        def read(spec: DatasetSpec) -> tuple[Catalog, Path]:
+            source, folder = locate(spec.source, self.root, spec.name, spec.path)
+            return read_source(source, folder, "class", self.vtab_split), folder
+
+        wholes = mixing.read_wholes(self.datasets, read, splitter, self.scenario == "domain")
+        if self.borrowed_percent:
+            wholes = mixing.borrow(wholes, self.borrowed_percent, self.pure_datasets, run_seed())
+        portions = mixing.arrange(
+            wholes, self.split_seed, run_seed() if self.shuffle_tasks else None
+        )
+        if self.num_tasks is not None and self.num_tasks > len(portions):
             raise UserError(
-                f"{len(faults)} image(s) cannot be read. Remove them, or pass "
-                f"--data.skip_unreadable true:{lines}"
+                f"data.num_tasks is {self.num_tasks}, but data.datasets make only {len(portions)} "
+                "task(s). Set it to null for all of them."
             )
-        logger.warning("Skipping %d image(s) that cannot be read:%s", len(faults), lines)
-        readable = []
-        for portion in portions:
-            train = [sample for sample in portion.train if sample.key not in faults]
-            evaluation = [sample for sample in portion.evaluation if sample.key not in faults]
-            if empty := set(portion.class_names) - {sample.class_name for sample in train}:
-                raise UserError(f"No training image can be read for: {listing(sorted(empty))}.")
-            readable.append(replace(portion, train=train, evaluation=evaluation))
-        return readable
+        if unused := portions[self.num_tasks or len(portions) :]:
+            names = listing(x.name for x in unused)
+            logger.info("data.num_tasks is %d, so these tasks stay out: %s", self.num_tasks, names)
+        return portions[: self.num_tasks]
+
+    def _check_datasets(self) -> None:
+        for key in ("first_task_classes", "class_order_seed"):
+            if getattr(self, key) is not None:
+                raise UserError(f"data.{key} cannot be used when tasks are whole data sets.")
+        if self.borrowed_percent and not any(spec.family for spec in self.datasets):
+            raise UserError("data.borrowed_percent needs data sets that have a `family`.")
+        if self.scenario == "task" and (
+            self.borrowed_percent or any(x.repeats > 1 or x.label_space for x in self.datasets)
+        ):
+            raise UserError(
+                "In a task-incremental stream each class belongs to one task, so there can be no "
+                "`repeats`, `label_space` or data.borrowed_percent."
+            )

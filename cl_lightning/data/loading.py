@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from timm.data.distributed_sampler import RepeatAugSampler
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import CLLightningError
-from cl_lightning.core.seeding import derive_seed
+from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
 from cl_lightning.data.images import read_image
 from cl_lightning.data.streams import Labelled
@@ -36,33 +37,51 @@ class Seat:
 
 
 class GlobalBatch(NamedTuple):
+    """Images by index, and the seed of each one's augmentation."""
+
     indices: list[int]
-    epoch_seed: int
+    seeds: list[int]
 
 
+@dataclass(frozen=True)
 class GlobalBatches(Sampler[GlobalBatch]):
     """Cuts `size` images into batches: shuffled by `epoch_seed()`, or in order without it.
 
     The seed is asked for when an epoch starts, so it holds after a resume and with workers.
     """
 
-    def __init__(self, size: int, batch_size: int, epoch_seed: Callable[[], int] | None) -> None:
-        self.size = size
-        self.batch_size = batch_size
-        self.epoch_seed = epoch_seed
+    size: int
+    batch_size: int
+    epoch_seed: Callable[[], int] | None
+    repeats: int = 1
+    drop_last: bool = False
 
     def __len__(self) -> int:
-        return math.ceil(self.size / self.batch_size)
+        shown = len(self._repeated()) if self.repeats > 1 else self.size
+        if self.drop_last and shown > self.batch_size:
+            return shown // self.batch_size
+        return math.ceil(shown / self.batch_size)
 
     def __iter__(self) -> Iterator[GlobalBatch]:
         seed, order = 0, list(range(self.size))
         if self.epoch_seed:
             seed = self.epoch_seed()
-            order = torch.randperm(
-                self.size, generator=torch.Generator().manual_seed(seed)
-            ).tolist()
-        for start in range(0, self.size, self.batch_size):
-            yield GlobalBatch(order[start : start + self.batch_size], seed)
+            if self.repeats > 1:
+                sampler = self._repeated()
+                sampler.set_epoch(seed)
+                order = list(sampler)
+            else:
+                generator = torch.Generator().manual_seed(seed)
+                order = torch.randperm(self.size, generator=generator).tolist()
+        for start in range(0, len(self) * self.batch_size, self.batch_size):
+            indices = order[start : start + self.batch_size]
+            # Each copy of an image counts as an image of its own, so they are augmented apart.
+            copies = (x + self.size * (i % self.repeats) for i, x in enumerate(indices, start))
+            yield GlobalBatch(indices, [derive_seed(seed, copy) for copy in copies])
+
+    def _repeated(self) -> RepeatAugSampler:
+        # As one replica: dealing the global batch gives rank r the positions r, r + W, … too.
+        return RepeatAugSampler(range(self.size), 1, 0, num_repeats=self.repeats)
 
 
 @dataclass(frozen=True)
@@ -76,10 +95,10 @@ class DealtImages(Dataset[Batch | CLLightningError]):
     def __getitem__(self, batch: GlobalBatch) -> Batch | CLLightningError:
         positions, weights = self.seat.deal(len(batch.indices))
         inputs, labels = [], []
-        with torch.random.fork_rng(devices=[]):
-            for index in (batch.indices[position] for position in positions):
-                sample, label = self.images[index]
-                torch.default_generator.manual_seed(derive_seed(batch.epoch_seed, index))
+        with private_cpu_generators():
+            for position in positions:
+                sample, label = self.images[batch.indices[position]]
+                seed_cpu_generators(batch.seeds[position])
                 try:
                     inputs.append(self.transform(read_image(sample.image)))
                 except CLLightningError as error:

@@ -16,6 +16,7 @@ from cl_lightning.data.catalog import Catalog, Sample
 logger = logging.getLogger(__name__)
 
 DEFAULT_NUM_TASKS = 10
+UNSEEN = "unseen domains"
 
 #: An image with its label in the stream.
 Labelled = tuple[Sample, int]
@@ -23,12 +24,25 @@ Labelled = tuple[Sample, int]
 
 @dataclass(frozen=True)
 class Portion:
-    """A task's share of a catalog, before it has a place in a stream."""
+    """A task's share of a catalog, before it has a place in a stream.
+
+    Attributes:
+        name: The task's name, if it is neither its domain nor its number.
+        origin: What tasks that are alike have in common. It is for scoring groups of tasks.
+        may_recur: Whether other tasks may have its classes, even in a class-incremental stream.
+        evaluation_set, unseen_evaluation, pretrained: As in `Task`.
+    """
 
     domain: str | None
     class_names: list[str]
     train: list[Sample]
     evaluation: list[Sample]
+    name: str | None = None
+    origin: str | None = None
+    may_recur: bool = False
+    evaluation_set: str | None = None
+    unseen_evaluation: bool = False
+    pretrained: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +105,10 @@ def cut_by_class(
 
 
 def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -> list[Portion]:
-    """Give each task one domain. A source without domains is a single one."""
+    """Give each task one domain. A source without domains is a single one.
+
+    If the test images come from other domains than the training images, all tasks share them.
+    """
     domains: list[str | None] = [*catalog.domains] or [None]
     if num_tasks is not None and num_tasks > len(domains):
         raise UserError(
@@ -103,12 +120,25 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
         logger.info(
             "data.num_tasks is %d, so these domains stay out: %s", num_tasks, listing(unused)
         )
+    tests = catalog.test or []
+    unseen = bool(tests) and not any(sample.domain in domains for sample in tests)
     portions = []
     for domain in domains[:num_tasks]:
         train = [sample for sample in catalog.train if sample.domain == domain]
-        test = [sample for sample in catalog.test or () if sample.domain == domain]
-        present = {sample.class_name for sample in train}
-        portions.append(Portion(domain, [x for x in classes if x in present], train, test))
+        test = tests if unseen else [sample for sample in tests if sample.domain == domain]
+        # A class that only other domains train on may still be tested in this one.
+        present = {sample.class_name for sample in (*train, *test)}
+        portions.append(
+            Portion(
+                domain,
+                [name for name in classes if name in present],
+                train,
+                test,
+                origin=domain,
+                evaluation_set=UNSEEN if unseen else None,
+                unseen_evaluation=unseen,
+            )
+        )
     return portions
 
 
@@ -128,22 +158,29 @@ def number_tasks(
         # In a task-incremental stream, two domains' classes of one name are different classes.
         prefix = f"{portion.domain}/" if scenario == "task" and portion.domain else ""
         names = tuple(prefix + name for name in portion.class_names)
-        if scenario != "domain" and (known := [name for name in names if name in labels]):
+        may_recur = scenario == "domain" or (scenario == "class" and portion.may_recur)
+        if not may_recur and (known := [name for name in names if name in labels]):
             raise UserError(
                 f"The model knows these classes already: {listing(known)}. In a "
                 f"{scenario}-incremental stream, each class belongs to one task."
             )
-        task_name = portion.domain or f"task-{index + 1}"
+        task_name = portion.name or portion.domain or f"task-{index + 1}"
         if task_name in taken:
             raise UserError(f"The model has learned a task called '{task_name}' already.")
+        taken.add(task_name)
+        if portion.pretrained and (index or scenario != "task"):
+            raise UserError(
+                f"'{task_name}' is the task of the backbone's own classifier, so it can only be "
+                "the first of a task-incremental stream."
+            )
         classes = tuple(labels.setdefault(name, len(labels)) for name in names)
         train, evaluation = (
             [(sample, labels[prefix + sample.class_name]) for sample in samples]
             for samples in (portion.train, portion.evaluation)
         )
-        splits.append(
-            TaskSplit(Task(index, task_name, scenario, classes, names), train, evaluation)
-        )
+        role = portion.evaluation_set, portion.unseen_evaluation, portion.pretrained
+        task = Task(index, task_name, scenario, classes, names, *role)
+        splits.append(TaskSplit(task, train, evaluation))
     return splits
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, rand_augment_transform
+from timm.data.random_erasing import RandomErasing
+from timm.data.transforms import str_to_pil_interp
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.errors import UserError, check_choice, check_range
 
 Transform = Callable[[Image.Image], Tensor]
 Interpolation = Literal["bilinear", "bicubic"]
@@ -17,7 +21,7 @@ Interpolation = Literal["bilinear", "bicubic"]
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes to training images, in this order. All are off by default.
+    """Random changes to training images. All are off by default.
 
     Args:
         min_crop_area: Take a random resized crop of at least this share of the area, with an
@@ -27,6 +31,11 @@ class Augmentation:
         color_jitter: The probability of changing brightness, contrast, saturation and hue.
         jitter_strength: The largest change of brightness, contrast, saturation and hue.
         grayscale: The probability of dropping the colours.
+        rand_augment: A policy of timm's RandAugment, such as "rand-m9-mstd0.5-inc1". It follows
+            the flip.
+        erasing: The probability of filling one box with noise, last of all.
+        repeats: Repeated augmentation: an epoch shows each of its images this often in a row, and
+            so only a part of them. Beyond 256 images, it is cut to a multiple of 256.
     """
 
     min_crop_area: float | None = None
@@ -35,34 +44,74 @@ class Augmentation:
     color_jitter: float = 0.0
     jitter_strength: tuple[float, float, float, float] = (0.4, 0.4, 0.4, 0.1)
     grayscale: float = 0.0
+    rand_augment: str | None = None
+    erasing: float = 0.0
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         check_range("augmentation.min_crop_area", self.min_crop_area, above=0, at_most=1)
         check_choice("augmentation.crop_interpolation", self.crop_interpolation, Interpolation)
-        for name in ("flip", "color_jitter", "grayscale"):
+        for name in ("flip", "color_jitter", "grayscale", "erasing"):
             check_range(f"augmentation.{name}", getattr(self, name), at_least=0, at_most=1)
         for strength, limit in zip(self.jitter_strength, (None, None, None, 0.5), strict=True):
             check_range("augmentation.jitter_strength", strength, at_least=0, at_most=limit)
+        check_range("augmentation.repeats", self.repeats, at_least=1)
+        if self.rand_augment is not None:
+            try:
+                _rand_augment(self.rand_augment, 224, self.crop_interpolation)
+            except (AssertionError, ValueError, KeyError) as error:
+                raise UserError(
+                    f"augmentation.rand_augment is '{self.rand_augment}', which is no policy of "
+                    "timm's. DeiT's is 'rand-m9-mstd0.5-inc1'."
+                ) from error
 
 
-def evaluation_transform(size: int, crop_fraction: float) -> Transform:
-    """Resize the short side to `size / crop_fraction` (bicubic), and crop the centre."""
-    return training_transform(size, crop_fraction, Augmentation())
+def make_transform(
+    size: int,
+    crop_fraction: float,
+    augmentation: Augmentation = Augmentation(),
+    interpolation: Interpolation = "bicubic",
+) -> Transform:
+    """Build a transform that draws from the global generators of torch, NumPy and Python.
 
-
-def training_transform(size: int, crop_fraction: float, augmentation: Augmentation) -> Transform:
-    """Build a transform that draws from torch's global generator."""
+    Without a random crop, the short side is resized to `size / crop_fraction` and the centre cut.
+    """
     if augmentation.min_crop_area is None:
         short_side = round(size / crop_fraction)
-        steps = [v2.Resize(short_side, InterpolationMode.BICUBIC), v2.CenterCrop(size)]
+        steps = [v2.Resize(short_side, InterpolationMode(interpolation)), v2.CenterCrop(size)]
     else:
         mode = InterpolationMode(augmentation.crop_interpolation)
         steps = [v2.RandomResizedCrop(size, (augmentation.min_crop_area, 1), interpolation=mode)]
     if augmentation.flip:
         steps.append(v2.RandomHorizontalFlip(augmentation.flip))
+    if augmentation.rand_augment:
+        steps.append(
+            _rand_augment(augmentation.rand_augment, size, augmentation.crop_interpolation)
+        )
     if augmentation.color_jitter:
         jitter = v2.ColorJitter(*augmentation.jitter_strength)
         steps.append(v2.RandomApply([jitter], augmentation.color_jitter))
     if augmentation.grayscale:
         steps.append(v2.RandomGrayscale(augmentation.grayscale))
-    return v2.Compose([*steps, v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)])
+    steps += [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
+    if augmentation.erasing:
+        steps.append(
+            partial(_erase, RandomErasing(augmentation.erasing, mode="pixel", device="cpu"))
+        )
+    return v2.Compose(steps)
+
+
+def _rand_augment(policy: str, size: int, interpolation: Interpolation) -> Any:
+    """Set timm's RandAugment up as its `create_transform` does."""
+    settings = {
+        "translate_const": int(size * 0.45),
+        "img_mean": tuple(round(255 * x) for x in IMAGENET_DEFAULT_MEAN),
+        "interpolation": str_to_pil_interp(interpolation),
+    }
+    return rand_augment_transform(policy, settings)
+
+
+def _erase(erasing: RandomErasing, image: Tensor) -> Tensor:
+    """timm fills the box with standard normal noise, which is meant for normalised pixels."""
+    mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])[..., None, None]
+    return erasing((image - mean) / std) * std + mean

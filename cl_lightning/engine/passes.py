@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Item, Result
+from cl_lightning.core.seeding import derive_seed, run_seed
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.streams import Labelled, TaskSplit
@@ -24,7 +25,7 @@ from cl_lightning.metrics.distances import ClassDistances
 
 
 class Evaluation(NamedTuple):
-    """(correct, total) for each evaluation set, and the means of the method's diagnostics."""
+    """(correct, total) for each task's set, and the means of the method's diagnostics."""
 
     counts: list[tuple[int, int]]
     diagnostics: dict[str, Any]
@@ -46,11 +47,14 @@ class Passes:
     max_batches: int | None = None
 
     def batches(
-        self, sets: Sequence[Sequence[Labelled]], label: str | None
+        self, sets: Sequence[Sequence[Labelled]], label: str | None, seed: int | None = None
     ) -> Iterator[tuple[int, Batch]]:
-        """Yield (index of the set, this rank's share of a batch). With a label, show progress."""
-        device = self.ranks.device
-        loaders = [self.data.loader(images, self.ranks.seat) for images in sets]
+        """Yield (index of the set, this rank's share of a batch). With a label, show progress.
+
+        With a seed, images are shuffled and augmented as in training.
+        """
+        device, epoch_seed = self.ranks.device, None if seed is None else lambda: seed
+        loaders = [self.data.loader(x, self.ranks.seat, epoch_seed, each_once=True) for x in sets]
         dealt: Iterator[tuple[int, Batch]] = (
             (index, batch)
             for index, loader in enumerate(loaders)
@@ -70,7 +74,9 @@ class Passes:
         label: str | None = "evaluation",
         diagnose: bool = False,
     ) -> Evaluation:
-        """Score the method on each split's evaluation set."""
+        """Score the method on each split's evaluation set. A shared set is read once."""
+        all_tasks = [split.task for split in splits]
+        splits = _distinct(splits)
         metric = SetAccuracy(len(splits)).to(self.ranks.device)
         sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
@@ -81,21 +87,33 @@ class Passes:
                 trace = method.trace(batch.inputs, task if task.scenario == "task" else None)
                 # The prediction is counted before the method learns the labels and the true task.
                 metric.update(index, trace["logits"], batch.labels)
-                if diagnose:
+                # A set that several tasks share has no true task.
+                if diagnose and task.evaluation_set is None:
                     sums.update(index, method.diagnose(trace, batch, task))
         counts = [(correct, total) for correct, total in metric.compute().view(-1, 2).tolist()]
-        names = [split.task.name for split in splits]
-        return Evaluation(counts, diagnostic_means(self.ranks.gather(sums), names))
+        names = [split.task.set_name for split in splits]
+        return Evaluation(
+            [counts[names.index(task.set_name)] for task in all_tasks],
+            diagnostic_means(self.ranks.gather(sums), names),
+        )
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
         """Measure distances within and between the classes of the splits' evaluation sets."""
-        device, width = self.ranks.device, method.backbone.width
+        device, width, splits = self.ranks.device, method.backbone.width, _distinct(splits)
         metric = ClassDistances(len(method.class_names), width).to(device)
         metric.update(torch.zeros(0, width, device=device), torch.zeros(0, device=device).long())
         with evaluating(method), self.autocast():
-            for _, batch in self.batches([x.evaluation for x in splits], "class distances"):
-                metric.update(method.features(batch.inputs), batch.labels)
+            for index, batch in self.batches([x.evaluation for x in splits], "class distances"):
+                if (task := splits[index].task).scenario == "task":
+                    metric.update(method.task_features(batch.inputs, task), batch.labels)
+                else:
+                    metric.update(method.features(batch.inputs), batch.labels)
         return {name: float(value) for name, value in metric.compute().items()}
+
+
+def _distinct(splits: Sequence[TaskSplit]) -> list[TaskSplit]:
+    """Keep one split for each evaluation set."""
+    return list({split.task.set_name: split for split in splits}.values())
 
 
 @contextmanager
@@ -125,10 +143,13 @@ class TaskBoundary:
     def batches(self, label: str) -> Iterator[Batch]:
         return (batch for _, batch in self._passes.batches([self._images], label))
 
-    def collect(self, function: Callable[[Tensor], Tensor], label: str) -> tuple[Tensor, Tensor]:
+    def collect(
+        self, function: Callable[[Tensor], Tensor], label: str, augmented: bool = False
+    ) -> tuple[Tensor, Tensor]:
         ranks, start = self._passes.ranks, 0
+        seed = derive_seed(run_seed(), self.task.index, label) if augmented else None
         mine = []
-        for batch in self.batches(label):
+        for _, batch in self._passes.batches([self._images], label, seed):
             positions = start + torch.tensor(ranks.seat.deal(batch.global_size)[0])
             mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
             start += batch.global_size

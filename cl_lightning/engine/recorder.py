@@ -102,14 +102,19 @@ class Recorder:
         for name in (*names, run_folder.LAST):
             self.folder.write(name, partial(torch.save, checkpoint))
 
-    def publish(self, results: Mapping[str, Any], step: int) -> None:
-        """Write `results.json` and the picture of the matrix, and show both in W&B."""
+    def publish(self, results: Mapping[str, Any], pictures: Mapping[str, bytes], step: int) -> None:
+        """Write `results.json`, the matrix's picture and the method's, and show them in W&B."""
         self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
-        png = accuracy_matrix_png(results["accuracy_matrix"], results["evaluation_sets"])
+        png = accuracy_matrix_png(
+            results["accuracy_matrix"], results["tasks"], results["evaluation_sets"]
+        )
         self.folder.write(run_folder.PICTURE, png)
+        for name, picture in pictures.items():
+            self.folder.write(f"{name}.png", picture)
         for logger in self.loggers:
             if isinstance(logger, WandbLogger):
                 wandb_run.log_matrix(logger, results, png, step)
+                wandb_run.log_pictures(logger, pictures, step)
 
     def published(self) -> dict[str, Any] | None:
         """Return the stored `results.json`, or None if it is missing or not JSON."""

@@ -25,7 +25,7 @@ def make_results(
     method: Method, data: TaskStreamDataModule, state: RunState, experiment: str, world_size: int
 ) -> dict[str, Any]:
     """Collect the results after the method's latest task."""
-    matrix = AccuracyMatrix(state.counts)
+    matrix = AccuracyMatrix(state.counts, method.tasks)
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
@@ -33,8 +33,9 @@ def make_results(
         "scenario": data.scenario,
         "finished": len(state.counts) == state.first_task + len(data.portions),
         "evaluation_split": data.evaluation_split,
-        "evaluation_sets": [task.name for task in method.tasks],
-        "evaluation_sizes": [total for _, total in state.counts[-1]],
+        "tasks": [task.name for task in method.tasks],
+        "evaluation_sets": matrix.sets,
+        "evaluation_sizes": matrix.sizes,
         "accuracy_matrix": matrix.square,
         **matrix.summary(),
         "forgetting_released": matrix.forgetting_released,

@@ -1,16 +1,16 @@
 """The settings that decide a run's results, and how two sets of them differ."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from cl_lightning.core.configured import Configured, describe
+from cl_lightning.core.configured import Configured, defaults_of, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.dataset_spec import DatasetSpec
 from cl_lightning.data.transforms import Augmentation
 from cl_lightning.methods.base import Method
 
@@ -64,16 +64,17 @@ def refuse_changes(
 
 
 def _defaults(instance: Configured) -> dict[str, Any]:
-    parameters = inspect.signature(type(instance).__init__).parameters
-    defaults = {name: x.default for name, x in parameters.items() if x.default is not x.empty}
-    return _describe_arguments(defaults)
+    return _describe_arguments(defaults_of(type(instance)))
 
 
 def _describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: describe(asdict(value) if isinstance(value, Augmentation) else value)
-        for name, value in arguments.items()
-    }
+    return {name: describe(_plain(value)) for name, value in arguments.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return asdict(value) if isinstance(value, Augmentation | DatasetSpec) else value
 
 
 def _flatten(value: Any, key: str = "") -> dict[str, Any]:

@@ -53,6 +53,7 @@ class StageDriver(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         reseed(self.epoch_seed())
         self._losses = []
+        pl_module.stage_epoch = self.state.epoch  # type: ignore[assignment]
         if schedule := self.stage.schedule:
             for group, rate in zip(
                 trainer.optimizers[0].param_groups, self._base_rates, strict=True

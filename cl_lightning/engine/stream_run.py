@@ -25,7 +25,8 @@ from cl_lightning.engine.results import make_results
 from cl_lightning.engine.run_folder import task_checkpoint
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
 from cl_lightning.methods.base import Method
-from cl_lightning.metrics.accuracy import AccuracyMatrix, mean, percent
+from cl_lightning.metrics.accuracy import AccuracyMatrix
+from cl_lightning.metrics.grouping import grouping_scores
 
 
 @dataclass
@@ -111,8 +112,15 @@ class StreamRun:
             self._evaluate()
         self._book_time()
         if step == plan.EVALUATE:
-            step_count = self.state.global_step
-            self.passes.ranks.first(lambda: self.recorder.publish(self.results(), step_count))
+            self.passes.ranks.first(self._publish)
+
+    def _publish(self) -> None:
+        sets = {split.task.index: split.evaluation for split in self.splits}
+        with evaluating(self.method):
+            pictures = self.method.pictures(
+                lambda task: self.passes.data.example(sets.get(task.index, ()))
+            )
+        self.recorder.publish(self.results(), pictures, self.state.global_step)
 
     def _call_hooks(self, hook: str, *arguments: str) -> None:
         method = self.method
@@ -183,7 +191,7 @@ class StreamRun:
         every, old = self.stability_gap_every_n_steps, self._seen()[:-1]
         if every and old and steps % every == 0:
             counts = self.passes.evaluate(self.method, old, label=None).counts
-            accuracy = mean([percent(*cell) for cell in counts])
+            accuracy = AccuracyMatrix([counts], [x.task for x in old]).final_average_accuracy
             self._log({f"{stage.name}/old_task_accuracy": accuracy})
 
     def _evaluate(self) -> None:
@@ -194,9 +202,12 @@ class StreamRun:
             return
         counts, diagnostics = self.passes.evaluate(self.method, seen, diagnose=True)
         state.counts.append([(0, 0)] * state.first_task + counts)
+        if (groups := self.method.task_groups()) is not None:
+            origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
+            diagnostics |= grouping_scores(groups, origins)
         state.diagnostics.append(diagnostics)
-        matrix = AccuracyMatrix(state.counts)
-        names = [f"accuracy/{task.name}" for task in self.method.tasks]
+        matrix = AccuracyMatrix(state.counts, self.method.tasks)
+        names = [f"accuracy/{name}" for name in matrix.sets]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
         metrics |= {f"stream/{name}": value for name, value in matrix.summary().items()}
         if self.class_distances:

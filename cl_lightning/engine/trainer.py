@@ -175,11 +175,15 @@ class StreamTrainer(Trainer):
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
         model.trainer = self
+        splits = number_tasks(data.portions, data.scenario, model.tasks[: state.first_task])
+        ranks.each(
+            partial(model.check_tasks, model.tasks[: state.first_task] + [x.task for x in splits])
+        )
 
         run = StreamRun(
             trainer=self,
             method=model,
-            splits=number_tasks(data.portions, data.scenario, model.tasks[: state.first_task]),
+            splits=splits,
             state=state,
             config=config,
             experiment=experiment,
@@ -230,11 +234,11 @@ class StreamTrainer(Trainer):
         passes.ranks.each(partial(preparation.fit_to_data, model, data))
         splits = preparation.learned_splits(model.tasks, data)
         counts = passes.evaluate(model.to(passes.ranks.device), splits).counts
-        matrix = AccuracyMatrix([counts])
+        matrix = AccuracyMatrix([counts], [split.task for split in splits])
         return {
             "evaluation_split": data.evaluation_split,
-            "evaluation_sets": [split.task.name for split in splits],
-            "evaluation_sizes": [total for _, total in counts],
+            "evaluation_sets": matrix.sets,
+            "evaluation_sizes": matrix.sizes,
             "accuracies": matrix.rows[0],
             "final_average_accuracy": matrix.final_average_accuracy,
             "pooled_accuracy": matrix.pooled_accuracy,

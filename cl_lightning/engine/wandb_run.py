@@ -94,7 +94,9 @@ def log_matrix(tracker: WandbLogger, results: Mapping[str, Any], png: bytes, ste
     import wandb
 
     names = results["evaluation_sets"]
-    rows = [[name, *row] for name, row in zip(names, results["accuracy_matrix"], strict=True)]
+    rows = [
+        [name, *row] for name, row in zip(results["tasks"], results["accuracy_matrix"], strict=True)
+    ]
     tracker.experiment.log(
         {
             "accuracy_matrix/table": wandb.Table(columns=["after task", *names], data=rows),
@@ -102,3 +104,12 @@ def log_matrix(tracker: WandbLogger, results: Mapping[str, Any], png: bytes, ste
             "trainer/global_step": step,
         }
     )
+
+
+def log_pictures(tracker: WandbLogger, pictures: Mapping[str, bytes], step: int) -> None:
+    """Log a method's own pictures."""
+    import wandb
+
+    for name, png in pictures.items():
+        image = wandb.Image(Image.open(io.BytesIO(png)))
+        tracker.experiment.log({f"pictures/{name}": image, "trainer/global_step": step})

@@ -1,7 +1,7 @@
 """The base class of all methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import torch
@@ -60,6 +60,8 @@ class Method(Configured, LightningModule, ABC):
         self.tasks: list[Task] = []
         #: The stage that is training, if any.
         self.stage: Stage | None = None
+        #: That stage's present epoch, from 0.
+        self.stage_epoch = 0
         self._tuned_backbone_keys: set[str] = set()
         resolved = {"backbone": self.backbone.name, "callbacks": merged}
         self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
@@ -103,9 +105,20 @@ class Method(Configured, LightningModule, ABC):
         """Return plain values for the `diagnostics` of `results.json`."""
         return {}
 
-    def predict(self, images: Tensor, task: Task | None = None) -> Tensor:
-        """Score the classes. `task` is given in task-incremental streams only."""
-        return within(self(images), task)
+    def task_groups(self) -> list[int] | None:
+        """Return each task's group, if the method groups tasks. The trainer scores the groups."""
+        return None
+
+    def pictures(self, example: Callable[[Task], Tensor | None]) -> dict[str, bytes]:
+        """Return PNG pictures by name, for the run folder and W&B. Runs on rank 0 after each task.
+
+        `example` gives one of a task's evaluation images, [3, S, S], if the run has them.
+        """
+        return {}
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        """Score the classes. A task, or its name, is given in task-incremental streams only."""
+        return within(self(images), self.find_task(task))
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass."""
@@ -130,6 +143,18 @@ class Method(Configured, LightningModule, ABC):
     def boundary_callbacks(self) -> list[BoundaryCallback]:
         return cast(list[BoundaryCallback], list(self.callbacks.values()))
 
+    def find_task(self, task: Task | str | None) -> Task | None:
+        """Look a task up, if it is given by name."""
+        if not isinstance(task, str):
+            return task
+        known = {x.name: x for x in self.tasks}
+        if task not in known:
+            raise UserError(
+                f"The model has learned no task '{task}'; its tasks are: "
+                f"{listing(known, limit=20) or 'none'}.{did_you_mean(task, known)}"
+            )
+        return known[task]
+
     def check(self, scenario: Scenario) -> None:
         """Refuse a stream or a callback that this method cannot work with."""
         parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
@@ -148,6 +173,26 @@ class Method(Configured, LightningModule, ABC):
         ]
         if twice := {kind.__name__ for kind in staged if staged.count(kind) > 1}:
             raise UserError(f"model.callbacks holds {listing(twice)} twice, so its stages clash.")
+
+    def check_tasks(self, tasks: Sequence[Task]) -> None:
+        """Refuse, before training, tasks that this method cannot learn."""
+        if tasks[0].pretrained:
+            self.check_pretrained_task(tasks[0])
+        if sum(len(task.classes) for task in tasks) > len(class_names_of(tasks)):
+            parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
+            # To declare domain-incremental streams is to say that classes may return.
+            if unfit := [type(x).__name__ for x in parts if "domain" not in x.scenarios]:
+                raise UserError(
+                    f"Classes recur in this stream, but {listing(unfit)} needs each class to "
+                    "belong to one task."
+                )
+
+    def check_pretrained_task(self, task: Task) -> None:
+        """Refuse the task of the backbone's own classifier, which has no images to learn from."""
+        raise UserError(
+            f"{type(self).__name__} cannot use the backbone's own classifier, so leave the task "
+            f"'{task.name}' out of the stream."
+        )
 
     def added_stages(self, task: Task) -> list[Stage]:
         """Return the stages of the callbacks."""

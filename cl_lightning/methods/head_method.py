@@ -1,6 +1,6 @@
 """What most methods share: a linear head that trains with the loss limited to the task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.errors import check_choice, check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.methods.base import Callbacks, Method
-from cl_lightning.nn.head import GrowingHead
+from cl_lightning.nn.head import GrowingHead, TrainMask, competing
 from cl_lightning.nn.schedules import Schedule
 
 
@@ -30,7 +30,9 @@ class HeadMethod(Method):
         clip_norm: float | None,
         callbacks: Callbacks | None,
         head_init: Literal["uniform", "normal"] = "normal",
+        train_mask: TrainMask = "task",
     ) -> None:
+        check_choice("train_mask", train_mask, TrainMask)
         check_range("epochs", epochs, at_least=1)
         check_range("lr", lr, above=0)
         check_range("head_lr", head_lr, above=0)
@@ -40,6 +42,7 @@ class HeadMethod(Method):
         self.lr = lr
         self.head_lr = head_lr or lr
         self.clip_norm = clip_norm
+        self.train_mask = train_mask
         self.schedule: Schedule | None = None
         self.head = GrowingHead(self.backbone.width, head_init)
 
@@ -52,26 +55,36 @@ class HeadMethod(Method):
         return self.cross_entropy(self.task_features(batch.inputs, task), batch, task)
 
     def cross_entropy(self, features: Tensor, batch: Batch, task: Task) -> Tensor:
-        """Return the head's cross-entropy over the task's classes, [N]."""
-        return self.head.loss(self.head(features), batch.labels, task.classes)
+        """Return the head's cross-entropy over the task's classes, or the batch's, [N]."""
+        classes = competing(self.train_mask, task.classes, batch.labels)
+        return self.head.loss(self.head(features), batch.labels, classes)
 
     def add_task(self, task: Task) -> None:
         self.head.add_rows([label for label in task.classes if label not in self.head.row_classes])
 
     def stages(self, task: Task) -> list[Stage]:
-        tuned, head = self.tuned(task), self.head.parameters_of(task.classes)
+        return [self.adam_stage("train", self.epochs, self.tuned(task), self.loss, task)]
+
+    def adam_stage(
+        self,
+        name: str,
+        epochs: int,
+        tuned: list[nn.Parameter],
+        loss: Callable[..., Tensor],
+        task: Task,
+    ) -> Stage:
+        """Return a stage that trains `tuned` and the task's head rows on `loss(batch, task)`."""
+        head = self.head.parameters_of(task.classes)
         groups: list[dict[str, Any]] = [{"params": tuned}, {"params": head, "lr": self.head_lr}]
-        return [
-            Stage(
-                name="train",
-                epochs=self.epochs,
-                parameters=tuned + head,
-                optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
-                loss=partial(self.loss, task=task),
-                clip_norm=self.clip_norm,
-                schedule=self.schedule,
-            )
-        ]
+        return Stage(
+            name=name,
+            epochs=epochs,
+            parameters=tuned + head,
+            optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
+            loss=partial(loss, task=task),
+            clip_norm=self.clip_norm,
+            schedule=self.schedule,
+        )
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:

@@ -87,8 +87,8 @@ class RoutedMethod(HeadMethod):
     def features(self, images: Tensor) -> Tensor:
         return self.routed_features(images, self.route(self.query(images)))
 
-    def predict(self, images: Tensor, task: Task | None = None) -> Tensor:
-        if task is None:
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        if (task := self.find_task(task)) is None:
             return self(images)
         return within(self.head(self.task_features(images, task)), task)
 

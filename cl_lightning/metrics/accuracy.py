@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from cl_lightning.core.task import Task
+
 
 class SetAccuracy(Metric):
     """Counts hits per evaluation set. Counts are integers, so any world size gives the same."""
@@ -46,7 +48,8 @@ class AccuracyMatrix:
     """Accuracy in percent after each task, on the evaluation set of each task so far.
 
     Attributes:
-        counts: `counts[t][j]` is (correct, total) on set j ≤ t after task t.
+        counts: `counts[t][j]` is (correct, total) on the set of task j ≤ t after task t.
+        tasks: Say which tasks share a set. Without them, each has its own.
 
     >>> matrix = AccuracyMatrix([[(9, 10)], [(7, 10), (30, 30)]])
     >>> matrix.final_average_accuracy, matrix.pooled_accuracy, matrix.forgetting
@@ -54,16 +57,28 @@ class AccuracyMatrix:
     """
 
     counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    tasks: Sequence[Task] = ()
+
+    @property
+    def sets(self) -> list[str]:
+        """The names of the distinct evaluation sets, in order of appearance."""
+        return list(dict.fromkeys(task.set_name for task in self.tasks))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of images that were evaluated in each set after the last task."""
+        return [total for _, total in self._distinct(self.counts[-1])]
 
     @property
     def rows(self) -> list[list[float | None]]:
-        """The lower triangle: row t has t + 1 entries."""
-        return [[percent(*cell) for cell in row] for row in self.counts]
+        """After each task, the accuracy on each distinct set so far."""
+        return [[percent(*cell) for cell in self._distinct(row)] for row in self.counts]
 
     @property
     def square(self) -> list[list[float | None]]:
         """The rows, filled up with None."""
-        return [row + [None] * (len(self.counts) - len(row)) for row in self.rows]
+        rows = self.rows
+        return [row + [None] * (len(rows[-1]) - len(row)) for row in rows]
 
     @property
     def final_average_accuracy(self) -> float | None:
@@ -78,7 +93,7 @@ class AccuracyMatrix:
     @property
     def pooled_accuracy(self) -> float | None:
         """The share of all evaluation images that are right after the last task."""
-        correct, total = zip(*self.counts[-1], strict=True)
+        correct, total = zip(*self._distinct(self.counts[-1]), strict=True)
         return percent(sum(correct), sum(total)) if all(total) else None
 
     @property
@@ -97,7 +112,7 @@ class AccuracyMatrix:
 
         It counts the last task with a previous best of 0, and divides by the tasks plus two.
         """
-        tasks, newest = len(self.counts), self.rows[-1][-1]
+        tasks, newest = len(self.counts), percent(*self.counts[-1][-1])
         if tasks == 1:
             return 0.0
         if self.forgetting is None or newest is None:
@@ -114,8 +129,17 @@ class AccuracyMatrix:
             "backward_transfer": self.backward_transfer,
         }
 
+    def _distinct(self, row: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        if not self.tasks:
+            return row
+        return list(
+            {task.set_name: cell for task, cell in zip(self.tasks, row, strict=False)}.values()
+        )
+
     def _old_columns(self) -> list[list[float] | None]:
-        """Each set's history but the last set's; None if it has a gap."""
-        rows = self.rows
+        """For each task but the last, its set's history from that task on; None if it has a gap."""
+        if any(task.unseen_evaluation for task in self.tasks):
+            return []  # What was never learned cannot be forgotten.
+        rows = [[percent(*cell) for cell in row] for row in self.counts]
         columns = [[row[j] for row in rows[j:]] for j in range(len(rows) - 1)]
         return [None if None in x else [a for a in x if a is not None] for x in columns]

@@ -42,11 +42,11 @@ class Prefix(BlockModule):
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         if own := self.at.get(block):
-            keys, values = _prepend(own["k"], keys), _prepend(own["v"], values)
+            keys, values = prepend(own["k"], keys), prepend(own["v"], values)
         return super().attention(block, queries, keys, values)
 
 
-def _prepend(prefix: Tensor, rows: Tensor) -> Tensor:
+def prepend(prefix: Tensor, rows: Tensor) -> Tensor:
     """Put [N, L, D] in front of [N, heads, T, D / heads]."""
     by_head = prefix.to(rows.dtype).unflatten(-1, (rows.shape[1], -1)).movedim(2, 1)
     return torch.cat([by_head.expand(len(rows), -1, -1, -1), rows], dim=2)

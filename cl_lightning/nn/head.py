@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Reduction = Literal["mean", "max"]
+TrainMask = Literal["task", "batch"]
 
 
 class GrowingHead(nn.Module):
@@ -58,6 +59,10 @@ class GrowingHead(nn.Module):
         """Return one logit per row, [N, D] → [N, rows]."""
         return F.linear(features, torch.cat(list(self.weights)), torch.cat(list(self.biases)))
 
+    def block_logits(self, features: Tensor, block: int) -> Tensor:
+        """Return the logits of one block's rows alone."""
+        return F.linear(features, self.weights[block], self.biases[block])
+
     def loss(self, logits: Tensor, labels: Tensor, classes: Collection[int] | None) -> Tensor:
         """Return the cross-entropy [N] over the newest rows of `classes`, or over all rows."""
         rows = torch.tensor(self.newest_rows(range(max(self.row_classes) + 1)))
@@ -73,8 +78,34 @@ class GrowingHead(nn.Module):
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
 
 
+def competing(mask: TrainMask, classes: Sequence[int], labels: Tensor) -> Sequence[int]:
+    """Return the classes in a training loss: the task's, or only those among `labels`."""
+    return labels.unique().tolist() if mask == "batch" else classes
+
+
+def spread(logits: Tensor, columns: Sequence[int], width: int) -> Tensor:
+    """Put [N, len(columns)] into those columns of [N, width], and −∞ into the others."""
+    scores = logits.new_full((len(logits), width), -torch.inf)
+    scores[:, list(columns)] = logits
+    return scores
+
+
 def keep_columns(logits: Tensor, columns: Collection[int]) -> Tensor:
     """Set all other columns of [N, C] to −∞."""
     mask = torch.full(logits.shape[1:], -torch.inf)
     mask[list(columns)] = 0
     return logits + mask.to(logits.device)
+
+
+def local_labels(labels: Tensor, classes: Sequence[int]) -> Tensor:
+    """Return each label's position among a task's classes."""
+    return (labels[:, None] == labels.new_tensor(classes)).long().argmax(1)
+
+
+def routed_logits(
+    heads: Sequence[Tensor], routes: Tensor, classes: Sequence[Sequence[int]]
+) -> Tensor:
+    """Return each image's logits from the head of its route, with −∞ for all other classes."""
+    width = max(map(max, classes)) + 1
+    scores = [spread(x, own, width) for x, own in zip(heads, classes, strict=True)]
+    return torch.stack(scores)[routes, torch.arange(len(routes), device=routes.device)]

@@ -10,12 +10,23 @@ from cl_lightning.backbone.attachment import Attachment
 
 @dataclass(frozen=True)
 class InputTokens(Attachment):
-    """Adds each image's prompt tokens [N, L, D] behind its own, in front of the first block."""
+    """Adds each image's prompt tokens [N or 1, L, D] behind its own, ahead of the first block."""
 
     prompts: Tensor
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return tokens if block else torch.cat([tokens, self.prompts.to(tokens.dtype)], dim=1)
+        return tokens if block else _append(tokens, self.prompts)
+
+
+@dataclass(frozen=True)
+class ReplacedPrompts(Attachment):
+    """Gives block b the tokens `prompts[b]` of [B, L, D], in place of those of the block before."""
+
+    prompts: Tensor
+
+    def tokens(self, block: int, tokens: Tensor) -> Tensor:
+        own = tokens[:, : -self.prompts.shape[1]] if block else tokens
+        return _append(own, self.prompts[block][None])
 
 
 @dataclass(frozen=True)
@@ -25,4 +36,13 @@ class AccumulatingPrompts(Attachment):
     prompts: Tensor
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return torch.cat([tokens, self.prompts[:, block].to(tokens.dtype)], dim=1)
+        return _append(tokens, self.prompts[:, block])
+
+
+def fresh_tokens(length: int, width: int) -> Tensor:
+    """Draw prompt tokens [L, D] from U(±1 / √D)."""
+    return torch.empty(length, width).uniform_(-(width**-0.5), width**-0.5)
+
+
+def _append(tokens: Tensor, prompts: Tensor) -> Tensor:
+    return torch.cat([tokens, prompts.to(tokens.dtype).expand(len(tokens), -1, -1)], dim=1)

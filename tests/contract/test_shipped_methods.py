@@ -2,9 +2,13 @@
 
 from typing import ClassVar
 
+import pytest
+
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
+from tests.clip_helpers import write_tiny_clip
 from tests.prompt_helpers import HIDE, ROUTED
+from tests.task_helpers import ADAPROMPT, NOISELESS, TASK_METHODS
 
 # Where the paper's settings do not suit 17 images a task.
 SETTINGS = {
@@ -21,11 +25,39 @@ SETTINGS = {
     cl.SPromptPlusPlus: {"arguments": ROUTED | {"expert_length": 2}},
     cl.CODAPrompt: {"arguments": {"epochs": 3, "lr": 0.01, "components_per_task": 2}},
     cl.HiDePrompt: {"arguments": HIDE, "noiseless_arguments": {"contrastive_weight": 0.0}},
+    cl.AdaPromptCL: {
+        "arguments": ADAPROMPT,
+        # With prospective groups, each rank draws its images' entries.
+        "noiseless_arguments": {"callbacks": {"refinement": None}},
+    },
+    cl.VPT: {"arguments": {"epochs": 3, "prompt_length": 2}},
+    cl.LAE: {"arguments": {"epochs": 3, "lr": 0.005, "ema_decay": 0.9}},
+    cl.SiPrompts: {"arguments": {"epochs": 3, "lr": 0.03, "prompt_length": 1}},
+    cl.ESN: {"arguments": {"epochs": 4, "lr": 0.02, "prompt_length": 1}},
+    **{
+        method: {
+            "arguments": arguments,
+            "noiseless_arguments": NOISELESS,
+            "tunes_backbone": method in (cl.TaskFineTuning, cl.LwF, cl.HAT),
+        }
+        for method, arguments in TASK_METHODS.items()
+    },
 }
+SETTINGS[cl.MEAT]["noiseless_arguments"] = NOISELESS | {"gumbel_noise": False, "drop_weight": 0.0}
 
 for method in shipped_methods():
     name = f"Test{method.__name__}"
     globals()[name] = type(name, (cl.Contract,), {"method": method, **SETTINGS.get(method, {})})
+
+
+class TestSliPrompts(cl.Contract):
+    method = cl.SliPrompts
+
+    @pytest.fixture(autouse=True)
+    def _clip(self, tmp_path, vit):
+        write_tiny_clip(tmp_path / "clip", vit)
+        self.arguments = {"clip": str(tmp_path / "clip"), "prompt_length": 1, "context_length": 2}
+        self.arguments |= {"epochs": 3, "optimizer": "adam", "lr": 0.03}
 
 
 class TestHiDeOverLoRAWithKeys(cl.Contract):

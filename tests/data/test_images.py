@@ -8,7 +8,7 @@ from PIL import Image
 from cl_lightning import Augmentation
 from cl_lightning.data import images
 from cl_lightning.data.images import find_faults, read_image
-from cl_lightning.data.transforms import evaluation_transform, training_transform
+from cl_lightning.data.transforms import make_transform
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_faults_are_found_before_training(monkeypatch):
 def test_evaluation_resizes_the_short_side_and_crops_the_centre():
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 255, (50, 100, 3), np.uint8))
     expected = picture.resize((512, 256), Image.BICUBIC).crop((144, 16, 368, 240))
-    tensor = evaluation_transform(224, 0.875)(picture)
+    tensor = make_transform(224, 0.875)(picture)
     torch.testing.assert_close(tensor, torch.tensor(np.array(expected)).movedim(2, 0) / 255)
 
 
@@ -64,6 +64,6 @@ def test_evaluation_resizes_the_short_side_and_crops_the_centre():
 def test_each_augmentation_acts(option):
     torch.manual_seed(0)
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 255, (20, 20, 3), np.uint8))
-    changed = training_transform(16, 1.0, Augmentation(**option))(picture)
+    changed = make_transform(16, 1.0, Augmentation(**option))(picture)
     assert changed.shape == (3, 16, 16)
-    assert not torch.equal(changed, evaluation_transform(16, 1.0)(picture))
+    assert not torch.equal(changed, make_transform(16, 1.0)(picture))

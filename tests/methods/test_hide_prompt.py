@@ -4,7 +4,7 @@ import torch
 from cl_lightning import HiDePrompt, load_method
 from cl_lightning.contract.job import probe_images
 from cl_lightning.data.images import read_image
-from cl_lightning.data.transforms import evaluation_transform
+from cl_lightning.data.transforms import make_transform
 from cl_lightning.nn.block_modules import KINDS, for_all_images
 from cl_lightning.nn.decomposition import contrastive_loss
 from tests.helpers import checkpoint, logged, results
@@ -26,7 +26,7 @@ def run(vit, colours, tmp_path_factory):
 
 
 def images_of(folder):
-    return torch.stack([evaluation_transform(16, 1)(read_image(x)) for x in folder.iterdir()])
+    return torch.stack([make_transform(16, 1)(read_image(x)) for x in folder.iterdir()])
 
 
 def test_each_stage_changes_only_its_own_part(run):

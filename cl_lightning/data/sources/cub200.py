@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cl_lightning.core.errors import UserError, first_line, listing
+from cl_lightning.core.errors import MissingData, UserError, first_line, listing
 from cl_lightning.data.catalog import Catalog, Sample
 
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
@@ -17,7 +17,7 @@ def read_cub200(root: Path) -> Catalog:
             for name in ("classes", "images", "image_class_labels", "train_test_split")
         )
     except (OSError, ValueError) as error:
-        raise UserError(
+        raise (UserError if (folder / "images.txt").exists() else MissingData)(
             f"CUB-200-2011 is damaged or not in {root} ({first_line(error)}).\n"
             f"Fetch {URL} and unpack it there."
         ) from error

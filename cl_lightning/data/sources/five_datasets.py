@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.images import find_faults
 from cl_lightning.data.sources.folder import read_folder
@@ -44,7 +44,7 @@ def read_not_mnist(root: Path) -> Catalog:
     folder = root / "notMNIST"
     catalog = read_folder(folder, "class") if folder.is_dir() else None
     if catalog is None or catalog.test is None or catalog.classes != list("ABCDEFGHIJ"):
-        raise UserError(
+        raise (UserError if catalog else MissingData)(
             f"5-datasets needs the folders A to J in {folder}/Train and {folder}/Test.\n"
             f"Fetch {NOT_MNIST_URL} and unpack it in {root}."
         )

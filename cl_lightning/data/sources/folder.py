@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.core.task import Scenario
 from cl_lightning.data.catalog import Catalog, Sample
 
@@ -24,7 +24,9 @@ _LAYOUTS = "ROOT/train/CLASS/image.jpg with ROOT/test/CLASS/image.jpg, or ROOT/C
 def read_folder(root: Path, scenario: Scenario) -> Catalog:
     """List `[DOMAIN/][SPLIT/]CLASS/**/IMAGE`. Classes and domains come in alphabetical order."""
     if not root.is_dir():
-        raise UserError(f"data.root is {root}, which is not a folder. Expected: {_LAYOUTS}.")
+        raise MissingData(
+            f"data.root leads to {root}, which is not a folder. Expected: {_LAYOUTS}."
+        )
     try:
         domains = _domains(root, scenario)
         # Accents may be composed in one folder and not in another; the first spelling names both.
@@ -40,6 +42,14 @@ def read_folder(root: Path, scenario: Scenario) -> Catalog:
         train=[sample for train, _ in splits for sample in train],
         test=None if unsplit else [sample for _, test in splits for sample in test or ()],
     )
+
+
+def has_training_folder(folder: Path) -> bool:
+    """Tell whether a folder holds `train/CLASS/`."""
+    try:
+        return _split_folder(folder, "train") is not None
+    except OSError:
+        return False
 
 
 def _domains(root: Path, scenario: Scenario) -> list[str | None]:

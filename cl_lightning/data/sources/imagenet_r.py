@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.sources.folder import image_files
 
@@ -22,7 +22,7 @@ def read_imagenet_r(root: Path) -> Catalog:
     )
     classes = sorted({class_name for class_name, _ in names})
     if (len(names), len(classes)) != (IMAGES, CLASSES):
-        raise UserError(
+        raise (UserError if names else MissingData)(
             f"ImageNet-R's split needs {IMAGES:,} images in {CLASSES} folders such as "
             f"imagenet-r/n01443537/, but {folder} has {len(names):,} in {len(classes)}.\n"
             f"Fetch {URL} and unpack it in {root}. For a copy that has been split into train/ and "

@@ -9,7 +9,7 @@ from filelock import FileLock
 from torchvision import datasets
 from torchvision.datasets.utils import extract_archive
 
-from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.errors import MissingData, first_line
 from cl_lightning.data.catalog import Catalog, Sample
 
 
@@ -78,7 +78,7 @@ def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) ->
             with FileLock(root / f".{name}.lock"):
                 train, test = load("train", True), load("test", True)
         except failures as error:
-            raise UserError(
+            raise MissingData(
                 f"The data set {name} is damaged or not in {root}, and could not be downloaded "
                 f"({first_line(error)}).\n{mend}"
             ) from error

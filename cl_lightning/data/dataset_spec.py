@@ -1,0 +1,75 @@
+"""One data set of a stream that is made of several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cl_lightning.core.errors import UserError, check_choice, check_range, did_you_mean, listing
+from cl_lightning.data.sources.registry import Reader
+
+RepeatImages = Literal["same", "different"]
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    """A data set that makes one task of a stream, or several if it recurs.
+
+    Args:
+        name: Names its tasks and its evaluation set.
+        source: How it is read.
+        path: Where it is, relative to data.root. By default, "folder", "lists" and "vtab" are in
+            the folder `name`, and other sources look in data.root itself.
+        classes: Keep only the first so many classes, or those of these names.
+        max_images_per_class: The most training images of a class, over all repeats.
+        repeats: How many tasks it makes. They share their classes and their evaluation set.
+        repeat_images: Whether each of those has all training images, or a share of its own.
+        label_space: Data sets of one label space share the classes that have the same name. By
+            default each has its own; in a domain-incremental stream, all have the same.
+        family: Data sets of one family lend each other images, under data.borrowed_percent.
+        optional: Leave it out, with a note, if it is not there.
+    """
+
+    name: str
+    source: Reader = "folder"
+    path: str | None = None
+    classes: int | list[str] | None = None
+    max_images_per_class: int | None = None
+    repeats: int = 1
+    repeat_images: RepeatImages = "same"
+    label_space: str | None = None
+    family: str | None = None
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.name.strip():
+            raise UserError("Every entry of data.datasets needs a name.")
+        of = f"of the data set '{self.name}'"
+        check_choice(f"source {of}", self.source, Reader)
+        check_choice(f"repeat_images {of}", self.repeat_images, RepeatImages)
+        check_range(f"repeats {of}", self.repeats, at_least=1, at_most=10_000)
+        check_range(f"max_images_per_class {of}", self.max_images_per_class, at_least=1)
+        count = len(self.classes) if isinstance(self.classes, list) else self.classes
+        check_range(f"the number of classes {of}", count, at_least=1)
+
+
+def in_order(
+    datasets: Sequence[DatasetSpec | Mapping[str, Any]], order: Sequence[str] | None
+) -> list[DatasetSpec]:
+    """Return the data sets that `order` names, or all of them."""
+    specs = [x if isinstance(x, DatasetSpec) else DatasetSpec(**x) for x in datasets]
+    known = [spec.name for spec in specs]
+    for key, names in {"datasets": known, "task_order": order}.items():
+        if names is not None and not names:
+            raise UserError(f"data.source is 'datasets', but data.{key} lists none.")
+        if twice := sorted({name for name in names or () if list(names or ()).count(name) > 1}):
+            raise UserError(
+                f"data.{key} names {listing(twice)} twice. To let a data set recur, set its "
+                "`repeats`."
+            )
+    for name in order or ():
+        if name not in known:
+            raise UserError(
+                f"data.task_order names the unknown task '{name}'; data.datasets has "
+                f"{listing(known, limit=20)}.{did_you_mean(name, known)}"
+            )
+    return [specs[known.index(name)] for name in order or known]

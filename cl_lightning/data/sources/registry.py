@@ -1,0 +1,87 @@
+"""The sources by name."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from cl_lightning.core.task import Scenario
+from cl_lightning.data.catalog import Catalog
+from cl_lightning.data.sources import class_folders, fine_grained, lists, packed
+from cl_lightning.data.sources.core50 import read_core50
+from cl_lightning.data.sources.cub200 import read_cub200
+from cl_lightning.data.sources.digits import read_digits
+from cl_lightning.data.sources.five_datasets import read_five_datasets, read_not_mnist
+from cl_lightning.data.sources.folder import has_training_folder, read_folder
+from cl_lightning.data.sources.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.vtab import VTABSplit, read_vtab
+
+Reader = Literal[
+    "folder",
+    "lists",
+    "aircraft",
+    "cars",
+    "cifar10",
+    "cifar100",
+    "core50",
+    "cub200",
+    "digits",
+    "domainnet",
+    "fashion_mnist",
+    "five_datasets",
+    "imagenet",
+    "imagenet_r",
+    "mnist",
+    "not_mnist",
+    "places365",
+    "sketches",
+    "svhn",
+    "vtab",
+    "wikiart",
+]
+
+#: Layouts that many data sets share, so that only a folder says which one is meant.
+LAYOUTS = ("folder", "lists", "vtab")
+
+_NAMED: dict[str, Callable[[Path], Catalog]] = {
+    "lists": lists.read_lists,
+    "aircraft": fine_grained.read_aircraft,
+    "cars": fine_grained.read_cars,
+    "cifar10": packed.read_cifar10,
+    "cifar100": packed.read_cifar100,
+    "core50": read_core50,
+    "cub200": read_cub200,
+    "digits": lambda _: read_digits(),
+    "domainnet": lists.read_domainnet,
+    "fashion_mnist": packed.read_fashion_mnist,
+    "five_datasets": read_five_datasets,
+    "imagenet": class_folders.read_imagenet,
+    "imagenet_r": read_imagenet_r,
+    "mnist": packed.read_mnist,
+    "not_mnist": read_not_mnist,
+    "places365": class_folders.read_places365,
+    "sketches": class_folders.read_sketches,
+    "svhn": packed.read_svhn,
+    "wikiart": class_folders.read_wikiart,
+}
+
+
+def read_source(source: Reader, root: Path, scenario: Scenario, vtab_split: VTABSplit) -> Catalog:
+    """List a source."""
+    if source == "folder":
+        return read_folder(root, scenario)
+    if source == "vtab":
+        return read_vtab(root, vtab_split)
+    return _NAMED[source](root)
+
+
+def locate(source: Reader, root: Path, name: str, path: str | None) -> tuple[Reader, Path]:
+    """Say how and where one data set of several is read.
+
+    A named data set may also lie in its own folder as `train/CLASS/` with `test/` or `val/`.
+    """
+    own = root / Path(path or name).expanduser()
+    if source in LAYOUTS:
+        return source, own
+    if source != "imagenet" and has_training_folder(own):
+        return "folder", own
+    return source, own if path else root

@@ -1,0 +1,221 @@
+"""AdaPromptCL."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.group_refinement import WARMUP, GroupRefinement
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.methods.base import Callbacks, within
+from cl_lightning.methods.head_method import HeadMethod
+from cl_lightning.methods.traced import TracedMethod
+from cl_lightning.nn.block_modules import Prefix, Tensors
+from cl_lightning.nn.group_bank import GroupBank, representation
+from cl_lightning.nn.grouping import Group, assign, holding, main_epochs, without
+from cl_lightning.nn.head import TrainMask
+from cl_lightning.nn.keys import cosines, key_loss
+from cl_lightning.plots.task_groups import task_groups_png
+
+
+class AdaPromptCL(TracedMethod, HeadMethod):
+    """Tasks whose warmed-up prompts lie close share one prompt, and are regrouped as more arrive.
+
+    Kim et al., "One Size Fits All for Semantic Shifts: Adaptive Prompt Tuning for Continual
+    Learning", ICML 2024.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        radius: R, the largest radius of a group. Two tasks merge if they are within 2R. It
+            depends on the backbone and the warm-up: see docs/adapromptcl.md.
+        gamma: γ. A neighbourhood's radius may be γR.
+        blocks: The blocks that hold the prefixes, from 0.
+        prompt_length: The rows of a key prefix, and of a value prefix.
+        key_weight: λ, the weight of the key loss.
+        warmup_epochs: E_w, the epochs that give a task its representation. Aim at 150 steps.
+        epochs: The epochs of a new group, and the most that follow any warm-up.
+        group_epochs: The epochs for each prompt that goes on from earlier tasks.
+        head_epochs: The head starts again this many epochs before the end.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        train_mask: The classes that compete in the loss: the task's, or those in the batch.
+        callbacks: Changes to the boundary callback `refinement`; null switches it off.
+    """
+
+    #: P₀, from which every warm-up starts: the key prefixes and the value prefixes, [2, B, L, D].
+    first_prompt: Tensor
+    #: H, the task's head rows before its warm-up, and whether they have been saved.
+    first_head: Tensor
+    has_first_head: Tensor
+
+    def __init__(
+        self,
+        backbone: str = "vit_base_patch16_224.sam_in1k",
+        radius: float = 0.4,
+        gamma: float = 1.5,
+        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
+        prompt_length: int = 8,
+        key_weight: float = 1.0,
+        warmup_epochs: int = 20,
+        epochs: int = 50,
+        group_epochs: int = 5,
+        head_epochs: int = 10,
+        lr: float = 0.0125,
+        head_lr: float | None = None,
+        clip_norm: float | None = 1.0,
+        train_mask: TrainMask = "task",
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("radius", radius, above=0)
+        check_range("gamma", gamma, at_least=1)
+        check_range("the number of blocks", len(blocks), at_least=1)
+        check_range("prompt_length", prompt_length, at_least=1)
+        check_range("key_weight", key_weight, above=0)
+        check_range("warmup_epochs", warmup_epochs, at_least=1)
+        check_range("group_epochs", group_epochs, at_least=1)
+        check_range("head_epochs", head_epochs, at_least=1)
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
+        self.backbone.check_blocks("blocks", blocks)
+        self.radius, self.gamma, self.blocks, self.key_weight = radius, gamma, blocks, key_weight
+        self.warmup_epochs, self.group_epochs = warmup_epochs, group_epochs
+        self.head_epochs = head_epochs
+        prompt = Prefix.fresh(len(blocks), self.backbone.width, prompt_length)
+        self.register_buffer("first_prompt", torch.stack([prompt["k"], prompt["v"]]))
+        self.bank = GroupBank(prompt | {"key": torch.zeros(self.backbone.width)})
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        return {"refinement": GroupRefinement()}
+
+    @torch.no_grad()
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        bank = self.bank
+        bank.representations = F.pad(bank.representations, (0, 0, 0, 1))
+        bank.warm["k"].copy_(self.first_prompt[0])
+        bank.warm["v"].copy_(self.first_prompt[1])
+        bank.warm["key"].copy_(torch.empty(self.backbone.width).uniform_(-1, 1))
+        size = sum(x.numel() for x in self.head.parameters_of(task.classes))
+        self.register_buffer("first_head", torch.zeros(size))
+        self.register_buffer("has_first_head", torch.tensor(False))
+
+    def stages(self, task: Task) -> list[Stage]:
+        def stage(name: str, epochs: int, sets: Sequence[Group]) -> Stage:
+            entries = [x for tasks in sets for x in self.bank[tasks].values()]
+            return self.adam_stage(name, epochs, entries, partial(self.entry_loss, sets=sets), task)
+
+        first, last = self._main_epochs()
+        new = self.bank.grouping.trained
+        return [
+            stage(WARMUP, self.warmup_epochs, [()]),
+            stage("train", first, new),
+            stage("train_again", last, new),
+        ]
+
+    def _main_epochs(self) -> tuple[int, int]:
+        """Return the epochs before and after the head starts again."""
+        epochs = main_epochs(self.bank.grouping, self.epochs, self.group_epochs)
+        last = self.head_epochs if epochs > self.head_epochs else 0
+        return epochs - last, last
+
+    def entry_loss(self, batch: Batch, task: Task, sets: Sequence[Group]) -> Tensor:
+        """Return CE − λ cos(q, k_e), [N], where each image draws its entry e from `sets`."""
+        entries = self.bank.stacked(sets)
+        chosen = torch.randint(len(sets), batch.labels.shape, device=self.device)
+        cross_entropy = self.cross_entropy(
+            self.prompted(batch.inputs, entries, chosen), batch, task
+        )
+        similarity = cosines(self.query(batch.inputs), entries["key"])
+        return cross_entropy + self.key_weight * key_loss(similarity, chosen[:, None])
+
+    def on_train_start(self) -> None:
+        # Not in `on_task_start`, which runs ahead of callbacks that initialise the head.
+        if not self.has_first_head:
+            rows = self.head.parameters_of(self.tasks[-1].classes)
+            self.first_head.copy_(torch.cat([x.detach().flatten() for x in rows]))
+            self.has_first_head.fill_(True)
+
+    def on_stage_end(self, boundary: Boundary, stage: str) -> None:
+        task = boundary.task
+        if stage == WARMUP:
+            self._assign(boundary)
+        if (stage == WARMUP and task.index) or (stage == "train" and self._main_epochs()[1]):
+            rows = self.head.parameters_of(task.classes)
+            for x, saved in zip(
+                rows, self.first_head.split([x.numel() for x in rows]), strict=True
+            ):
+                x.copy_(saved.view_as(x))
+
+    def _assign(self, boundary: Boundary) -> None:
+        """Turn the warmed-up prompt into s_t, and give the task a group and an entry."""
+        bank, t = self.bank, boundary.task.index
+        bank.representations[t] = representation(torch.stack([bank.warm["k"], bank.warm["v"]]))
+        s = bank.representations.cpu().double().numpy()
+        decide = partial(assign, s=s, limit=self.radius, gamma=self.gamma)
+        [bank.grouping] = boundary.map(decide, [bank.grouping], "assignment")
+        group = holding(bank.grouping.groups, t)
+        bank[group] = bank[without(group, t)]
+        bank.keep([*bank.grouping.groups, *bank.grouping.reserved])
+        distances = zip(self.tasks[:t], self.task_distances()[t], strict=False)
+        boundary.log({f"grouping/distance_to/{other.name}": x for other, x in distances})
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        boundary.log({f"grouping/{name}": size for name, size in self._bank_size().items()})
+
+    def prompted(self, images: Tensor, entries: Tensors, chosen: Tensor) -> Tensor:
+        """Return each image's feature under its chosen entry, [N, D]."""
+        return self.backbone(images, Prefix((self.blocks, {x: entries[x][chosen] for x in "kv"})))
+
+    def served(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor]:
+        """Return the features [N, D] and the active group of each image: by key, or the task's."""
+        groups = self.bank.grouping.groups
+        entries = self.bank.stacked(groups)
+        if task is None:
+            routes = cosines(self.query(images), entries["key"]).argmax(1)
+        else:
+            own = groups.index(holding(groups, task.index))
+            routes = torch.full((len(images),), own, device=images.device)
+        return self.prompted(images, entries, routes), routes
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.served(images, None)[0]
+
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        return self.served(images, task)[0]
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        features, routes = self.served(images, task)
+        return {"logits": within(self.head(features), task), "routes": routes}
+
+    def task_groups(self) -> list[int]:
+        groups = self.bank.grouping.groups
+        return [groups.index(holding(groups, task.index)) for task in self.tasks]
+
+    def task_distances(self) -> list[list[float]]:
+        """Return ‖s_i − s_j‖ for all pairs of tasks."""
+        s = self.bank.representations.cpu().double()
+        return (s[:, None] - s).norm(dim=2).tolist()
+
+    def diagnostics(self) -> dict[str, Any]:
+        return self._bank_size() | {
+            "groups": [[self.tasks[t].name for t in group] for group in self.bank.grouping.groups],
+            "task_distances": self.task_distances(),
+        }
+
+    def pictures(self, example: Callable[[Task], Tensor | None]) -> dict[str, bytes]:
+        names = [task.name for task in self.tasks]
+        picture = task_groups_png(self.task_distances(), self.task_groups(), names, self.radius)
+        return {"task_groups": picture}
+
+    def _bank_size(self) -> dict[str, int]:
+        size = sum(x.numel() * x.element_size() for x in self.bank.entries.parameters())
+        return {"bank_entries": len(self.bank), "bank_bytes": size}

@@ -1,0 +1,11 @@
+# LAE on CIFAR-100 in 10 tasks, as a baseline of the AdaPromptCL paper.
+extends: ../data/adapromptcl_cifar100.yaml
+model:
+  class_path: cl_lightning.LAE
+  init_args:
+    backbone: vit_base_patch16_224.sam_in1k
+    module: prefix
+    size: 8
+    epochs: 5
+    lr: 0.0125
+    clip_norm: 1.0

@@ -1,0 +1,11 @@
+# S-Prompts on CIFAR-100 in 10 tasks, as a baseline of the AdaPromptCL paper.
+extends: ../data/adapromptcl_cifar100.yaml
+model:
+  class_path: cl_lightning.SiPrompts
+  init_args:
+    backbone: vit_base_patch16_224.sam_in1k
+    optimizer: adam
+    weight_decay: [0.0, 0.0]
+    epochs: 50
+    lr: 0.0125
+    clip_norm: 1.0

@@ -1,0 +1,2 @@
+# ESN on CIFAR-100 in 10 tasks, online, for the EvoPrompt tables.
+extends: [../esn_cifar.yaml, ../overlays/online.yaml]

@@ -23,18 +23,7 @@ TASK_METHODS = {
     cl.LwF: RECIPE | {"lr": 3e-4},
     cl.Piggyback: RECIPE | {"lr": 1e-3},
     cl.AdaptorBert: RECIPE | {"lr": 3e-3, "bottleneck": 4},
-    cl.HAT: RECIPE | {"lr": 3e-4, "mask_lr": 0.05},
-}
-ADAPROMPT = {
-    "radius": 0.1,
-    "prompt_length": 2,
-    "warmup_epochs": 2,
-    "epochs": 3,
-    "group_epochs": 1,
-    "head_epochs": 2,
-    "lr": 0.2,
-    "head_lr": 0.02,
-    "callbacks": {"refinement": cl.GroupRefinement(kmeans_runs=3)},
+    cl.HAT: RECIPE | {"lr": 3e-4, "mask_lr": 0.2},
 }
 
 

@@ -69,7 +69,7 @@ class RunState:
     def seconds_left(self, train_sizes: Sequence[int], test_sizes: Sequence[int]) -> float | None:
         """Estimate the rest of the stream from its finished tasks, given all tasks' sizes."""
         done = self.task - self.first_task
-        if not done:
+        if not sum(train_sizes[:done]):
             return None
         tested = [sum(test_sizes[: index + 1]) for index in range(len(test_sizes))]
         evaluating = sum(times[EVALUATE] for times in self.seconds[:done])

@@ -3,12 +3,12 @@ model:
   class_path: cl_lightning.AdaPromptCL
   init_args:
     backbone: facebook/dinov2-small
-    radius: 0.27
-    warmup_epochs: 15
-    epochs: 15
-    group_epochs: 3
-    lr: 0.025
-    head_lr: 0.003
+    radius: 0.34
+    warmup_epochs: 20
+    epochs: 10
+    group_epochs: 2
+    lr: 0.0125
+    head_lr: 0.001
 data:
   source: datasets
   # The caps give every task about 90 images, and so every warm-up the same number of steps.
@@ -24,3 +24,6 @@ data:
   shuffle_tasks: true
   image_size: 56
   batch_size: 24
+  # Without crops, a warm-up learns its 90 images by heart, and repeats lie far apart.
+  augmentation:
+    min_crop_area: 0.3

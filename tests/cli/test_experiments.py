@@ -1,4 +1,4 @@
-"""Every shipped config runs through the installed command, on a tiny ViT."""
+"""Every shipped config runs through the command line, on a tiny ViT."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pytest
 
 from cl_lightning.cli.config_files import bundled_configs
 from cl_lightning.contract.tiny import write_colours
+from tests.clip_helpers import write_tiny_clip
 from tests.helpers import command, results
 
 
@@ -15,16 +16,25 @@ def twenty_classes(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", bundled_configs())
-def test_config_runs(name, vit, twenty_classes):
+def test_config_runs(name, cli, vit, twenty_classes):
     is_overlay = name.startswith(("data/", "overlays/"))
     layers = ["evoprompt_s_cifar", name] if is_overlay else [name]
     flags = [f"--config=experiments/{layer}.yaml" for layer in layers]
     if name != "quickstart":
         flags += ["--data.source=folder", f"--data.root={twenty_classes}"]
+        flags += ["--data.max_test_images_per_class=1", "--trainer.evaluate_every_n_tasks=20"]
     flags += [f"--model.backbone={vit}", "--model.epochs=1", "--data.image_size=16"]
     if "hide_" in name and not is_overlay:
         flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}, tap: {epochs: 1}}"]
-    done = command("fit", *flags, "--data.num_workers=0", "--trainer.logger=false").ok()
-    stored = results(f"runs/{Path(layers[0]).name}-seed1")
+    if Path(name).name.startswith(("adapromptcl", "no_refine", "avg_merge")) and not is_overlay:
+        flags += ["--model.warmup_epochs=1"]
+    if "s_liprompts" in name:
+        write_tiny_clip(Path("clip"), vit)
+        flags += ["--model.clip=clip"]
+    # Starting a process takes longer than a run, so the paper-scale recipes call its `main`.
+    run = command if name.startswith(("quickstart", "small/")) else cli
+    done = run("fit", *flags, "--data.num_workers=0", "--trainer.logger=false").ok()
+    [folder] = Path("runs").glob(f"{Path(layers[0]).name}-seed*")
+    stored = results(folder)
     assert stored["finished"]
     assert f"{stored['final_average_accuracy']:.2f}" in done.out

@@ -7,8 +7,9 @@ import pytest
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from tests.clip_helpers import write_tiny_clip
+from tests.grouping_helpers import ADAPROMPT
 from tests.prompt_helpers import HIDE, ROUTED
-from tests.task_helpers import ADAPROMPT, NOISELESS, TASK_METHODS
+from tests.task_helpers import NOISELESS, TASK_METHODS
 
 # Where the paper's settings do not suit 17 images a task.
 SETTINGS = {

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from PIL import Image
 from torchvision import datasets
 
 from cl_lightning import TaskStreamDataModule, UserError
 from cl_lightning.data.images import read_image
 from cl_lightning.data.sources.cub200 import read_cub200
 from cl_lightning.data.sources.packed import read_fashion_mnist
+from tests.layouts import write_image
 
 DEBIAN_FILES = Path("/usr/share/datasets/fashion-mnist")
 
@@ -28,11 +28,6 @@ def no_downloads(monkeypatch):
         raise OSError("no network")
 
     monkeypatch.setattr("torchvision.datasets.utils._get_redirect_url", refuse)
-
-
-def write_image(path, shade=0):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("L", (8, 8), shade).save(path)
 
 
 @pytest.fixture

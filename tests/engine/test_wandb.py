@@ -124,3 +124,20 @@ def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
     assert server == []
     [folder] = Path("wandb").glob("offline-run-*")
     assert any("accuracy_matrix/table.path" in row for row in history(read_records(folder)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        (["--model=AdaPromptCL", "--model.warmup_epochs=1"], ["task_groups"]),
+        (["--model=MEAT", "--data.scenario=task"], ["token_masks", "kept_share"]),
+    ],
+)
+def test_a_methods_pictures_reach_wandb_after_each_task(config, flags, names):
+    command("fit", "--config", config, *flags, "--trainer.logger=true").ok()
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    rows = history(read_records(folder))
+    for name in names:
+        paths = [row[key] for row in rows if (key := f"pictures/{name}.path") in row]
+        assert len(paths) == 3
+        assert Image.open(folder / "files" / paths[-1]).size == Image.open(f"run/{name}.png").size

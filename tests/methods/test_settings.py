@@ -32,6 +32,17 @@ from tests.helpers import ROOT
         ("HiDePrompt", "callbacks: {tap: {centroids: 0}}", ["centroids is 0"]),
         ("HiDePrompt", "callbacks: {tii: {epochs: 0, image_epochs: 0}}", ["never learn"]),
         ("HiDePrompt", "callbacks: {again: ClassifierAlignment}", ["ClassifierAlignment twice"]),
+        ("AdaPromptCL", "radius: 0", ["radius is 0"]),
+        ("AdaPromptCL", "gamma: 0.5", ["gamma is 0.5", "at least 1"]),
+        ("AdaPromptCL", "callbacks: {refinement: {merge: avg}}", ["merge", "average"]),
+        ("VPT", "callbacks: {refinement: GroupRefinement}", ["cannot work on VPT", "bank"]),
+        ("LAE", "frozen_epochs: 2", ["frozen_epochs is 2 of 2 epochs"]),
+        ("SiPrompts", "num_centres: 0", ["num_centres is 0"]),
+        ("ESN", "temperatures: [0.1, 0]", ["a temperature is 0"]),
+        ("MEAT", "blocks: [6]", ["blocks names block 6"]),
+        ("MEAT", "stochastic_depth: 1", ["stochastic_depth is 1"]),
+        ("MEAT", "mixup_alfa: 1", ["mixup_alfa", "mixup_alpha"]),
+        ("Piggyback", "threshold: 0.01", ["initial_score is 0.01", "above 0.01"]),
     ],
 )
 def test_impossible_settings(cli, config, method, settings, words):

@@ -1,5 +1,6 @@
 import doctest
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,7 +8,10 @@ import torch
 from cl_lightning.metrics import accuracy
 from cl_lightning.metrics.accuracy import AccuracyMatrix, SetAccuracy
 from cl_lightning.metrics.distances import ClassDistances
+from cl_lightning.metrics.grouping import grouping_scores
+from tests.grouping_helpers import GROUPING_CASES
 from tests.helpers import GOLDEN
+from tests.method_helpers import task
 
 
 def test_a_matrix_worked_by_hand_with_unequal_tasks():
@@ -71,3 +75,26 @@ def test_class_distances_worked_by_hand():
     # Class 0 has the mean (½, ½), √½ from both images. Class 2 is the single point (−1, 0).
     distances = {name: float(value) for name, value in metric.compute().items()}
     assert distances == pytest.approx({"within": math.sqrt(0.5) / 2, "between": math.sqrt(2.5)})
+
+
+def test_a_set_that_recurs_counts_once():
+    case = GROUPING_CASES["metrics_with_a_repeat"]
+    tasks = [
+        replace(task(index, [0]), evaluation_set=f"set{origin}")
+        for index, origin in enumerate(case["dataset_of_task"])
+    ]
+    counts = [[(row[t], 100) for row in case["accuracy"][: t + 1]] for t in range(4)]
+    matrix = AccuracyMatrix(counts, tasks)
+    assert matrix.sets == ["set0", "set1", "set2"]
+    assert matrix.square[1:] == [[70, 60, None], [76, 50, None], [72, 55, 40]]
+    assert matrix.final_average_accuracy == pytest.approx(case["last_accuracy"])
+    assert matrix.pooled_accuracy == pytest.approx(case["last_accuracy"])
+    assert matrix.forgetting == pytest.approx(case["forgetting"])
+
+
+def test_groups_are_scored_against_the_tasks_origins():
+    assert set(grouping_scores([1, 0, 1], ["a", "b", "a"]).values()) == {2, 1}
+    split = grouping_scores([0, 0, 1, 2], ["a", "a", "b", "b"])
+    assert split["adjusted_rand_index"] == pytest.approx(4 / 7)
+    assert split["normalized_mutual_information"] == pytest.approx(0.8)
+    assert grouping_scores([0, 0], ["only the task of this run"]) == {"num_groups": 1}

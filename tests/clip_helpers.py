@@ -10,7 +10,7 @@ CONFIG = {
     "embed_dim": 16,
     "quick_gelu": True,
     "vision_cfg": {"image_size": 16, "patch_size": 4, "width": 32, "head_width": 16, "layers": 2},
-    "text_cfg": {"context_length": 24, "width": 16, "heads": 2, "layers": 1},
+    "text_cfg": {"context_length": 24, "width": 32, "heads": 2, "layers": 2},
 }
 
 
@@ -19,7 +19,12 @@ def write_tiny_clip(folder, vit=None):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         clip = open_clip.CLIP(**CONFIG).eval()
-    weights = clip.state_dict()
+        weights = clip.state_dict()
+        # At CLIP's own scale, the end token would hardly read the class's name.
+        for name, tensor in weights.items():
+            if name.startswith("transformer.") and tensor.ndim == 2:
+                tensor.normal_(std=tensor.shape[1] ** -0.5)
+        weights["token_embedding.weight"].normal_(std=0.1)
     if vit:
         token = safetensors.torch.load_file(vit / "model.safetensors")["cls_token"]
         weights["visual.class_embedding"].copy_(token.flatten())

@@ -18,6 +18,8 @@ from cl_lightning.methods.base import Method
 _STRUCTURE = ("class_path", "init_args")
 #: What carries over when a later layer names another method.
 _SHARED_BY_METHODS = ("backbone", "epochs")
+#: jsonargparse would fill a new list's entries from those of an earlier list of the same length.
+_FORGET_DATASETS = "--data.datasets=null"
 
 
 def expand_arguments(arguments: Sequence[str]) -> list[str]:
@@ -35,17 +37,25 @@ def expand_arguments(arguments: Sequence[str]) -> list[str]:
             experiment = experiment or [_inline({"experiment": path.stem})]
             for config in read_layers(path):
                 model.update(config.pop("model", None) or {})
-                expanded.append(_inline(config))
+                expanded += [*_resets(config), _inline(config)]
         elif flag.partition(".")[0] == "--model" and flag != "--model.help":
             nested = parse_yaml(value, flag)
             for key in reversed(flag.split(".")[1:]):
                 nested = {key: nested}
             model.update(nested)
         else:
-            expanded.append(f"{flag}={value}")
+            given = parse_yaml(value, flag) if flag == "--data" else None
+            expanded += [*_resets({flag.removeprefix("--"): given}), f"{flag}={value}"]
     if model.method:
         expanded.append(_inline({"model": model.description()}))
     return [*experiment, *expanded, *printing]
+
+
+def _resets(config: dict[str, Any]) -> list[str]:
+    """Return the flags that must precede a layer, so that its lists replace the earlier ones."""
+    data = config.get("data")
+    sets_datasets = "data.datasets" in config or (isinstance(data, dict) and "datasets" in data)
+    return [_FORGET_DATASETS] if sets_datasets else []
 
 
 def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:

@@ -103,6 +103,11 @@ class TaskMethod(Method):
         return F.cross_entropy(logits, targets, reduction="none")
 
     def check_pretrained_task(self, task: Task) -> None:
+        if self.callbacks:
+            raise UserError(
+                f"The task '{task.name}' has no training images for the callbacks "
+                f"{listing(self.callbacks)}. Leave that task out of data.task_order."
+            )
         classifier = self.backbone.classifier
         if classifier is None or len(classifier.bias) != len(task.classes):
             has = "no classifier" if classifier is None else f"{len(classifier.bias)} classes"

@@ -6,8 +6,11 @@ model:
     backbone: facebook/dinov2-small
     epochs: 6
     lr: 0.003
-    gamma: 3.0
-    mask_lr: 0.1
+    # Gates must flip within 80 steps, and then lie beyond the noise: see docs/meat.md.
+    gamma: 24.0
+    tau: 12.0
+    mask_lr: 1.1
+    keep_target: 0.97
     # So few steps leave no room for DeiT's warm-up and regularisers.
     warmup_epochs: 0
     stochastic_depth: 0.0

@@ -4,8 +4,9 @@ model:
   class_path: cl_lightning.SiPrompts
   init_args:
     backbone: facebook/dinov2-small
-    prompt_length: 1
-    epochs: 4
-    lr: 0.003
+    prompt_length: 1 # fresh tokens disturb DINOv2 at this size: see docs/measurements.md
+    optimizer: adam
+    epochs: 6
+    lr: 0.002
 data:
   batch_size: 16

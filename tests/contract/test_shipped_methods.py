@@ -34,7 +34,7 @@ SETTINGS = {
     cl.VPT: {"arguments": {"epochs": 3, "prompt_length": 2}},
     cl.LAE: {"arguments": {"epochs": 3, "lr": 0.005, "ema_decay": 0.9}},
     cl.SiPrompts: {"arguments": {"epochs": 3, "lr": 0.03, "prompt_length": 1}},
-    cl.ESN: {"arguments": {"epochs": 4, "lr": 0.02, "prompt_length": 1}},
+    cl.ESN: {"arguments": {"epochs": 6, "lr": 0.1, "anchor": -2.0, "prompt_length": 1}},
     **{
         method: {
             "arguments": arguments,
@@ -57,8 +57,8 @@ class TestSliPrompts(cl.Contract):
     @pytest.fixture(autouse=True)
     def _clip(self, tmp_path, vit):
         write_tiny_clip(tmp_path / "clip", vit)
-        self.arguments = {"clip": str(tmp_path / "clip"), "prompt_length": 1, "context_length": 2}
-        self.arguments |= {"epochs": 3, "optimizer": "adam", "lr": 0.03}
+        self.arguments = {"clip": str(tmp_path / "clip"), "prompt_length": 8, "context_length": 8}
+        self.arguments |= {"epochs": 3, "optimizer": "adam", "lr": 0.1}
 
 
 class TestHiDeOverLoRAWithKeys(cl.Contract):

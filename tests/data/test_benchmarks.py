@@ -112,7 +112,7 @@ def test_cars_and_aircraft_keep_their_labels():
 
 def test_places365_is_read_in_torchvisions_layout(monkeypatch):
     layouts.write_places365("root")
-    with pytest.raises(UserError, match="Places365 in .* is damaged"):
+    with pytest.raises(UserError, match=r"Places365 in .* is damaged"):
         portions("places365")
     # torchvision compares the lists with the checksums of the real ones.
     monkeypatch.setattr(datasets.Places365, "_check_integrity", lambda *_: True)

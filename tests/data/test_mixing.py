@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import seed_everything
@@ -211,3 +212,14 @@ def test_the_baselines_learn_overlapping_label_sets(cli, vit, vtab, name):
     flags += ["--trainer.evaluate_every_n_tasks=19", "--trainer.default_root_dir=run"]
     cli("fit", "-c", f"adapromptcl/{name}_vtab_sim50", *flags).ok()
     assert len(results()["provenance"]["class_order"]) == 940
+
+
+@pytest.mark.parametrize(
+    "flag", ["--data.datasets={}", "--data={{datasets: {}}}", "--config=later.yaml"]
+)
+def test_a_later_list_of_data_sets_inherits_nothing(cli, flag):
+    later = "[{name: a}, {name: b}, {name: c}]"
+    Path("later.yaml").write_text(f"data: {{datasets: {later}}}")
+    layers = ["-c", "small/meat", "-c", "data/three_tasks", flag.format(later)]
+    printed = yaml.safe_load(cli("fit", *layers, "--print_config").ok().out)["data"]["datasets"]
+    assert [DatasetSpec(**x) for x in printed] == [DatasetSpec(name) for name in "abc"]

@@ -79,15 +79,15 @@ def test_the_winners_classes_are_predicted_after_one_backbone_pass(vit):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "isolated"),
+    ("arguments", "apart"),
     [({}, True), ({"freeze_prompt": False}, False), ({"shared_block": True}, False)],
 )
-def test_a_task_trains_its_own_head_only(vit, colours, arguments, isolated):
+def test_a_task_trains_its_own_head_only(vit, colours, arguments, apart):
     watch, images = ParameterWatch(), probe_images()
     last, _ = fit(cl.ESN, BRIEF | arguments, vit, colours, Path("run"), [watch])
     first = cl.load_method("run/task-001.ckpt")
     assert {"prompt", "task_tokens.0"} <= watch.stages[0][1]
-    assert all(".2" in name for name in watch.stages[2][1]) == isolated
-    assert torch.equal(first.all_logits(images)[0], last.all_logits(images)[0]) == isolated
+    assert all(".2" in name for name in watch.stages[2][1]) == apart
+    assert torch.equal(first.all_logits(images)[0], last.all_logits(images)[0]) == apart
     assert torch.equal(first(images), first.all_logits(images)[0])
     assert torch.equal(cl.load_method("run")(images), last(images))

@@ -127,8 +127,8 @@ def test_sliprompts_computes_what_open_clip_does(clip):
 def test_sliprompts_caches_its_class_vectors_and_stores_no_tower(clip, domains):
     arguments = BRIEF | {"clip": "clip", "context_length": 4}
     method, found = fit(cl.SliPrompts, arguments, "tower", domains, Path("run"), scenario="domain")
-    assert found["trainable_parameters"] == 2 * 32 + 4 * 16
-    assert found["stored_parameters"] == 3 * (2 * 32 + 4 * 16 + 3 * 16 + 5 * 16)
+    assert found["trainable_parameters"] == 2 * 32 + 4 * 32
+    assert found["stored_parameters"] == 3 * (2 * 32 + 4 * 32 + 3 * 16 + 5 * 16)
     for each in method.tasks:
         torch.testing.assert_close(
             method.class_vectors[each.index].data, method.encode_classes(each)

@@ -294,6 +294,8 @@ def test_task_zero_needs_a_fitting_classifier_and_method(cli, with_imagenet):
     cli(*with_imagenet, "--model=MEAT", "--data.task_order=[own, imagenet]").ok()
     assert results()["tasks"] == ["imagenet", "own"]
     elsewhere = ["--model=MEAT", "--trainer.default_root_dir=other"]
+    callback = "--model.callbacks.cci=CompositionalInit"
+    cli(*with_imagenet, *elsewhere, callback).refused("no training images for the callbacks cci")
     random = "--model.backbone=deit-tiny:random"
     cli(*with_imagenet, *elsewhere, random).refused("came with no classifier", "data.task_order")
     Path("root/imagenet/val/n00001000").mkdir()

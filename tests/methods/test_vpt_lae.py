@@ -1,3 +1,4 @@
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,7 @@ def test_lae_freezes_first_and_averages_after_every_step(vit, colours):
     online, offline, head = zip(*steps.seen, strict=True)  # Six steps a task.
     assert offline[:6] == (None,) * 6
     assert torch.equal(offline[6], online[6])
-    moved = [not torch.equal(a, b) for a, b in zip(online, online[1:], strict=False)]
+    moved = [not torch.equal(a, b) for a, b in pairwise(online)]
     assert moved[:13] == [True] * 6 + [False] * 3 + [True] * 3 + [False]
     assert not torch.equal(head[6], head[7])
     assert head[6].abs().max() < 0.005

@@ -15,6 +15,12 @@ def explain(report: str, known_keys: Iterable[str]) -> UserError:
     if report.endswith("required: model"):
         return UserError("No method is set. Give model.class_path, or --model METHOD.")
     keys = [x for x in re.findall(r'Parser key "([^"]+)"', report) if x != "config"]
+    # A list may also be given as the name of a file, which is never what went wrong.
+    report = re.sub(r"(?m)^.*Expected a path but .*$", "", report)
+    if keys and (missing := re.search(r"arguments are required: (.*)", report)):
+        return UserError(f"An entry of {keys[0]} lacks its {missing[1]}.")
+    if keys and (bare := re.search(r"Expected a dot import path string: (.*)", report)):
+        return UserError(f"{keys[0]} holds '{bare[1]}', where an entry with keys is expected.")
     unknown = re.search(
         r"(?:Option '|[Uu]nrecognized arguments: --|does not accept option ')([^\s'=]+)", report
     )

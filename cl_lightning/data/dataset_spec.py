@@ -32,7 +32,7 @@ class DatasetSpec:
     name: str
     source: Reader = "folder"
     path: str | None = None
-    classes: int | list[str] | None = None
+    classes: int | list[str | int] | None = None
     max_images_per_class: int | None = None
     repeats: int = 1
     repeat_images: RepeatImages = "same"

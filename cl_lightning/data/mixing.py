@@ -62,13 +62,13 @@ def read_wholes(
 
 
 def _with_classes(catalog: Catalog, spec: DatasetSpec) -> Catalog:
-    wanted, known = spec.classes, catalog.classes
-    if wanted is None:
+    given, known = spec.classes, catalog.classes
+    if given is None:
         return catalog
-    if isinstance(wanted, int):
-        if wanted > len(known):
-            raise UserError(f"The data set '{spec.name}' has {len(known)} classes, not {wanted}.")
-        wanted = known[:wanted]
+    if isinstance(given, int) and given > len(known):
+        raise UserError(f"The data set '{spec.name}' has {len(known)} classes, not {given}.")
+    # YAML reads a class called 7 as a number.
+    wanted = known[:given] if isinstance(given, int) else [str(name) for name in given]
     if absent := [name for name in wanted if name not in known]:
         hint = did_you_mean(absent[0], known)
         raise UserError(f"The data set '{spec.name}' has no class {listing(absent)}.{hint}")

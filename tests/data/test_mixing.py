@@ -119,7 +119,7 @@ def test_label_spaces_overlap_only_when_asked(root):
 def test_classes_caps_and_order_are_settings(root):
     specs = [
         DatasetSpec("first", path="cold", classes=2, max_images_per_class=3, repeats=2),
-        DatasetSpec("digits", "digits", classes=["7", "1"]),
+        DatasetSpec("digits", "digits", classes=[7, "1"]),
         DatasetSpec("warm"),
     ]
     portions, _ = stream(root, datasets=specs, task_order=["digits", "first"])
@@ -145,8 +145,14 @@ def test_borrowed_images_are_never_validation_images(root):
         (["--data.datasets=[]"], ["lists none"]),
         (["--data.datasets=[{name: warm}, {name: warm}]"], ["warm twice", "repeats"]),
         (["--data.datasets=[{name: wram}]"], ["'wram' is missing", "root/wram"]),
-        (["--data.datasets=[{name: warm, repeat: 2}]"], ["repeat"]),
-        (["--data.datasets=[{name: warm, source: vtap}]"], ["vtap"]),
+        (["--data.datasets=[{name: warm, repeat: 2}]"], ["no setting 'repeat'", "'repeats'?"]),
+        (["--data.datasets=[{name: warm, repeats: x}]"], ["'x', but must be a whole number."]),
+        (["--data.datasets=[{source: digits}]"], ["entry of data.datasets lacks its name"]),
+        (["--data.datasets=[warm, cold]"], ["data.datasets holds 'warm'"]),
+        (
+            ["--data.datasets=[{name: warm, source: vtap}]"],
+            ["is 'vtap', but must be one of", "mean 'vtab'"],
+        ),
         (["--data.datasets=[{name: warm, repeats: 0}]"], ["repeats of the data set 'warm' is 0"]),
         (["--data.datasets=[{name: warm, classes: 3}]"], ["has 2 classes, not 3"]),
         (["--data.datasets=[{name: warm, classes: [class0]}]"], ["no class class0", "Did you"]),

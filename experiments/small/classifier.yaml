@@ -4,8 +4,8 @@ model:
   class_path: cl_lightning.Classifier
   init_args:
     backbone: facebook/dinov2-small
-    epochs: 6
-    lr: 0.003
+    epochs: 18
+    lr: 0.005
     # So few steps leave no room for DeiT's warm-up and regularisers.
     warmup_epochs: 0
     stochastic_depth: 0.0

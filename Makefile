@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint bench-grouping
+.PHONY: install demo test lint bench-grouping bench-indexing
 
 install: $(VENV)/.installed
 
@@ -26,3 +26,6 @@ lint: install
 
 bench-grouping: install
 	$(BIN)/python benchmarks/grouping.py
+
+bench-indexing: install
+	$(BIN)/python benchmarks/indexing.py

@@ -18,9 +18,13 @@ from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.dataset_spec import DatasetSpec
+from cl_lightning.data.images import UnreadableImage
+from cl_lightning.data.sources.custom import ImageSource, LabelledImage
 from cl_lightning.data.transforms import Augmentation
 from cl_lightning.engine.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.inference.export import export_onnx
+from cl_lightning.inference.predictor import Prediction, Predictor
 from cl_lightning.methods.adapromptcl import AdaPromptCL
 from cl_lightning.methods.adaptor_bert import AdaptorBert
 from cl_lightning.methods.base import Method
@@ -71,13 +75,17 @@ __all__ = [
     "GroupRefinement",
     "GrowingHead",
     "HiDePrompt",
+    "ImageSource",
     "Individual",
     "Interrupted",
     "JointTraining",
+    "LabelledImage",
     "LinearProbe",
     "LwF",
     "Method",
     "Piggyback",
+    "Prediction",
+    "Predictor",
     "PromptFusion",
     "RunError",
     "SPromptPlusPlus",
@@ -90,6 +98,8 @@ __all__ = [
     "TaskFineTuning",
     "TaskInference",
     "TaskStreamDataModule",
+    "UnreadableImage",
     "UserError",
+    "export_onnx",
     "load_method",
 ]

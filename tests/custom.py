@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import Callback
+from PIL import Image
 
 import cl_lightning as cl
 from cl_lightning.nn.keys import batch_vote
@@ -180,3 +181,27 @@ def fault(step, action, rank=0):
     """Return the flag that adds a `Fault`."""
     arguments = f"{{step: {step}, action: '{action}', rank: {rank}}}"
     return f"--trainer.callbacks=[{{class_path: tests.custom.Fault, init_args: {arguments}}}]"
+
+
+class Branching(cl.NME):
+    def features(self, images):
+        return self.backbone(images if images.mean() > 0 else -images)
+
+
+class Moody(cl.NME):
+    def forward(self, images):
+        scores = super().forward(images)
+        return scores.flip(1) if torch.compiler.is_exporting() else scores
+
+
+class Shades(cl.ImageSource):
+    """Flat pictures, held in memory."""
+
+    def __init__(self, colours: list[str], count: int = 4):
+        self.colours, self.count = colours, count
+
+    def images(self, root):
+        for colour in self.colours:
+            for index in range(self.count):
+                picture = Image.new("RGB", (20, 20), colour)
+                yield cl.LabelledImage(picture, colour, "train" if index else "test")

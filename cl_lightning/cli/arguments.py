@@ -6,7 +6,7 @@ must merge by name, so the `model` section is merged here and handed over as one
 
 import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cl_lightning.callbacks.base import BoundaryCallback
@@ -22,13 +22,20 @@ _SHARED_BY_METHODS = ("backbone", "epochs")
 _FORGET_DATASETS = "--data.datasets=null"
 
 
-def expand_arguments(arguments: Sequence[str]) -> list[str]:
+def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> list[str]:
     """Replace each `--config FILE` by its content, and name the experiment after the first."""
     model = _ModelSettings()
     expanded: list[str] = []
     experiment: list[str] = []
     # jsonargparse prints as soon as it has read the next config, so this flag must follow all.
     printing: list[str] = []
+
+    def lay(config: dict[str, Any]) -> None:
+        model.update(config.pop("model", None) or {})
+        expanded.extend([*_resets(config), _inline(config)])
+
+    if base:
+        lay(dict(base))
     for flag, value in _pairs(arguments):
         if value is None:
             (printing if flag.startswith("--print_config") else expanded).append(flag)
@@ -36,8 +43,7 @@ def expand_arguments(arguments: Sequence[str]) -> list[str]:
             path = find_config(value)
             experiment = experiment or [_inline({"experiment": path.stem})]
             for config in read_layers(path):
-                model.update(config.pop("model", None) or {})
-                expanded += [*_resets(config), _inline(config)]
+                lay(config)
         elif flag.partition(".")[0] == "--model" and flag != "--model.help":
             nested = parse_yaml(value, flag)
             for key in reversed(flag.split(".")[1:]):

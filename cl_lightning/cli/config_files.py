@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from cl_lightning.core.errors import UserError, did_you_mean
+from cl_lightning.core.text import decode
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -62,7 +63,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is not a config.")
     # Text pasted from a web page has no-break spaces in its indents and after its colons.
-    text = re.sub(r"(?m)(^|:)\s+", lambda found: found[0].replace("\xa0", " "), _decode(raw))
+    text = re.sub(r"(?m)(^|:)\s+", lambda found: found[0].replace("\xa0", " "), decode(raw))
     config = parse_yaml(text, str(path))
     if not isinstance(config, dict | None):
         raise UserError(f"{path} must hold keys with values, such as 'model:' and 'data:'.")
@@ -91,15 +92,6 @@ def parse_yaml(text: str, source: str) -> Any:
             children = item.values() if isinstance(item, dict) else item
             pending += [(child, depth + 1) for child in children]
     return value
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return raw.decode("utf-16", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
 
 
 class _Loader(yaml.SafeLoader):

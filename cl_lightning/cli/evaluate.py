@@ -1,56 +1,109 @@
 """`cl-lightning test`."""
 
-import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import seed_everything
 
 from cl_lightning.cli.printing import print_test_results
-from cl_lightning.core.errors import UserError
+from cl_lightning.cli.stored_run import RunParser, section
+from cl_lightning.core.errors import MissingData, UserError
+from cl_lightning.core.task import Task
+from cl_lightning.core.tracking import untracked
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
+from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.engine.checkpoint import method_from, read_finished
+from cl_lightning.engine.stored_stream import (
+    StreamRecord,
+    data_arguments,
+    find_earlier,
+    find_splits,
+    own_stream,
+)
 from cl_lightning.engine.trainer import StreamTrainer
+
+_OWN_IMAGES = ("folder", "manifest")
+#: What labelled images take from the run's settings.
+_AS_IN_THE_RUN = (
+    *("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std"),
+    *("batch_size", "num_workers", "skip_unreadable"),
+)
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    """Evaluate a run, or one of its task checkpoints, on the stream that it learned."""
-    parser = argparse.ArgumentParser(
-        "cl-lightning test", description=evaluate.__doc__, allow_abbrev=False
-    )
+    """Score a run on the stream that it learned, or on other labelled images."""
+    given = vars(_parser().parse_args(arguments))
+    checkpoint = read_finished(given["ckpt_path"])
+    config, flags, stream = checkpoint["config"], section(given, "data"), own_stream(checkpoint)
+    seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
+    method = method_from(checkpoint, given["model.backbone"], given["import"])
+    try:
+        trainer = StreamTrainer(
+            **{"precision": config["trainer"]["precision"]} | section(given, "trainer")
+        )
+    except ValueError as error:
+        raise UserError(str(error)) from error
+
+    data: TaskStreamDataModule
+    if _means_other_images(flags, stream, method.tasks):
+        kept = {key: value for key, value in config["data"].items() if key in _AS_IN_THE_RUN}
+        data = LabelledData(**kept | flags)
+        data.tasks = method.tasks
+    else:
+        data = TaskStreamDataModule(**data_arguments(config["data"], given["import"]) | flags)
+        earlier = checkpoint["run_state"].get("earlier_streams", [])
+        data.earlier_splits = find_earlier(earlier, method.tasks)
+    try:
+        results = trainer.test(method, data)
+    except MissingData as error:
+        mend = "To test on class folders or a manifest, give --data.source folder --data.root PATH."
+        if not isinstance(data, LabelledData):
+            error.args = (f"{error}\n{mend}",)
+        raise
+    if trainer.is_global_zero:
+        print_test_results(results)
+
+
+def _parser() -> RunParser:
+    parser = RunParser("test", evaluate)
     add = parser.add_argument
-    add("--ckpt_path", required=True, metavar="RUN", help="A run folder or a checkpoint.")
-    add("--data.root", metavar="FOLDER", help="Where the images are now, if they have moved.")
+    add("--data.root", metavar="PATH", help="Other labelled images, or where the run's have moved.")
+    add("--data.source", choices=_OWN_IMAGES, help="Read data.root so, whatever the run read.")
+    add("--data.skip_unreadable", type=_truth, metavar="BOOL", help="Leave out broken images.")
     add("--data.batch_size", type=int, metavar="N", help="The global batch.")
     add("--data.num_workers", type=int, metavar="N", help="Loader processes per device.")
-    add("--model.backbone", metavar="NAME", help="Where the weights are now, if they have moved.")
     add("--trainer.accelerator", default="auto", metavar="KIND", help="cpu, gpu, mps or auto.")
     add("--trainer.devices", default="1", metavar="N", help="Devices per node.")
     add("--trainer.num_nodes", type=int, default=1, metavar="N", help="Nodes.")
     add("--trainer.precision", metavar="KIND", help="By default, the run's.")
-    add(
-        "--import",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="Allow the checkpoint to name classes of this module, which is then imported.",
-    )
-    given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
+    return parser
 
-    def section(name: str) -> dict[str, Any]:
-        return {k.partition(".")[2]: v for k, v in given.items() if k.startswith(f"{name}.")}
 
-    checkpoint = read_finished(given["ckpt_path"])
-    config = checkpoint["config"]
-    seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
-    method = method_from(checkpoint, given.get("model.backbone"), given["import"])
-    data = {k: v for k, v in config["data"].items() if k != "augmentation"} | section("data")
+def _truth(word: str) -> bool:
+    if word.lower() not in ("true", "false"):
+        raise UserError(f"data.skip_unreadable is '{word}', but must be true or false.")
+    return word.lower() == "true"
+
+
+def _means_other_images(flags: dict[str, Any], stream: StreamRecord, tasks: list[Task]) -> bool:
+    """Tell labelled images from the run's own data in a new place."""
+    if "source" in flags or "root" not in flags:
+        return "source" in flags
+    source = stream["data"]["source"]
+    if source in _OWN_IMAGES:
+        try:
+            find_splits(stream | {"data": stream["data"] | {"root": flags["root"]}}, tasks)
+        except UserError:
+            return True
+        return False
+    if source not in SELF_SUPPLYING:
+        return False
+    # Such a source would be downloaded into the user's folder, or ignore it.
+    known = KnownClasses(tasks)
     try:
-        trainer = StreamTrainer(
-            **{"precision": config["trainer"]["precision"]} | section("trainer")
-        )
-    except ValueError as error:
-        raise UserError(str(error)) from error
-    results = trainer.test(method, TaskStreamDataModule(**data))
-    if trainer.is_global_zero:
-        print_test_results(results)
+        samples = list_labelled("folder", Path(flags["root"]).expanduser(), known, untracked)
+    except UserError:
+        return bool(source == "digits")
+    return source == "digits" or any(known.labels(x.class_name, x.domain) for x in samples)

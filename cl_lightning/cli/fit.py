@@ -1,6 +1,6 @@
 """`cl-lightning fit`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from cl_lightning.methods.base import Method
 class FitParser(LightningCLI):
     """Builds the trainer, the method and the data module from a command line."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+        self._arguments, self._base = arguments, base
         super().__init__(
             Method,
             TaskStreamDataModule,
@@ -48,14 +48,22 @@ class FitParser(LightningCLI):
             type=str | None,
             help="Names the default run folder and the W&B group. By default, the first config.",
         )
+        parser.add_argument(
+            "--start_from",
+            type=str | None,
+            help="A run whose learned state this one starts from. `cl-lightning extend` sets it.",
+        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if not self._arguments:
             raise UserError("Give an experiment, as in: cl-lightning fit --config quickstart")
         if any(word.startswith("--ckpt_path") for word in self._arguments):
-            raise UserError("fit resumes by itself: give the run as --trainer.default_root_dir.")
+            raise UserError(
+                "fit resumes by itself: give the run as --trainer.default_root_dir. "
+                "To add tasks to a run, use extend."
+            )
         try:
-            self.config = parser.parse_args(expand_arguments(self._arguments))
+            self.config = parser.parse_args(expand_arguments(self._arguments, self._base))
         except ArgumentError as error:
             raise explain(str(error), parser.get_defaults().keys()) from error
         check_range("seed_everything", self.config.seed_everything, at_least=0, below=2**32)
@@ -81,8 +89,13 @@ class FitParser(LightningCLI):
 
 def fit(arguments: Sequence[str]) -> None:
     """Learn a stream of tasks. The same command again resumes the run, or prints its results."""
+    run_fit(arguments)
+
+
+def run_fit(arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+    """Train as a command line says, laid over a `base` config."""
     with quiet_lightning():
-        cli = FitParser(arguments)
+        cli = FitParser(arguments, base)
     trainer = cli.trainer
     assert isinstance(trainer, StreamTrainer)
     results = trainer.fit(
@@ -90,6 +103,7 @@ def fit(arguments: Sequence[str]) -> None:
         cli.datamodule,
         experiment=cli.config.experiment,
         trainer_config=cli.trainer_config(),
+        start_from=cli.config.start_from,
     )
     if trainer.is_global_zero:
         print_results(results)

@@ -10,13 +10,19 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from cl_lightning.cli.evaluate import evaluate
+from cl_lightning.cli.export import export
+from cl_lightning.cli.extend import extend
 from cl_lightning.cli.fit import fit
 from cl_lightning.cli.listing import list_bundled
+from cl_lightning.cli.predict import predict
 from cl_lightning.core.errors import CLLightningError, Interrupted, UserError, did_you_mean
 
 COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "fit": fit,
     "test": evaluate,
+    "predict": predict,
+    "extend": extend,
+    "export": export,
     "list": list_bundled,
 }
 _STARTED_BY = "CL_LIGHTNING_STARTED_BY"
@@ -38,6 +44,7 @@ def main(arguments: Sequence[str]) -> int:
     notes.setLevel(logging.INFO)
     try:
         _dispatch(arguments)
+        sys.stdout.flush()
     except CLLightningError as error:
         if error.on_all_ranks and getattr(rank_zero_only, "rank", 0) != 0:
             # Rank 0 reports. If it started this process, a failure here would make Lightning
@@ -47,6 +54,10 @@ def main(arguments: Sequence[str]) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would flush stdout again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 
@@ -59,7 +70,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     elif name in ("-h", "--help"):
         print("usage: cl-lightning COMMAND [--help] ...\n")
         for command, function in COMMANDS.items():
-            print(f"  {command:<6}{function.__doc__}")
+            print(f"  {command:<9}{function.__doc__}")
     else:
         hint = did_you_mean(name, COMMANDS)
         raise UserError(f"Unknown command '{name}'; there are: {', '.join(COMMANDS)}.{hint}")

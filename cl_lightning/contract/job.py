@@ -16,6 +16,7 @@ from torch import Tensor
 from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
 from cl_lightning.core.configured import rebuild
+from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.transforms import Augmentation
 from cl_lightning.engine.checkpoint import load_method
@@ -80,9 +81,7 @@ class Job:
 
 def probe_images() -> Tensor:
     """Return images of many colours, so that a routed method sends them different ways."""
-    generator = torch.Generator().manual_seed(0)
-    colours = torch.rand(12, 3, 1, 1, generator=generator)
-    return 0.9 * colours + 0.1 * torch.rand(12, 3, IMAGE_SIZE, IMAGE_SIZE, generator=generator)
+    return coloured_images(12, IMAGE_SIZE)
 
 
 def _probe(method: Method) -> Tensor:

@@ -1,4 +1,4 @@
-"""Hashing tensors, and reading them from files without running code."""
+"""Hashing and comparing tensors, and reading them from files without running code."""
 
 import hashlib
 import pickle
@@ -24,6 +24,13 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
                 tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
             )
     return digest.hexdigest()
+
+
+def coloured_images(count: int, size: int) -> Tensor:
+    """Return fixed images [count, 3, size, size], on which forms of a model can be compared."""
+    generator = torch.Generator().manual_seed(0)
+    colours = torch.rand(count, 3, 1, 1, generator=generator)
+    return 0.9 * colours + 0.1 * torch.rand(count, 3, size, size, generator=generator)
 
 
 def read_torch_file(path: Path) -> Any:

@@ -9,6 +9,9 @@ import numpy as np
 
 from cl_lightning.core.seeding import derive_seed
 
+#: What a split that does not train may be called. If there are several, the first is evaluated.
+HELD_OUT = ("test", "val", "valid", "validation")
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -22,7 +25,7 @@ class Sample:
     """
 
     key: str
-    image: Path | np.ndarray = field(compare=False)
+    image: str | Path | np.ndarray = field(compare=False)
     class_name: str
     domain: str | None = None
 
@@ -36,12 +39,14 @@ class Catalog:
         train: The training images.
         test: The held-out images, or None if the source sets none aside.
         pretrained: Whether these are the classes of a backbone's own classifier, in its order.
+        lists_tasks: Whether the source has chosen the tasks itself, and its domains are those.
     """
 
     classes: list[str]
     train: list[Sample]
     test: list[Sample] | None
     pretrained: bool = False
+    lists_tasks: bool = False
 
     @property
     def domains(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -12,13 +13,15 @@ from torch import Tensor
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, check_choice, check_range, listing
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.task import Scenario
+from cl_lightning.core.task import Scenario, Task
+from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data import mixing, streams
 from cl_lightning.data.catalog import Catalog
 from cl_lightning.data.dataset_spec import DatasetSpec, in_order
 from cl_lightning.data.images import read_image
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
-from cl_lightning.data.readable import Track, readable
+from cl_lightning.data.readable import readable
+from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.sources.registry import LAYOUTS, Reader, locate, read_source
 from cl_lightning.data.sources.vtab import VTABSplit
 from cl_lightning.data.splitting import Splitter
@@ -36,8 +39,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     Args:
         source: Where the images come from. "datasets" makes tasks of the entries of `datasets`.
-        root: The images' folder. For a named data set it is ~/.cache/cl-lightning/data unless
-            given.
+            An `ImageSource` is a data set of your own.
+        root: The images' folder, or a CSV manifest. For a named data set it is
+            ~/.cache/cl-lightning/data unless given.
         scenario: "class": tasks bring new classes. "domain": tasks bring new domains. "task":
             tasks bring new classes, and prediction is told the task.
         num_tasks: The number of tasks. If null: one per domain or data set, or else 10.
@@ -68,11 +72,14 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             of its family, with their own labels.
         pure_datasets: So many data sets, drawn by the run's seed, neither borrow nor lend.
         vtab_split: The list on which VTAB's data sets are evaluated.
+        extension: These images extend a model that has learned. They may hold classes that it
+            knows, and if `num_tasks` is null, their classes make one task.
+        task_name: The name of the task, if there is only one.
     """
 
     def __init__(
         self,
-        source: Source = "folder",
+        source: Source | ImageSource = "folder",
         root: str | Path | None = None,
         scenario: Scenario = "class",
         num_tasks: int | None = None,
@@ -100,9 +107,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         borrowed_percent: int = 0,
         pure_datasets: int = 0,
         vtab_split: VTABSplit = "val200",
+        extension: bool = False,
+        task_name: str | None = None,
     ) -> None:
         super().__init__()
-        check_choice("data.source", source, Source)
+        if not isinstance(source, ImageSource):
+            check_choice("data.source", source, Source)
         check_choice("data.scenario", scenario, Scenario)
         check_choice("data.interpolation", interpolation, Interpolation)
         check_choice("data.vtab_split", vtab_split, VTABSplit)
@@ -129,6 +139,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         if source in LAYOUTS and root is None:
             raise UserError(
                 f"data.source is '{source}', so give the folder with --data.root FOLDER."
+            )
+
+        if source == "digits" and root is not None:
+            logger.warning(
+                "The digits come with scikit-learn, so data.root is not read. For images of your "
+                "own, add --data.source folder."
             )
 
         self.source = source
@@ -160,6 +176,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.borrowed_percent = borrowed_percent
         self.pure_datasets = pure_datasets
         self.vtab_split = vtab_split
+        self.extension = extension
+        self.task_name = task_name
         if self.datasets:
             self._check_datasets()
 
@@ -168,9 +186,16 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.evaluation_split = "validation" if validation_fraction else "test"
         self.test_split: Literal["source", "seeded"] = "source"
         self.skipped_images = 0
+        #: Tasks that the model learned before this stream, if their images are still there.
+        self.earlier_splits: list[streams.TaskSplit] = []
 
-    def setup(self, stage: str = "fit", track: Track = lambda items, *_: items) -> None:
+    def setup(self, stage: str = "fit", track: Track = untracked) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
+        portions = self.index(run_seed(), track)
+        self.portions, self.skipped_images = readable(portions, self.skip_unreadable, track)
+
+    def index(self, seed: int, track: Track = untracked) -> list[streams.Portion]:
+        """List the source and cut it as a run with this seed does, without opening an image."""
         splitter = Splitter(
             self.test_fraction,
             self.validation_fraction,
@@ -179,11 +204,26 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self.split_seed,
         )
         if self.source == "datasets":
-            portions = self._mix(splitter)
+            portions = self._mix(splitter, seed, track)
         else:
-            portions = self._cut(self.source, splitter)
+            portions = self._cut(self.source, splitter, track)
         self.test_split = "seeded" if splitter.drew_test_images else "source"
-        self.portions, self.skipped_images = readable(portions, self.skip_unreadable, track)
+        if self.task_name and len(portions) > 1:
+            raise UserError(f"data.task_name names one task, but there are {len(portions)}.")
+        return [
+            replace(x, name=self.task_name or x.name, may_recur=x.may_recur or self.extension)
+            for x in portions
+        ]
+
+    def learned_splits(self, tasks: Sequence[Task]) -> list[streams.TaskSplit]:
+        """Find the stream's tasks among those of a model."""
+        for start in range(len(tasks)):
+            with suppress(UserError):
+                splits = streams.number_tasks(self.portions, self.scenario, tasks[:start])
+                splits = splits[: len(tasks) - start]
+                if [x.task for x in splits] == list(tasks[start : start + len(splits)]):
+                    return [*self.earlier_splits, *splits]
+        raise UserError("This stream's tasks and classes are not those that the model has learned.")
 
     def loader(
         self,
@@ -212,32 +252,37 @@ class TaskStreamDataModule(Configured, LightningDataModule):
     def _transform(self, augmentation: Augmentation) -> Transform:
         return make_transform(self.image_size, self.crop_fraction, augmentation, self.interpolation)
 
-    def _cut(self, source: Reader, splitter: Splitter) -> list[streams.Portion]:
+    def _cut(
+        self, source: Reader | ImageSource, splitter: Splitter, track: Track
+    ) -> list[streams.Portion]:
         """Cut one source into tasks."""
-        catalog = read_source(source, self.root, self.scenario, self.vtab_split)
+        catalog = read_source(source, self.root, self.scenario, self.vtab_split, track)
         if catalog.pretrained:
             raise UserError(f"{source} has no images to train on, so list it in data.datasets.")
         catalog = splitter.split(catalog, self.root)
         classes = streams.class_order(catalog.classes, self.class_order_seed)
-        if self.scenario == "domain" or (self.scenario == "task" and catalog.domains):
+        own_tasks = catalog.lists_tasks or (self.scenario == "task" and catalog.domains)
+        if self.scenario == "domain" or own_tasks:
             if self.first_task_classes is not None:
-                raise UserError("data.first_task_classes cannot be used when tasks are domains.")
+                raise UserError(
+                    "data.first_task_classes cannot be used when the data "
+                    "has its own tasks or domains."
+                )
             return streams.cut_by_domain(catalog, classes, self.num_tasks)
-        return streams.cut_by_class(catalog, classes, self.num_tasks, self.first_task_classes)
+        num_tasks = self.num_tasks or (1 if self.extension else None)
+        return streams.cut_by_class(catalog, classes, num_tasks, self.first_task_classes)
 
-    def _mix(self, splitter: Splitter) -> list[streams.Portion]:
+    def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[streams.Portion]:
         """Make tasks of several data sets."""
 
         def read(spec: DatasetSpec) -> tuple[Catalog, Path]:
             source, folder = locate(spec.source, self.root, spec.name, spec.path)
-            return read_source(source, folder, "class", self.vtab_split), folder
+            return read_source(source, folder, "class", self.vtab_split, track), folder
 
         wholes = mixing.read_wholes(self.datasets, read, splitter, self.scenario == "domain")
         if self.borrowed_percent:
-            wholes = mixing.borrow(wholes, self.borrowed_percent, self.pure_datasets, run_seed())
-        portions = mixing.arrange(
-            wholes, self.split_seed, run_seed() if self.shuffle_tasks else None
-        )
+            wholes = mixing.borrow(wholes, self.borrowed_percent, self.pure_datasets, seed)
+        portions = mixing.arrange(wholes, self.split_seed, seed if self.shuffle_tasks else None)
         if self.num_tasks is not None and self.num_tasks > len(portions):
             raise UserError(
                 f"data.num_tasks is {self.num_tasks}, but data.datasets make only {len(portions)} "

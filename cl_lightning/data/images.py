@@ -1,5 +1,6 @@
 """Decoding images as a person sees them, and finding those that cannot be decoded."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cl_lightning.core.errors import RunError, first_line
+from cl_lightning.core.errors import RunError, UserError, first_line
 
 MAX_PIXELS = 100_000_000
 
@@ -16,24 +17,49 @@ MAX_PIXELS = 100_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 
 
-def read_image(source: Path | np.ndarray) -> Image.Image:
-    """Return an upright RGB picture. 16 bits are scaled to 8, and transparency goes on white."""
-    if isinstance(source, np.ndarray):
-        return Image.fromarray(source).convert("RGB")
+#: A file, a PIL image, or uint8 pixels [H, W] or [H, W, channels].
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+class UnreadableImage(RunError):
+    """A file cannot be decoded."""
+
+    def __init__(self, file: str, reason: str) -> None:
+        super().__init__(file, reason)
+        self.file, self.reason = file, reason
+
+    def __str__(self) -> str:
+        return f"The image {self.file} cannot be read: {self.reason}."
+
+
+def read_image(source: ImageLike, thumbnail: bool = False) -> Image.Image:
+    """Return an upright RGB picture. 16 bits are scaled to 8, and transparency goes on white.
+
+    With `thumbnail`, a JPEG has all of its bytes read at a fraction of the cost, and comes small.
+    """
+    if isinstance(source, Image.Image):
+        return _as_seen(source)
+    if not isinstance(source, str | os.PathLike):
+        return _as_seen(_from_pixels(source))
     try:
-        return _decode(source, thumbnail=False)
+        with Image.open(source, formats=_FORMATS) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if thumbnail:
+                file.draft("RGB", (1, 1))
+            return _as_seen(file)
     except Exception as error:  # Pillow's decoders raise many types.
-        raise RunError(f"The image {source} can no longer be read: {_reason(error)}.") from error
+        raise UnreadableImage(os.fspath(source), _reason(error)) from error
 
 
-def find_faults(paths: Sequence[Path]) -> Iterator[str | None]:
+def find_faults(paths: Sequence[str | Path]) -> Iterator[str | None]:
     """Decode each file, and yield what is wrong with it, or None."""
 
-    def fault(path: Path) -> str | None:
+    def fault(path: str | Path) -> str | None:
         try:
-            _decode(path, thumbnail=True)
-        except Exception as error:
-            return _reason(error)
+            read_image(path, thumbnail=True)
+        except UnreadableImage as error:
+            return error.reason
         return None
 
     with (
@@ -45,14 +71,18 @@ def find_faults(paths: Sequence[Path]) -> Iterator[str | None]:
             yield from pool.map(fault, paths[start : start + 1024])
 
 
-def _decode(path: Path, thumbnail: bool) -> Image.Image:
-    with Image.open(path, formats=_FORMATS) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if thumbnail:
-            # A JPEG still has all of its bytes read, at a fraction of the cost.
-            file.draft("RGB", (1, 1))
-        image = ImageOps.exif_transpose(file)
+def _from_pixels(pixels: np.ndarray) -> Image.Image:
+    kind, shape = getattr(pixels, "dtype", type(pixels).__name__), getattr(pixels, "shape", ())
+    if str(kind) != "uint8" or len(shape) < 2 or 0 in shape or shape[2:] not in ((), (3,), (4,)):
+        raise UserError(
+            "An image must be a file, a PIL image, or a NumPy array of uint8 [H, W] or [H, W, 3], "
+            f"not {kind}{list(shape) or ''}."
+        )
+    return Image.fromarray(pixels)
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

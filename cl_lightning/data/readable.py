@@ -1,18 +1,16 @@
 """Finds, before training, the images of a stream that cannot be read."""
 
 import logging
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
+
+import numpy as np
 
 from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.tracking import Track
 from cl_lightning.data.images import find_faults
 from cl_lightning.data.streams import Portion
 
 logger = logging.getLogger(__name__)
-
-#: Wraps a long loop, given its label and length, to show progress.
-Track = Callable[[Iterable[str | None], str, int], Iterable[str | None]]
 
 
 def readable(portions: list[Portion], skip: bool, track: Track) -> tuple[list[Portion], int]:
@@ -21,7 +19,7 @@ def readable(portions: list[Portion], skip: bool, track: Track) -> tuple[list[Po
         sample.key: sample.image
         for portion in portions
         for sample in (*portion.train, *portion.evaluation)
-        if isinstance(sample.image, Path)
+        if not isinstance(sample.image, np.ndarray)
     }
     found = track(find_faults(list(files.values())), "checking images", len(files))
     faults = {key: fault for key, fault in zip(files, found, strict=True) if fault}

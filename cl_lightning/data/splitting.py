@@ -31,7 +31,7 @@ class Splitter:
             test, train = hold_out(train, self.test_fraction, self.seed, "test")
             self.drew_test_images = True
             logger.info(
-                "%s has no test folder: holding out %g%% of each class (data.split_seed %d).",
+                "%s has no test images: holding out %g%% of each class (data.split_seed %d).",
                 where,
                 100 * self.test_fraction,
                 self.seed,
@@ -39,7 +39,8 @@ class Splitter:
         test = self.cap(test, self.max_test_images_per_class)
         if self.validation_fraction:
             test, train = hold_out(train, self.validation_fraction, self.seed, "validation")
-        return Catalog(catalog.classes, self.cap(train, self.max_images_per_class), test)
+        train = self.cap(train, self.max_images_per_class)
+        return Catalog(catalog.classes, train, test, lists_tasks=catalog.lists_tasks)
 
     def cap(self, samples: list[Sample], cap: int | None) -> list[Sample]:
         """Keep at most `cap` images of each class and domain."""

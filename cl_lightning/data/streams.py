@@ -2,15 +2,18 @@
 
 import hashlib
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from pathlib import Path
+
+import numpy as np
 
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.seeding import derive_seed
 from cl_lightning.core.task import Scenario, Task, class_names_of
+from cl_lightning.core.text import composed
 from cl_lightning.data.catalog import Catalog, Sample
 
 logger = logging.getLogger(__name__)
@@ -77,6 +80,13 @@ def task_sizes(classes: int, tasks: int, first: int | None) -> list[int]:
     return [classes // tasks + (index < classes % tasks) for index in range(tasks)]
 
 
+def _grouped(samples: Sequence[Sample], field: str) -> dict[str | None, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[getattr(sample, field)].append(sample)
+    return groups
+
+
 def cut_by_class(
     catalog: Catalog, classes: list[str], num_tasks: int | None, first_task_classes: int | None
 ) -> list[Portion]:
@@ -87,11 +97,7 @@ def cut_by_class(
             f"data.num_tasks is {num_tasks}, but there are only {len(classes)} classes: "
             f"{listing(classes)}."
         )
-    train: dict[str, list[Sample]] = defaultdict(list)
-    test: dict[str, list[Sample]] = defaultdict(list)
-    for groups, samples in ((train, catalog.train), (test, catalog.test or ())):
-        for sample in samples:
-            groups[sample.class_name].append(sample)
+    train, test = (_grouped(x, "class_name") for x in (catalog.train, catalog.test or ()))
     ends = accumulate(task_sizes(len(classes), num_tasks, first_task_classes), initial=0)
     return [
         Portion(
@@ -110,22 +116,23 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
     If the test images come from other domains than the training images, all tasks share them.
     """
     domains: list[str | None] = [*catalog.domains] or [None]
+    kind = "task" if catalog.lists_tasks else "domain"
     if num_tasks is not None and num_tasks > len(domains):
         raise UserError(
-            f"data.num_tasks is {num_tasks}, but the data has only {len(domains)} domain(s): "
+            f"data.num_tasks is {num_tasks}, but the data has only {len(domains)} {kind}(s): "
             f"{listing(catalog.domains) or 'no domain folders were found'}. Set it to null for "
-            "one task per domain."
+            "all of them."
         )
     if unused := domains[num_tasks or len(domains) :]:
         logger.info(
-            "data.num_tasks is %d, so these domains stay out: %s", num_tasks, listing(unused)
+            "data.num_tasks is %d, so these %ss stay out: %s", num_tasks, kind, listing(unused)
         )
     tests = catalog.test or []
     unseen = bool(tests) and not any(sample.domain in domains for sample in tests)
+    trains_of, tests_of = (_grouped(x, "domain") for x in (catalog.train, tests))
     portions = []
     for domain in domains[:num_tasks]:
-        train = [sample for sample in catalog.train if sample.domain == domain]
-        test = tests if unseen else [sample for sample in tests if sample.domain == domain]
+        train, test = trains_of[domain], tests if unseen else tests_of[domain]
         # A class that only other domains train on may still be tested in this one.
         present = {sample.class_name for sample in (*train, *test)}
         portions.append(
@@ -135,6 +142,7 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
                 train,
                 test,
                 origin=domain,
+                may_recur=catalog.lists_tasks,
                 evaluation_set=UNSEEN if unseen else None,
                 unseen_evaluation=unseen,
             )
@@ -151,35 +159,46 @@ def number_tasks(
             f"data.scenario is '{scenario}', but the model has learned a "
             f"{earlier[0].scenario}-incremental stream."
         )
-    labels = {name: label for label, name in enumerate(class_names_of(earlier))}
+    spellings = class_names_of(earlier)
+    labels = {composed(name): label for label, name in enumerate(spellings)}
     taken = {task.name for task in earlier}
     splits = []
     for index, portion in enumerate(portions, start=len(earlier)):
-        # In a task-incremental stream, two domains' classes of one name are different classes.
-        prefix = f"{portion.domain}/" if scenario == "task" and portion.domain else ""
-        names = tuple(prefix + name for name in portion.class_names)
+        task_name = portion.name or portion.domain or f"task-{index + 1}"
+        # In a task-incremental stream, two tasks' classes of one name are different classes.
+        clashes = portion.may_recur and any(composed(x) in labels for x in portion.class_names)
+        owner = portion.domain or (task_name if clashes else None)
+        prefix = f"{owner}/" if scenario == "task" and owner else ""
+        names = [prefix + name for name in portion.class_names]
         may_recur = scenario == "domain" or (scenario == "class" and portion.may_recur)
-        if not may_recur and (known := [name for name in names if name in labels]):
+        known = [name for name in names if composed(name) in labels]
+        if known and not may_recur and task_name not in taken:
             raise UserError(
                 f"The model knows these classes already: {listing(known)}. In a "
                 f"{scenario}-incremental stream, each class belongs to one task."
             )
-        task_name = portion.name or portion.domain or f"task-{index + 1}"
         if task_name in taken:
-            raise UserError(f"The model has learned a task called '{task_name}' already.")
+            raise UserError(
+                f"The model has learned a task called '{task_name}' already. "
+                "Give the new one another name."
+            )
         taken.add(task_name)
         if portion.pretrained and (index or scenario != "task"):
             raise UserError(
                 f"'{task_name}' is the task of the backbone's own classifier, so it can only be "
                 "the first of a task-incremental stream."
             )
-        classes = tuple(labels.setdefault(name, len(labels)) for name in names)
+        spellings += [name for name in names if composed(name) not in labels]
+        classes = tuple(labels.setdefault(composed(name), len(labels)) for name in names)
+        label_of = dict(zip(portion.class_names, classes, strict=True))
         train, evaluation = (
-            [(sample, labels[prefix + sample.class_name]) for sample in samples]
+            [(sample, label_of[sample.class_name]) for sample in samples]
             for samples in (portion.train, portion.evaluation)
         )
         role = portion.evaluation_set, portion.unseen_evaluation, portion.pretrained
-        task = Task(index, task_name, scenario, classes, names, *role)
+        task = Task(
+            index, task_name, scenario, classes, tuple(spellings[x] for x in classes), *role
+        )
         splits.append(TaskSplit(task, train, evaluation))
     return splits
 
@@ -190,6 +209,6 @@ def split_hash(portions: Sequence[Portion]) -> str:
     for index, portion in enumerate(portions):
         for role, samples in (("train", portion.train), ("evaluation", portion.evaluation)):
             for sample in samples:
-                size = sample.image.stat().st_size if isinstance(sample.image, Path) else 0
+                size = 0 if isinstance(sample.image, np.ndarray) else os.stat(sample.image).st_size
                 digest.update(ascii((index, role, sample.key, sample.class_name, size)).encode())
     return digest.hexdigest()

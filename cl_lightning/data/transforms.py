@@ -18,6 +18,8 @@ from cl_lightning.core.errors import UserError, check_choice, check_range
 Transform = Callable[[Image.Image], Tensor]
 Interpolation = Literal["bilinear", "bicubic"]
 
+_MAX_ASPECT_RATIO = 100
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -78,7 +80,8 @@ def make_transform(
     """
     if augmentation.min_crop_area is None:
         short_side = round(size / crop_fraction)
-        steps = [v2.Resize(short_side, InterpolationMode(interpolation)), v2.CenterCrop(size)]
+        resize = v2.Resize(short_side, InterpolationMode(interpolation))
+        steps = [_trim, resize, v2.CenterCrop(size)]
     else:
         mode = InterpolationMode(augmentation.crop_interpolation)
         steps = [v2.RandomResizedCrop(size, (augmentation.min_crop_area, 1), interpolation=mode)]
@@ -99,6 +102,13 @@ def make_transform(
             partial(_erase, RandomErasing(augmentation.erasing, mode="pixel", device="cpu"))
         )
     return v2.Compose(steps)
+
+
+def _trim(image: Image.Image) -> Image.Image:
+    """Cut the ends off a thin strip, which would otherwise be enlarged to gigabytes."""
+    limit = _MAX_ASPECT_RATIO * min(image.size)
+    left, top = (max(side - limit, 0) // 2 for side in image.size)
+    return image.crop((left, top, image.width - left, image.height - top)) if left or top else image
 
 
 def _rand_augment(policy: str, size: int, interpolation: Interpolation) -> Any:

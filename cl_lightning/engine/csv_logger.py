@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger
 
+from cl_lightning.core.text import no_formula
 from cl_lightning.engine.run_folder import writing
 
 _HEADER = ("step", "task", "name", "value")
@@ -54,7 +55,7 @@ class MetricsFile(Logger):
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         # "epoch" is Lightning's own count over all stages, which restarts with the process.
-        rows = [(_as_text(name), value) for name, value in metrics.items() if name != "epoch"]
+        rows = [(no_formula(name), value) for name, value in metrics.items() if name != "epoch"]
         self._append([(step, self._task(), *row) for row in rows])
 
     def _append(self, rows: list[tuple[Any, ...]]) -> None:
@@ -62,8 +63,3 @@ class MetricsFile(Logger):
         csv.writer(text).writerows(rows)
         with writing(self.path), self.path.open("ab") as file:
             file.write(text.getvalue().encode(errors="backslashreplace"))
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from reading the cell as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

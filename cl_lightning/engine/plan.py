@@ -37,6 +37,8 @@ class RunState:
         trainable_parameters: The most values that any one stage has trained.
         metrics_bytes: The length of `metrics.csv`. Later rows belong to work that is repeated.
         run_id: Names the run in Weights & Biases.
+        parent: The `path` of the run that this one extends, and the `sha256` of its state.
+        earlier_streams: Where the tasks before `first_task` came from, as `StreamRecord`s.
     """
 
     split_hash: str
@@ -51,6 +53,8 @@ class RunState:
     trainable_parameters: int = 0
     metrics_bytes: int = 0
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))
+    parent: dict[str, str] | None = None
+    earlier_streams: list[Any] = field(default_factory=list)
 
     def advance(self, steps: Sequence[str]) -> None:
         """Move to the step after the present one."""

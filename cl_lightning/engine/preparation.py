@@ -1,6 +1,5 @@
 """Brings a method, a stream and a run folder into agreement before any work is done."""
 
-import logging
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,15 @@ from lightning.pytorch import Trainer
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams import TaskSplit, number_tasks, split_hash
-from cl_lightning.engine.checkpoint import Checkpoint, restore
+from cl_lightning.data.streams import split_hash
+from cl_lightning.engine import extension
+from cl_lightning.engine.checkpoint import Checkpoint, read_finished, restore
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.ranks import Ranks
 from cl_lightning.engine.run_config import refuse_changes
-from cl_lightning.engine.stream_run import StreamRun, users_callbacks
+from cl_lightning.engine.stream_run import users_callbacks
 from cl_lightning.methods.base import Method
-
-logger = logging.getLogger(__name__)
 
 
 def agreed_split_hash(data: TaskStreamDataModule, ranks: Ranks) -> str:
@@ -46,6 +43,27 @@ def start_afresh(method: Method, data: TaskStreamDataModule, ranks: Ranks) -> Ru
     known = len(method.tasks)
     unmeasured = [[(0, 0)] * (index + 1) for index in range(known)]
     return RunState(images, known, known, counts=unmeasured, diagnostics=[{} for _ in unmeasured])
+
+
+def start_from(
+    path: Path, config: dict[str, Any], method: Method, data: TaskStreamDataModule, ranks: Ranks
+) -> RunState:
+    """Prepare a new run that follows the tasks of the run at `path`."""
+    parent = ranks.first(partial(read_finished, path))
+    ranks.each(partial(extension.take_over, parent, config, method, data))
+    state = start_afresh(method, data, ranks)
+    extension.inherit(state, parent, path, data)
+    return state
+
+
+def agree_on_old_images(
+    state: RunState, method: Method, data: TaskStreamDataModule, ranks: Ranks
+) -> None:
+    """Look for the earlier runs' images, and keep the tasks that every rank finds."""
+    ranks.each(partial(extension.find_old_images, state, method, data))
+    found = ranks.gather({split.task.index for split in data.earlier_splits})
+    everywhere = set.intersection(*found)
+    data.earlier_splits = [x for x in data.earlier_splits if x.task.index in everywhere]
 
 
 def resume(
@@ -91,39 +109,3 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     method.backbone.set_image_size(data.image_size)
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
-
-
-def learned_splits(tasks: list[Task], data: TaskStreamDataModule) -> list[TaskSplit]:
-    """Find the stream's tasks among those of a model."""
-    for start in range(len(tasks)):
-        try:
-            splits = number_tasks(data.portions, data.scenario, tasks[:start])[: len(tasks) - start]
-        except UserError:
-            continue
-        if [split.task for split in splits] == tasks[start : start + len(splits)]:
-            return splits
-    raise UserError("This stream's tasks and classes are not those that the model has learned.")
-
-
-def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
-    """Say what is about to be learned, and where it goes."""
-    splits, data = run.splits, run.passes.data
-    logger.info(
-        "%s on %s: %d %s-incremental task(s), %d classes, %d training and %d %s images.",
-        type(run.method).__name__,
-        run.method.backbone.name,
-        len(splits),
-        data.scenario,
-        len({label for split in splits for label in split.task.classes}),
-        sum(len(split.train) for split in splits),
-        sum(len(split.evaluation) for split in splits),
-        data.evaluation_split,
-    )
-    if data.online:
-        logger.info("data.online is on: each stage on images lasts one epoch.")
-    if resumed:
-        logger.info(
-            "Resuming %s at task %d, step '%s'.", folder, run.state.task + 1, run.state.step
-        )
-    else:
-        logger.info("Run folder: %s", folder)

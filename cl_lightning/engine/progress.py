@@ -18,7 +18,10 @@ class ProgressDisplay:
     """Shows the task, the present activity, and the time left in it and in the stream."""
 
     def __init__(self, enabled: bool) -> None:
-        self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
+        # In a notebook, rich would make a display of its own of every line.
+        self._console = Console(
+            stderr=True, quiet=not enabled, markup=False, highlight=False, force_jupyter=False
+        )
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),

@@ -56,6 +56,7 @@ def make_results(
             | {name: _version(name) for name in _PACKAGES},
             "commit": _commit(),
             "world_size": world_size,
+            "parent": state.parent,
         },
     }
 

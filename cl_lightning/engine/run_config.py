@@ -23,7 +23,7 @@ def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> 
     return {
         "seed_everything": run_seed(),
         "model": describe(method),
-        "data": _describe_arguments(data.init_args),
+        "data": describe_data(data),
         "trainer": {
             "precision": trainer.precision,
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
@@ -35,6 +35,11 @@ def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> 
     }
 
 
+def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
+    """Describe a data module in the form of a config's `data` section."""
+    return _describe_arguments(data.init_args)
+
+
 def refuse_changes(
     stored: Mapping[str, Any],
     current: Mapping[str, Any],
@@ -43,6 +48,21 @@ def refuse_changes(
     folder: object,
 ) -> None:
     """Refuse to resume under settings that would change the results, naming their keys."""
+    if lines := changed_settings(stored, current, method, data).values():
+        raise UserError(
+            f"{folder} holds a run with other settings:\n  "
+            + "\n  ".join(lines)
+            + "\nRestore them to resume it, or choose another --trainer.default_root_dir."
+        )
+
+
+def changed_settings(
+    stored: Mapping[str, Any],
+    current: Mapping[str, Any],
+    method: Method,
+    data: TaskStreamDataModule,
+) -> dict[str, str]:
+    """Return a line for each setting that differs and would change the results, by its key."""
     before, now = _flatten(stored), _flatten(current)
     # A setting that is newer than the stored run counts as having had its default.
     defaults = _flatten({"model": _defaults(method), "data": _defaults(data)})
@@ -51,16 +71,11 @@ def refuse_changes(
             defaults |= _flatten(_defaults(callback), f"model.callbacks.{name}")
     before = {key: value for key, value in defaults.items() if key in now} | before
     changed = [key for key in now | before if key not in _FREE and before.get(key) != now.get(key)]
-    lines = [f"{key}: {before.get(key)} → {now.get(key)}" for key in changed]
+    lines = {key: f"{key}: {before.get(key)} → {now.get(key)}" for key in changed}
     orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
     if not lines and orders[0] != orders[1]:
-        lines = [f"model.callbacks: the order {orders[0]} → {orders[1]}"]
-    if lines:
-        raise UserError(
-            f"{folder} holds a run with other settings:\n  "
-            + "\n  ".join(lines)
-            + "\nRestore them to resume it, or choose another --trainer.default_root_dir."
-        )
+        return {"model.callbacks": f"model.callbacks: the order {orders[0]} → {orders[1]}"}
+    return lines
 
 
 def _defaults(instance: Configured) -> dict[str, Any]:

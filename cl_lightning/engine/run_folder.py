@@ -16,6 +16,9 @@ logger = logging.getLogger(__name__)
 LAST, CONFIG, RESULTS, METRICS = "last.ckpt", "config.yaml", "results.json", "metrics.csv"
 PICTURE = "accuracy_matrix.png"
 
+#: A file's bytes, or a function that writes them.
+Content = bytes | Callable[[BinaryIO], object]
+
 
 def task_checkpoint(index: int) -> str:
     """Name the checkpoint that is written after the task with this index."""
@@ -62,23 +65,26 @@ class RunFolder:
         found = self.task_checkpoints()
         return f" To go on from {found[-1].name}, copy it to {LAST}." if found else ""
 
-    def write(self, name: str, content: bytes | Callable[[BinaryIO], object]) -> None:
-        """Write beside the target, sync, and rename: the old file stays until the new is whole."""
-        target = self.path / name
-        partial = self.path / f".{name}.partial"
-        try:
-            with writing(target), partial.open("wb") as file:
-                if isinstance(content, bytes):
-                    file.write(content)
-                else:
-                    content(file)
-                file.flush()
-                os.fsync(file.fileno())
-            with writing(target):
-                partial.replace(target)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+    def write(self, name: str, content: Content) -> None:
+        with writing(self.path / name):
+            write_whole(self.path / name, content)
+
+
+def write_whole(target: Path, content: Content) -> None:
+    """Write beside the target, sync, and rename: the old file stays until the new is whole."""
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                content(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 @contextmanager

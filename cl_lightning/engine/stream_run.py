@@ -115,7 +115,7 @@ class StreamRun:
             self.passes.ranks.first(self._publish)
 
     def _publish(self) -> None:
-        sets = {split.task.index: split.evaluation for split in self.splits}
+        sets = {split.task.index: split.evaluation for split in self._known()}
         with evaluating(self.method):
             pictures = self.method.pictures(
                 lambda task: self.passes.data.example(sets.get(task.index, ()))
@@ -182,13 +182,13 @@ class StreamRun:
             return SampledLoader(stage.data, ranks.seat, epoch_seed)
         if stage.data == "all_tasks" and not self.method.rehearses:
             raise UserError(f"Stage '{stage.name}' reads old tasks, so `rehearses` must be True.")
-        splits = self._seen() if stage.data == "all_tasks" else self._seen()[-1:]
+        splits = self._known() if stage.data == "all_tasks" else self._seen()[-1:]
         images = [image for split in splits for image in split.train]
         return self.passes.data.loader(images, ranks.seat, epoch_seed, ranks.device.type == "cuda")
 
     def _probe_old_tasks(self, stage: Stage, steps: int) -> None:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
-        every, old = self.stability_gap_every_n_steps, self._seen()[:-1]
+        every, old = self.stability_gap_every_n_steps, self._known()[:-1]
         if every and old and steps % every == 0:
             counts = self.passes.evaluate(self.method, old, label=None).counts
             accuracy = AccuracyMatrix([counts], [x.task for x in old]).final_average_accuracy
@@ -200,8 +200,10 @@ class StreamRun:
             state.counts.append([(0, 0)] * (state.task + 1))
             state.diagnostics.append({})
             return
-        counts, diagnostics = self.passes.evaluate(self.method, seen, diagnose=True)
-        state.counts.append([(0, 0)] * state.first_task + counts)
+        known = self._known()
+        counts, diagnostics = self.passes.evaluate(self.method, known, diagnose=True)
+        measured = {split.task.index: count for split, count in zip(known, counts, strict=True)}
+        state.counts.append([measured.get(index, (0, 0)) for index in range(state.task + 1)])
         if (groups := self.method.task_groups()) is not None:
             origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
@@ -211,7 +213,7 @@ class StreamRun:
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
         metrics |= {f"stream/{name}": value for name, value in matrix.summary().items()}
         if self.class_distances:
-            distances = self.passes.class_distances(self.method, seen)
+            distances = self.passes.class_distances(self.method, known)
             metrics |= {f"class_distance/{name}": value for name, value in distances.items()}
         for name, value in diagnostics.items():
             if isinstance(value, dict):
@@ -225,6 +227,10 @@ class StreamRun:
     def _seen(self) -> list[TaskSplit]:
         """Return this run's tasks up to and including the present one."""
         return self.splits[: self.state.task - self.state.first_task + 1]
+
+    def _known(self) -> list[TaskSplit]:
+        """Return all tasks so far whose images are at hand, those of earlier runs among them."""
+        return [*self.passes.data.earlier_splits, *self._seen()]
 
     def _log(self, metrics: Mapping[str, float | None]) -> None:
         self.recorder.log(metrics, self.state.global_step)

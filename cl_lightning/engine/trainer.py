@@ -19,7 +19,8 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
 from cl_lightning.data.streams import number_tasks
-from cl_lightning.engine import internals, options, preparation
+from cl_lightning.engine import extension, internals, options, preparation
+from cl_lightning.engine.announcement import announce
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.progress import ProgressDisplay
 from cl_lightning.engine.quiet import quiet_lightning
@@ -106,6 +107,7 @@ class StreamTrainer(Trainer):
         *,
         experiment: str | None = None,
         trainer_config: Mapping[str, Any] | None = None,
+        start_from: str | Path | None = None,
     ) -> dict[str, Any]:
         """Learn the stream, or resume it from the run folder. Return what `results.json` holds.
 
@@ -116,9 +118,12 @@ class StreamTrainer(Trainer):
             datamodule: The stream.
             experiment: Names the default run folder and the W&B group. By default, the method.
             trainer_config: This trainer's arguments as plain data, for `config.yaml`.
+            start_from: A run, or a task's checkpoint, whose state the model takes first. Its
+                results carry over, and its tasks are evaluated if their images are still there.
         """
         name = experiment or type(model).__name__.lower()
-        work = partial(self._fit_stream, model, name, trainer_config or {})
+        parent = None if start_from is None else Path(start_from).expanduser().absolute()
+        work = partial(self._fit_stream, model, name, trainer_config or {}, parent)
         return self._launch(model, datamodule, work)
 
     def test(  # type: ignore[override]
@@ -156,6 +161,7 @@ class StreamTrainer(Trainer):
         model: Method,
         experiment: str,
         trainer_config: Mapping[str, Any],
+        parent: Path | None,
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
@@ -164,12 +170,18 @@ class StreamTrainer(Trainer):
         if self._dev_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
+        if parent:
+            ranks.first(partial(extension.refuse_same_folder, parent, folder))
         config = run_config(self, model, data)
         recorder = Recorder(folder, self._wanted_loggers, exits)
         checkpoint = ranks.first(recorder.open)
 
         if checkpoint:
             state = preparation.resume(checkpoint, config, self, model, data, ranks, folder)
+            if parent:
+                ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
+        elif parent:
+            state = preparation.start_from(parent, config, model, data, ranks)
         else:
             state = preparation.start_afresh(model, data, ranks)
         internals.set_global_step(self, state.global_step)
@@ -179,6 +191,7 @@ class StreamTrainer(Trainer):
         ranks.each(
             partial(model.check_tasks, model.tasks[: state.first_task] + [x.task for x in splits])
         )
+        preparation.agree_on_old_images(state, model, data, ranks)
 
         run = StreamRun(
             trainer=self,
@@ -198,11 +211,12 @@ class StreamTrainer(Trainer):
         if run.finished:
             log.info("%s is finished already.", folder)
             return ranks.first(lambda: recorder.published() or run.results())
-        preparation.announce(run, folder, resumed=checkpoint is not None)
+        announce(run, folder, resumed=checkpoint is not None)
         if not checkpoint:
             run.save(None)
         full = {
             "experiment": experiment,
+            **({"start_from": str(parent)} if parent else {}),
             **config,
             "trainer": config["trainer"] | {**trainer_config},
         }
@@ -232,7 +246,7 @@ class StreamTrainer(Trainer):
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
         passes.ranks.each(partial(preparation.fit_to_data, model, data))
-        splits = preparation.learned_splits(model.tasks, data)
+        splits = data.learned_splits(model.tasks)
         counts = passes.evaluate(model.to(passes.ranks.device), splits).counts
         matrix = AccuracyMatrix([counts], [split.task for split in splits])
         return {

@@ -183,7 +183,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
             routes = cosines(self.query(images), entries["key"]).argmax(1)
         else:
             own = groups.index(holding(groups, task.index))
-            routes = torch.full((len(images),), own, device=images.device)
+            routes = torch.full((images.shape[0],), own, device=images.device)
         return self.prompted(images, entries, routes), routes
 
     def features(self, images: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ class Method(Configured, LightningModule, ABC):
         defaults = self.default_callbacks()
         merged = {**defaults, **(callbacks or {})}
         for name, callback in merged.items():
+            if not isinstance(callback, BoundaryCallback | None):
+                raise UserError(f"The callback '{name}' is no BoundaryCallback: {callback!r}.")
             if callback is None and name not in defaults:
                 raise UserError(
                     f"{type(self).__name__} has no callback '{name}' to switch off."
@@ -119,6 +121,10 @@ class Method(Configured, LightningModule, ABC):
     def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
         """Score the classes. A task, or its name, is given in task-incremental streams only."""
         return within(self(images), self.find_task(task))
+
+    def confidences(self, logits: Tensor) -> Tensor:
+        """Turn the scores of `predict` into shares that sum to 1 and keep their order."""
+        return logits.softmax(1)
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass."""

@@ -133,7 +133,7 @@ class ESN(TracedMethod):
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         heads = self.all_logits(images)
-        routes = vote(heads, self.temperatures[self.pooled])
+        routes = vote(heads, self.temperatures, self.pooled)
         if task is not None:
             routes = torch.full_like(routes, task.index)
         return {

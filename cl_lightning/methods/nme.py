@@ -14,6 +14,8 @@ from cl_lightning.nn.prototypes import class_sums, nearest_mean_scores
 
 logger = logging.getLogger(__name__)
 
+_COSINE_TEMPERATURE = 0.05
+
 
 class NME(Method):
     """NME-seq: picks the nearest class mean of the frozen feature, and trains nothing.
@@ -58,3 +60,7 @@ class NME(Method):
 
     def forward(self, images: Tensor) -> Tensor:
         return nearest_mean_scores(self.features(images), self.means)
+
+    def confidences(self, logits: Tensor) -> Tensor:
+        # −d² / 2 is the cosine, less 1. A plain softmax of such small scores is nearly uniform.
+        return (-logits.square() / (2 * _COSINE_TEMPERATURE)).softmax(1)

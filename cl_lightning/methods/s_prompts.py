@@ -127,8 +127,8 @@ class SPrompts(TracedMethod):
 
     def route(self, images: Tensor) -> Tensor:
         """Return the task with the nearest centre, [N]. One in training has no centres yet."""
-        known = max(int(self.centres.flatten(1).any(1).sum()), 1)
-        return nearest_owner(self.query(images), self.centres[:known], self.distance)
+        fitted = self.centres.abs().sum((1, 2)) > 0
+        return nearest_owner(self.query(images), self.centres, self.distance, fitted)
 
     def prompted(self, images: Tensor, prompts: Tensor) -> Tensor:
         """Return f(x) under prompts [N or 1, L, D]. CLIP's first norm applies to them too."""
@@ -145,7 +145,7 @@ class SPrompts(TracedMethod):
         if task is None:
             routes = self.route(images)
         else:
-            routes = torch.full((len(images),), task.index, device=images.device)
+            routes = torch.full((images.shape[0],), task.index, device=images.device)
         logits = self.classify(self.features(images, routes), routes)
         return {"logits": within(logits, task), "routes": routes}
 

@@ -20,8 +20,11 @@ def fit_centres(features: Tensor, count: int, seed: int) -> Tensor:
     return centres[torch.arange(count) % len(centres)].float()
 
 
-def nearest_owner(features: Tensor, centres: Tensor, distance: Distance) -> Tensor:
+def nearest_owner(
+    features: Tensor, centres: Tensor, distance: Distance, eligible: Tensor | None = None
+) -> Tensor:
     """Return the task that owns each feature's nearest centre: [N, D], [T, K, D] → [N]."""
     differences = features.float()[:, None, None] - centres
     lengths = torch.linalg.vector_norm(differences, 1 if distance == "l1" else 2, dim=3)
-    return lengths.amin(2).argmin(1)
+    nearest = lengths.amin(2)
+    return (nearest if eligible is None else nearest.where(eligible, torch.inf)).argmin(1)

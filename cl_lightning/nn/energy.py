@@ -27,7 +27,7 @@ class ClassAttentionBlock(nn.Module):
 
     def forward(self, task_token: Tensor, tokens: Tensor) -> Tensor:
         """Return h, [N, D], for τ [D] and the backbone's tokens [N, T, D]."""
-        token = task_token.expand(len(tokens), 1, -1)
+        token = task_token.expand(tokens.shape[0], 1, -1)
         u = token + self.attn(self.norm1(torch.cat([token, tokens], dim=1)))
         return (u + self.mlp(self.norm2(u)))[:, 0]
 
@@ -55,6 +55,7 @@ def winners(heads: Sequence[Tensor], temperatures: Tensor) -> Tensor:
     return torch.stack([confidence(logits, temperatures) for logits in heads]).argmax(0)
 
 
-def vote(heads: Sequence[Tensor], pool: Tensor) -> Tensor:
-    """Return the head that most temperatures of the pool choose, [N]. Ties go to the lowest."""
-    return F.one_hot(winners(heads, pool), len(heads)).sum(1).argmax(1)
+def vote(heads: Sequence[Tensor], temperatures: Tensor, pooled: Tensor) -> Tensor:
+    """Return the head that most of the `pooled` temperatures choose, [N]. Ties go to the lowest."""
+    ballots = winners(heads, temperatures)[..., None] == torch.arange(len(heads)).to(pooled.device)
+    return (ballots & pooled[:, None]).sum(1).argmax(1)

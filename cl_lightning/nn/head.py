@@ -73,7 +73,7 @@ class GrowingHead(nn.Module):
     def class_logits(self, logits: Tensor, reduce: Reduction = "mean") -> Tensor:
         """Merge the logits of each class's rows, [N, rows] → [N, classes]."""
         index = torch.tensor(self.row_classes, device=logits.device).expand_as(logits)
-        merged = logits.new_zeros(len(logits), max(self.row_classes) + 1)
+        merged = logits.new_zeros(logits.shape[0], max(self.row_classes) + 1)
         operation = "amax" if reduce == "max" else "mean"
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
 
@@ -85,7 +85,7 @@ def competing(mask: TrainMask, classes: Sequence[int], labels: Tensor) -> Sequen
 
 def spread(logits: Tensor, columns: Sequence[int], width: int) -> Tensor:
     """Put [N, len(columns)] into those columns of [N, width], and −∞ into the others."""
-    scores = logits.new_full((len(logits), width), -torch.inf)
+    scores = logits.new_full((logits.shape[0], width), -torch.inf)
     scores[:, list(columns)] = logits
     return scores
 
@@ -108,4 +108,4 @@ def routed_logits(
     """Return each image's logits from the head of its route, with −∞ for all other classes."""
     width = max(map(max, classes)) + 1
     scores = [spread(x, own, width) for x, own in zip(heads, classes, strict=True)]
-    return torch.stack(scores)[routes, torch.arange(len(routes), device=routes.device)]
+    return torch.stack(scores)[routes, torch.arange(routes.shape[0], device=routes.device)]

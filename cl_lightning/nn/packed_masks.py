@@ -11,16 +11,17 @@ from torch import Tensor, nn
 def pack(gates: Tensor) -> Tensor:
     """Pack booleans [n] into bytes [⌈n / 8⌉], the first gate in the lowest bit."""
     bits = F.pad(gates.to(torch.uint8), (0, -len(gates) % 8)).view(-1, 8)
-    return (bits << _shifts(bits)).sum(1, dtype=torch.uint8)
+    return (bits * _bit_values(bits)).sum(1, dtype=torch.uint8)
 
 
 def unpack(packed: Tensor, count: int) -> Tensor:
     """Undo `pack`."""
-    return ((packed[:, None] >> _shifts(packed)) & 1).flatten()[:count].bool()
+    return (packed[:, None] & _bit_values(packed)).flatten()[:count].bool()
 
 
-def _shifts(like: Tensor) -> Tensor:
-    return torch.arange(8, dtype=torch.uint8, device=like.device)
+def _bit_values(like: Tensor) -> Tensor:
+    # Not by shifts, which the ONNX exporter lacks.
+    return like.new_tensor([1 << bit for bit in range(8)])
 
 
 class PackedMasks(nn.Module):

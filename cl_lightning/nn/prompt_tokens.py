@@ -45,4 +45,4 @@ def fresh_tokens(length: int, width: int) -> Tensor:
 
 
 def _append(tokens: Tensor, prompts: Tensor) -> Tensor:
-    return torch.cat([tokens, prompts.to(tokens.dtype).expand(len(tokens), -1, -1)], dim=1)
+    return torch.cat([tokens, prompts.to(tokens.dtype).expand(tokens.shape[0], -1, -1)], dim=1)

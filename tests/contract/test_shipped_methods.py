@@ -7,44 +7,8 @@ import pytest
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from tests.clip_helpers import write_tiny_clip
-from tests.grouping_helpers import ADAPROMPT
 from tests.prompt_helpers import HIDE, ROUTED
-from tests.task_helpers import NOISELESS, TASK_METHODS
-
-# Where the paper's settings do not suit 17 images a task.
-SETTINGS = {
-    cl.EvoPrompt: {"arguments": {"epochs": 4, "lr": 0.01}},
-    cl.LinearProbe: {"arguments": {"epochs": 3}},
-    cl.FineTuning: {"arguments": {"epochs": 3, "lr": 3e-4}, "tunes_backbone": True},
-    cl.JointTraining: {"arguments": {"epochs": 3, "lr": 1e-3}, "tunes_backbone": True},
-    cl.NME: {},
-    cl.L2P: {
-        "arguments": {"epochs": 3, "lr": 0.02, "top_k": 2, "prompt_length": 2},
-        "noiseless_arguments": {"train_selection": "per_image"},
-    },
-    cl.DualPrompt: {"arguments": ROUTED},
-    cl.SPromptPlusPlus: {"arguments": ROUTED | {"expert_length": 2}},
-    cl.CODAPrompt: {"arguments": {"epochs": 3, "lr": 0.01, "components_per_task": 2}},
-    cl.HiDePrompt: {"arguments": HIDE, "noiseless_arguments": {"contrastive_weight": 0.0}},
-    cl.AdaPromptCL: {
-        "arguments": ADAPROMPT,
-        # With prospective groups, each rank draws its images' entries.
-        "noiseless_arguments": {"callbacks": {"refinement": None}},
-    },
-    cl.VPT: {"arguments": {"epochs": 3, "prompt_length": 2}},
-    cl.LAE: {"arguments": {"epochs": 3, "lr": 0.005, "ema_decay": 0.9}},
-    cl.SiPrompts: {"arguments": {"epochs": 3, "lr": 0.03, "prompt_length": 1}},
-    cl.ESN: {"arguments": {"epochs": 6, "lr": 0.1, "anchor": -2.0, "prompt_length": 1}},
-    **{
-        method: {
-            "arguments": arguments,
-            "noiseless_arguments": NOISELESS,
-            "tunes_backbone": method in (cl.TaskFineTuning, cl.LwF, cl.HAT),
-        }
-        for method, arguments in TASK_METHODS.items()
-    },
-}
-SETTINGS[cl.MEAT]["noiseless_arguments"] = NOISELESS | {"gumbel_noise": False, "drop_weight": 0.0}
+from tests.shipped import CLIP_SETTINGS, SETTINGS
 
 for method in shipped_methods():
     name = f"Test{method.__name__}"
@@ -57,8 +21,7 @@ class TestSliPrompts(cl.Contract):
     @pytest.fixture(autouse=True)
     def _clip(self, tmp_path, vit):
         write_tiny_clip(tmp_path / "clip", vit)
-        self.arguments = {"clip": str(tmp_path / "clip"), "prompt_length": 8, "context_length": 8}
-        self.arguments |= {"epochs": 3, "optimizer": "adam", "lr": 0.1}
+        self.arguments = {"clip": str(tmp_path / "clip"), **CLIP_SETTINGS}
 
 
 class TestHiDeOverLoRAWithKeys(cl.Contract):

@@ -6,25 +6,25 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cl_lightning import Augmentation, TaskStreamDataModule, UserError
+from cl_lightning import Augmentation, ImageSource, LabelledImage, TaskStreamDataModule, UserError
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.loading import Seat
 from cl_lightning.data.streams import number_tasks, split_hash, task_sizes
 
 PIXELS = np.zeros((2, 2), np.uint8)
 
 
+class Blanks(ImageSource):
+    def __init__(self, sizes):
+        self.sizes = sizes
+
+    def images(self, root):
+        return [LabelledImage(PIXELS, f"c{x}") for x, n in enumerate(self.sizes) for _ in range(n)]
+
+
 def stream_over(sizes, **options):
     """Set up a stream over classes of these sizes, from a source with no test split."""
-    names = [f"c{index}" for index in range(len(sizes))]
-    samples = [
-        Sample(f"{name}/{index}", PIXELS, name)
-        for name, size in zip(names, sizes, strict=True)
-        for index in range(size)
-    ]
-    data = TaskStreamDataModule("digits", **options)
-    data._read_source = lambda: Catalog(names, samples, None)
+    data = TaskStreamDataModule(Blanks(sizes), **options)
     data.setup()
     return data.portions
 

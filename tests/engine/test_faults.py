@@ -56,7 +56,7 @@ def test_a_disk_that_takes_no_more(cli, config):
 def test_images_that_vanish_during_a_run(cli, config, colours):
     flags = [f"--data.root={shutil.copytree(colours, 'images')}", "--data.num_workers=1"]
     stopped = cli("fit", "--config", config, *flags, fault(STEP, "delete_images"))
-    stopped.refused("can no longer be read", status=1)
+    stopped.refused("cannot be read: No such file", status=1)
     assert_resumes(cli, config)
 
 

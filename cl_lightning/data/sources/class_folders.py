@@ -6,8 +6,9 @@ from torchvision import datasets
 
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.sources.files import image_files
 from cl_lightning.data.sources.fine_grained import Listed, read_listed
-from cl_lightning.data.sources.folder import has_training_folder, image_files, read_folder
+from cl_lightning.data.sources.folder import has_training_folder, read_folder
 
 PIGGYBACK_URL = "https://github.com/arunmallya/piggyback"
 

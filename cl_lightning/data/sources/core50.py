@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, listing
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.sources.folder import image_files
+from cl_lightning.data.sources.files import image_files
 
 URL = "https://vlomonaco.github.io/core50/"
 TEST_DOMAINS = ("s3", "s7", "s10")

@@ -2,62 +2,125 @@
 
 import logging
 import os
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.core.task import Scenario
-from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.core.text import composed
+from cl_lightning.core.tracking import Track, untracked
+from cl_lightning.data.catalog import HELD_OUT, Catalog, Sample
+from cl_lightning.data.sources.files import entries, is_image, subfolders, walk
 
 logger = logging.getLogger(__name__)
 
-#: The first line is read. The second is listed too, so that those files are reported, not lost.
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
-    *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
-}
-_HELD_OUT = ("test", "val", "valid", "validation")
 _LAYOUTS = "ROOT/train/CLASS/image.jpg with ROOT/test/CLASS/image.jpg, or ROOT/CLASS/image.jpg"
 
 
-def read_folder(root: Path, scenario: Scenario) -> Catalog:
+def read_folder(root: Path, scenario: Scenario, track: Track = untracked) -> Catalog:
     """List `[DOMAIN/][SPLIT/]CLASS/**/IMAGE`. Classes and domains come in alphabetical order."""
-    if not root.is_dir():
-        raise MissingData(
-            f"data.root leads to {root}, which is not a folder. Expected: {_LAYOUTS}."
-        )
-    try:
+    with _reading(root, track) as reader:
         domains = _domains(root, scenario)
-        # Accents may be composed in one folder and not in another; the first spelling names both.
-        spellings: dict[str, str] = {}
-        splits = [_read_domain(root, domain, spellings) for domain in domains]
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        splits = [reader.splits(domain) for domain in domains]
     unsplit = [name for name, (_, test) in zip(domains, splits, strict=True) if test is None]
     if 0 < len(unsplit) < len(domains):
         raise UserError(f"Some domains in {root} have test folders, but not: {listing(unsplit)}.")
     return Catalog(
-        classes=[spellings[name] for name in sorted(spellings)],
+        classes=[reader.spellings[name] for name in sorted(reader.spellings)],
         train=[sample for train, _ in splits for sample in train],
         test=None if unsplit else [sample for _, test in splits for sample in test or ()],
     )
 
 
+def read_test_folder(root: Path, is_class: Callable[[str], bool], track: Track) -> list[Sample]:
+    """List images to test on: the held-out folders if there are any, and else all."""
+    with _reading(root, track) as reader:
+        children = subfolders(root)
+        flat = _test_images(root) != root or any(is_class(x.name) for x in children)
+        if flat or not children or _has_loose_images(children):
+            return reader.classes(_test_images(root), None)
+        return [y for x in children for y in reader.classes(_test_images(x), x.name)]
+
+
 def has_training_folder(folder: Path) -> bool:
     """Tell whether a folder holds `train/CLASS/`."""
     try:
-        return _split_folder(folder, "train") is not None
+        return bool(_split_folders(folder, "train"))
     except OSError:
         return False
 
 
+class _Reader:
+    """Lists the classes below one root."""
+
+    def __init__(self, root: Path, track: Track) -> None:
+        self.root, self.track = root, track
+        #: Accents may be composed in one folder and not in another; the first spelling names both.
+        self.spellings: dict[str, str] = {}
+
+    def splits(self, domain: str | None) -> tuple[list[Sample], list[Sample] | None]:
+        folder = self.root / domain if domain else self.root
+        training, held_out = _split_folders(folder, "train"), _split_folders(folder, *HELD_OUT)
+        if held_out and not training:
+            raise UserError(
+                f"{folder} has '{held_out[0].name}' but no 'train'. Expected: {_LAYOUTS}."
+            )
+        train = self.classes(training[0] if training else folder, domain)
+        if not held_out:
+            return train, None
+        if held_out[1:]:
+            logger.info("Evaluating on %s; %s is not read.", held_out[0], listing(held_out[1:]))
+        test = self.classes(held_out[0], domain)
+        if untrained := {x.class_name for x in test} - {x.class_name for x in train}:
+            raise UserError(
+                f"These classes are in {held_out[0]} but not in {training[0]}: "
+                f"{listing(sorted(untrained))}."
+            )
+        return train, test
+
+    def classes(self, folder: Path, domain: str | None) -> list[Sample]:
+        if not (children := subfolders(folder)):
+            raise UserError(f"{folder} holds no class folders. Expected: {_LAYOUTS}.")
+        samples: list[Sample] = []
+        empty = []
+        for child in self.track(children, f"listing {folder.name}", len(children)):
+            name = self.spellings.setdefault(composed(child.name), child.name)
+            within, start = child.relative_to(self.root).as_posix(), len(str(child))
+            found = [
+                Sample(composed(within + file[start:].replace(os.sep, "/")), file, name, domain)
+                for file in walk(child)
+            ]
+            samples += found
+            if not found:
+                empty.append(child.name)
+        if empty:
+            raise UserError(f"These class folders in {folder} hold no images: {listing(empty)}.")
+        if loose := sorted(x.name for x in entries(folder) if is_image(x)):
+            logger.warning(
+                "Images in %s that lie in no class are left out: %s", folder, listing(loose)
+            )
+        return samples
+
+
+@contextmanager
+def _reading(root: Path, track: Track) -> Iterator[_Reader]:
+    try:
+        if not root.is_dir():
+            raise MissingData(
+                f"data.root leads to {root}, which is not a folder. Expected: {_LAYOUTS}."
+            )
+        yield _Reader(root, track)
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
 def _domains(root: Path, scenario: Scenario) -> list[str | None]:
     """Return the names of the domain folders, or `[None]` if `root` holds the classes itself."""
-    children = _folders(root)
-    if _split_folder(root, "train"):
+    children = subfolders(root)
+    if _split_folders(root, "train"):
         nested = False
-    elif any(_split_folder(child, "train") for child in children):
+    elif any(_split_folders(child, "train") for child in children):
         nested = True
         if scenario == "class":
             raise UserError(
@@ -66,81 +129,19 @@ def _domains(root: Path, scenario: Scenario) -> list[str | None]:
             )
     else:
         # ROOT/A/B/image may also be classes with sub-folders, as a class stream reads it.
-        loose_images = any(_is_image(x) for child in children for x in _entries(child))
-        nested = scenario != "class" and bool(children) and not loose_images
+        nested = scenario != "class" and bool(children) and not _has_loose_images(children)
     return [child.name for child in children] if nested else [None]
 
 
-def _read_domain(
-    root: Path, domain: str | None, spellings: dict[str, str]
-) -> tuple[list[Sample], list[Sample] | None]:
-    folder = root / domain if domain else root
-    train_folder = _split_folder(folder, "train")
-    held_out = [found for name in _HELD_OUT if (found := _split_folder(folder, name))]
-    if held_out and not train_folder:
-        raise UserError(f"{folder} has '{held_out[0].name}' but no 'train'. Expected: {_LAYOUTS}.")
-    train = _read_classes(root, train_folder or folder, domain, spellings)
-    if not held_out:
-        return train, None
-    if held_out[1:]:
-        logger.info("Evaluating on %s; %s is not read.", held_out[0], listing(held_out[1:]))
-    test = _read_classes(root, held_out[0], domain, spellings)
-    if untrained := {x.class_name for x in test} - {x.class_name for x in train}:
-        raise UserError(
-            f"These classes are in {held_out[0]} but not in {train_folder}: "
-            f"{listing(sorted(untrained))}."
-        )
-    return train, test
+def _has_loose_images(folders: list[Path]) -> bool:
+    return any(is_image(x) for folder in folders for x in entries(folder))
 
 
-def _read_classes(
-    root: Path, folder: Path, domain: str | None, spellings: dict[str, str]
-) -> list[Sample]:
-    classes = {child: list(image_files(child)) for child in _folders(folder)}
-    if not classes:
-        raise UserError(f"{folder} holds no class folders. Expected: {_LAYOUTS}.")
-    if empty := [child.name for child, files in classes.items() if not files]:
-        raise UserError(f"These class folders in {folder} hold no images: {listing(empty)}.")
-    if loose := [x.name for x in _entries(folder) if _is_image(x)]:
-        logger.warning("Images in %s that lie in no class are left out: %s", folder, listing(loose))
-    samples = []
-    for child, files in classes.items():
-        name = spellings.setdefault(_composed(child.name), child.name)
-        samples += [
-            Sample(_composed(x.relative_to(root).as_posix()), x, name, domain) for x in files
-        ]
-    return samples
+def _test_images(folder: Path) -> Path:
+    return next(iter(_split_folders(folder, *HELD_OUT, "train")), folder)
 
 
-def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yield the images below a folder in a fixed order, following links but not their loops."""
-    if (real := folder.resolve()) in above:
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from image_files(Path(entry), above | {real})
-        elif _is_image(entry):
-            yield Path(entry)
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        kept = [x for x in entries if not x.name.startswith((".", "__MACOSX", "__pycache__"))]
-    return sorted(kept, key=lambda entry: _composed(entry.name))
-
-
-def _folders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in _entries(folder) if entry.is_dir()]
-
-
-def _split_folder(folder: Path, name: str) -> Path | None:
-    """Find a split's folder. One that holds only images is a class, such as CIFAR-100's "train"."""
-    return next((x for x in _folders(folder) if x.name.lower() == name and _folders(x)), None)
-
-
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    return Path(entry.name).suffix.lower() in IMAGE_SUFFIXES and not entry.is_dir()
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+def _split_folders(folder: Path, *names: str) -> list[Path]:
+    """Find splits' folders. One that holds only images is a class, such as CIFAR-100's "train"."""
+    children = subfolders(folder)
+    return [x for name in names for x in children if x.name.lower() == name and subfolders(x)]

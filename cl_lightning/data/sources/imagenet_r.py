@@ -6,7 +6,7 @@ import torch
 
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.sources.folder import image_files
+from cl_lightning.data.sources.files import image_files
 
 URL = "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar"
 IMAGES, TRAINING_IMAGES, CLASSES = 30_000, 24_000, 200

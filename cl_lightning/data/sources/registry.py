@@ -5,18 +5,22 @@ from pathlib import Path
 from typing import Literal
 
 from cl_lightning.core.task import Scenario
+from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog
 from cl_lightning.data.sources import class_folders, fine_grained, lists, packed
 from cl_lightning.data.sources.core50 import read_core50
 from cl_lightning.data.sources.cub200 import read_cub200
+from cl_lightning.data.sources.custom import ImageSource, read_custom
 from cl_lightning.data.sources.digits import read_digits
 from cl_lightning.data.sources.five_datasets import read_five_datasets, read_not_mnist
 from cl_lightning.data.sources.folder import has_training_folder, read_folder
 from cl_lightning.data.sources.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.vtab import VTABSplit, read_vtab
 
 Reader = Literal[
     "folder",
+    "manifest",
     "lists",
     "aircraft",
     "cars",
@@ -40,7 +44,11 @@ Reader = Literal[
 ]
 
 #: Layouts that many data sets share, so that only a folder says which one is meant.
-LAYOUTS = ("folder", "lists", "vtab")
+LAYOUTS = ("folder", "manifest", "lists", "vtab")
+#: Sources that bring their own images if data.root has none.
+SELF_SUPPLYING = (
+    *("cifar10", "cifar100", "digits", "fashion_mnist", "five_datasets", "mnist", "svhn"),
+)
 
 _NAMED: dict[str, Callable[[Path], Catalog]] = {
     "lists": lists.read_lists,
@@ -65,10 +73,26 @@ _NAMED: dict[str, Callable[[Path], Catalog]] = {
 }
 
 
-def read_source(source: Reader, root: Path, scenario: Scenario, vtab_split: VTABSplit) -> Catalog:
+def is_manifest(source: object, root: Path) -> bool:
+    """Tell whether a manifest is meant. One may stand wherever a folder of classes is expected."""
+    is_file = root.is_file() or (root.suffix.lower() in (".csv", ".tsv") and not root.exists())
+    return source == "manifest" or (source == "folder" and is_file)
+
+
+def read_source(
+    source: Reader | ImageSource,
+    root: Path,
+    scenario: Scenario,
+    vtab_split: VTABSplit,
+    track: Track = untracked,
+) -> Catalog:
     """List a source."""
+    if isinstance(source, ImageSource):
+        return read_custom(source, root).catalog(scenario)
+    if is_manifest(source, root):
+        return read_manifest(root, track).catalog(scenario)
     if source == "folder":
-        return read_folder(root, scenario)
+        return read_folder(root, scenario, track)
     if source == "vtab":
         return read_vtab(root, vtab_split)
     return _NAMED[source](root)

@@ -1,0 +1,100 @@
+"""`cl-lightning predict`."""
+
+import csv
+import io
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+import torch
+from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
+
+from cl_lightning.cli.stored_run import RunParser
+from cl_lightning.core.errors import RunError, UserError, check_range, listing
+from cl_lightning.core.text import no_formula
+from cl_lightning.data.images import UnreadableImage
+from cl_lightning.inference.predictor import Prediction, Predictor
+
+logger = logging.getLogger(__name__)
+
+Writer = Callable[[str, Prediction], object]
+
+
+def predict(arguments: Sequence[str]) -> None:
+    """Classify image files, and all images below folders. Results go to stdout."""
+    parser = RunParser("predict", predict)
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
+    add("--top_k", type=int, default=1, metavar="K", help="Classes to give for each image.")
+    add("--format", choices=_WRITERS, default="csv", help="CSV, or JSON Lines.")
+    parser.add_task()
+    add("--data.batch_size", type=int, default=32, metavar="N", help="Images per pass.")
+    add("--trainer.accelerator", choices=("auto", "cpu", "gpu", "cuda", "mps"), default="auto")
+    given = vars(parser.parse_intermixed_args(arguments))
+    check_range("top_k", given["top_k"], at_least=1)
+    predictor = Predictor(
+        given["ckpt_path"],
+        given["task"],
+        backbone=given["model.backbone"],
+        allow_imports=given["import"],
+        device=_device(given["trainer.accelerator"]),
+        batch_size=given["data.batch_size"],
+    )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name that is not valid text goes out as the bytes that it came as.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+    top_k = min(given["top_k"], len(predictor.class_names))
+    write, done, failed = None, 0, 0
+    for path, outcome in predictor.classify_files(given["paths"], top_k):
+        if isinstance(outcome, UnreadableImage):
+            logger.warning("Cannot read %s: %s.", path, outcome.reason)
+            failed += 1
+        else:
+            write = write or _WRITERS[given["format"]](top_k)
+            write(path, outcome)
+            done += 1
+        if (done + failed) % predictor.batch_size == 0:
+            sys.stdout.flush()
+    if failed:
+        raise RunError(f"{failed} file(s) could not be read; {done} were classified.")
+    if not done:
+        raise UserError(f"There is no image in {listing(given['paths'])}.")
+
+
+def _csv_writer(top_k: int) -> Writer:
+    def write_row(cells: Sequence[str]) -> None:
+        # With the usual line ending, the module quotes cells that hold either kind of line break.
+        csv.writer(line := io.StringIO()).writerow(cells)
+        print(line.getvalue().removesuffix("\r\n"))
+
+    def write(path: str, prediction: Prediction) -> None:
+        pairs = ((no_formula(label), f"{share:.4f}") for label, share in prediction.top)
+        write_row([no_formula(path), *(cell for pair in pairs for cell in pair)])
+
+    ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
+    write_row(["path", *(name + rank for rank in ranks for name in ("label", "confidence"))])
+    return write
+
+
+def _jsonl_writer(top_k: int) -> Writer:
+    def write(path: str, prediction: Prediction) -> None:
+        top = [{"label": label, "confidence": round(share, 6)} for label, share in prediction.top]
+        print(json.dumps({"path": path, **top[0], "top": top}))
+
+    return write
+
+
+_WRITERS = {"csv": _csv_writer, "jsonl": _jsonl_writer}
+
+
+def _device(accelerator: str) -> torch.device:
+    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available()}
+    wanted = {"auto": ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}.get(
+        accelerator, [accelerator]
+    )
+    for kind in wanted:
+        if present.get(kind, True):
+            return torch.device(kind)
+    raise UserError(f"trainer.accelerator is '{accelerator}', which is not available here.")

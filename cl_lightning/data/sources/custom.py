@@ -1,0 +1,77 @@
+"""Data sets that users write themselves."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cl_lightning.core.configured import Configured
+from cl_lightning.core.errors import UserError
+from cl_lightning.data.catalog import Sample
+from cl_lightning.data.images import ImageLike, read_image
+from cl_lightning.data.sources.rows import Listing, Row, check_rows
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    """One image of an `ImageSource`. The fields mean what a manifest's columns do.
+
+    Attributes:
+        image: A file, which is read when it is needed. Or a PIL image, or uint8 pixels [H, W] or
+            [H, W, 3], which stay in memory.
+        label: The class's name.
+        split: "train", "test" or "val". If no image has one, a seeded share is held out.
+        task: The name of its task.
+        domain: The name of its domain.
+    """
+
+    image: ImageLike
+    label: str | int
+    split: str | None = None
+    task: str | int | None = None
+    domain: str | int | None = None
+
+
+class ImageSource(Configured, ABC):
+    """A data set of your own, for `data.source`. Its constructor's arguments are its config."""
+
+    def __init__(self) -> None:
+        pass
+
+    @abstractmethod
+    def images(self, root: Path) -> Iterable[LabelledImage]:
+        """List all images, the same at every call. `root` is `data.root`."""
+
+
+def read_custom(source: ImageSource, root: Path) -> Listing:
+    """List a user's source."""
+    name, rows, faults = type(source).__name__, [], []
+    try:
+        images = list(source.images(root))
+    except OSError as error:
+        raise UserError(f"{name} cannot list its images: {error}.") from error
+    for number, listed in enumerate(images, start=1):
+        if not isinstance(listed, LabelledImage):
+            raise UserError(f"{name}.images gave a {type(listed).__name__}, not a LabelledImage.")
+        image = listed.image
+        if isinstance(image, str | os.PathLike):
+            file = root / image
+            key = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
+            stored: Path | np.ndarray = file
+        else:
+            try:
+                picture = read_image(image)
+            except UserError as error:
+                faults.append((number, str(error)))
+                continue
+            key = f"{number:09d}"
+            stored = np.asarray(picture) if isinstance(image, Image.Image) else image
+        label, task, domain = (
+            None if x is None else str(x) for x in (listed.label, listed.task, listed.domain)
+        )
+        rows.append(Row(number, key, Sample(key, stored, label or "", domain), listed.split, task))
+    return check_rows(name, rows, faults)

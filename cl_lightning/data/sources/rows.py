@@ -1,0 +1,144 @@
+"""Images that are listed one by one, by a manifest or by a user's own source."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.task import Scenario
+from cl_lightning.core.text import composed
+from cl_lightning.data.catalog import HELD_OUT, Catalog, Sample
+
+logger = logging.getLogger(__name__)
+
+_SPLITS = {name: name for name in ("train", *HELD_OUT)} | {"training": "train", "testing": "test"}
+
+
+class Row(NamedTuple):
+    """A listed image. Its `identity` is the same wherever it is listed, under whatever name."""
+
+    number: int
+    identity: object
+    sample: Sample
+    split: str | None
+    task: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Checked rows, and the name of what listed them, for messages."""
+
+    source: str
+    rows: list[Row]
+
+    def catalog(self, scenario: Scenario) -> Catalog:
+        """Arrange the rows for training."""
+        train, test = self._samples("train", scenario), self._held_out(scenario)
+        if not train:
+            raise UserError(f"{self.source} has no row whose split is 'train'.")
+        parts = {x.domain for x in train}
+        if unknown := {x.class_name for x in test} - {x.class_name for x in train}:
+            raise UserError(
+                f"{self.source} tests classes that it never trains: {listing(sorted(unknown))}."
+            )
+        # Domains may be tested on classes that others teach, or all on one set of unseen domains.
+        if scenario != "domain":
+            strays = {_place(x) for x in test} - {_place(x) for x in train}
+        else:
+            tested = {x.domain for x in test}
+            strays = {str(x) for x in tested - parts} if tested & parts else set()
+        if strays:
+            raise UserError(f"{self.source} tests but never trains: {listing(sorted(strays))}.")
+        classes = sorted({x.class_name for x in train}, key=composed)
+        return Catalog(classes, train, test or None, lists_tasks=self._by_task(scenario))
+
+    def test_images(self) -> list[Sample]:
+        """Return the held-out images if there are any, and else all."""
+        return self._held_out("task") or self._samples("train", "task")
+
+    def _held_out(self, scenario: Scenario) -> list[Sample]:
+        present = [name for name in HELD_OUT if any(row.split == name for row in self.rows)]
+        if present[1:]:
+            logger.info(
+                "Evaluating on the split '%s'; %s is not read.", present[0], listing(present[1:])
+            )
+        return self._samples(present[0], scenario) if present else []
+
+    def _by_task(self, scenario: Scenario) -> bool:
+        first = self.rows[0]
+        return first.task is not None and not (scenario == "domain" and first.sample.domain)
+
+    def _samples(self, split: str, scenario: Scenario) -> list[Sample]:
+        """Return a split in the order of class folders, with the name of its task as `domain`."""
+        rows = [row for row in self.rows if (row.split or "train") == split]
+        rows.sort(key=lambda x: (composed(x.sample.class_name), x.sample.key.split("/")))
+        if self._by_task(scenario):
+            order = list(dict.fromkeys(row.task or "" for row in self.rows))
+            if all(name.isdecimal() and len(name) < 20 for name in order):
+                order.sort(key=int)
+            place = {name: index for index, name in enumerate(order)}
+            rows.sort(key=lambda row: place[row.task or ""])
+            return [replace(row.sample, domain=row.task) for row in rows]
+        if scenario == "class":
+            return [replace(x, domain=None) if x.domain else x for _, _, x, _, _ in rows]
+        return sorted((row.sample for row in rows), key=lambda x: composed(x.domain or ""))
+
+
+def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str]] = ()) -> Listing:
+    """Name all faulty rows in one message, with `faults` found earlier. Repeats count once."""
+    faults = list(faults)
+    used = {
+        "label": True,
+        "split": any(row.split for row in rows),
+        "task": any(row.task for row in rows),
+        "domain": any(row.sample.domain for row in rows),
+    }
+    spellings: dict[str, str] = {}
+
+    def spelt(name: str | None) -> str | None:
+        return spellings.setdefault(composed(name), name) if name else None
+
+    kept: dict[object, Row] = {}
+    for number, identity, sample, split, task in rows:
+        cells = {"label": sample.class_name, "split": split, "task": task, "domain": sample.domain}
+        if blank := [name for name, cell in cells.items() if used[name] and not cell]:
+            faults.append((number, f"no {' and no '.join(blank)}"))
+            continue
+        if split and split.lower() not in _SPLITS:
+            hint = did_you_mean(split, _SPLITS)
+            faults.append((number, f"the split is '{split}', not train, test or val.{hint}"))
+            continue
+        sample = Sample(
+            sample.key, sample.image, spelt(sample.class_name) or "", spelt(sample.domain)
+        )
+        row = Row(number, identity, sample, _SPLITS[split.lower()] if split else None, spelt(task))
+        if (first := kept.setdefault(identity, row)) is not row and (clash := _clash(first, row)):
+            faults.append((number, f"{sample.key} is in row {first.number} too, with {clash}"))
+    if faults:
+        lines = "".join(f"\n  row {number}: {fault}" for number, fault in sorted(faults))
+        raise UserError(f"{source} has {len(faults)} faulty row(s):{lines}")
+    if not kept:
+        raise UserError(f"{source} lists no images.")
+    if len(kept) < len(rows):
+        logger.warning(
+            "%s repeats %d row(s); each image counts once.", source, len(rows) - len(kept)
+        )
+    return Listing(source, list(kept.values()))
+
+
+def _clash(first: Row, second: Row) -> str | None:
+    """Say how two rows of one image disagree."""
+    pairs = {
+        "split": (first.split, second.split),
+        "label": (first.sample.class_name, second.sample.class_name),
+        "task": (first.task, second.task),
+        "domain": (first.sample.domain, second.sample.domain),
+    }
+    return next(
+        (f"the {name} '{x}' and not '{y}'" for name, (x, y) in pairs.items() if x != y), None
+    )
+
+
+def _place(sample: Sample) -> str:
+    return f"{sample.class_name} in {sample.domain}"

@@ -1,0 +1,95 @@
+"""A run that starts from what another has learned."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cl_lightning.core.configured import class_path
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.tensors import coloured_images, hash_tensors
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.checkpoint import Checkpoint, method_from, read_finished, restore
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.run_config import changed_settings
+from cl_lightning.engine.stored_stream import find_earlier, own_stream
+from cl_lightning.methods.base import Method
+
+#: They decide how the old classes' images are seen.
+_FIXED = ("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std")
+
+
+def refuse_same_folder(parent: Path, folder: Path) -> None:
+    """Keep a run from writing into the one that it starts from."""
+    if (parent if parent.is_dir() else parent.parent).resolve() == folder.resolve():
+        raise UserError(
+            f"{folder} holds the run to extend, which stays as it is. Give another "
+            "--trainer.default_root_dir."
+        )
+
+
+def take_over(
+    parent: Checkpoint, config: dict[str, Any], method: Method, data: TaskStreamDataModule
+) -> None:
+    """Load the parent's state, unless the new settings would change what it has learned."""
+    changes = changed_settings(parent["config"], config, method, data)
+    fixed = ("model.class_path", *(f"data.{name}" for name in _FIXED))
+    if refused := [line for key, line in changes.items() if key in fixed]:
+        raise UserError(f"An extension cannot change these settings: {'; '.join(refused)}.")
+    if not (lines := [line for key, line in changes.items() if key.startswith("model.")]):
+        restore(method, parent)
+        return
+    modules = [class_path(type(x)).rpartition(".")[0] for x in (method, *method.boundary_callbacks)]
+    original = method_from(parent, method.backbone.name, modules)
+    try:
+        restore(method, parent)
+        same = _predict_alike(original, method)
+    except UserError:
+        same = False
+    if not same:
+        raise UserError(
+            f"What the model has learned does not hold under these settings: {'; '.join(lines)}. "
+            "An extension can change only how it trains, such as model.epochs."
+        )
+
+
+def inherit(state: RunState, parent: Checkpoint, path: Path, data: TaskStreamDataModule) -> None:
+    """Record the parent and its streams, and carry its rows of the accuracy matrix over."""
+    old = RunState(**parent["run_state"])
+    state.parent = {"path": str(path), "sha256": hash_tensors(parent["state_dict"])}
+    # Test and validation accuracies must not meet in one matrix.
+    if bool(parent["config"]["data"]["validation_fraction"]) == bool(data.validation_fraction):
+        state.earlier_streams = [*old.earlier_streams, own_stream(parent)]
+        state.counts, state.diagnostics = old.counts, old.diagnostics
+
+
+def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
+    """On resume, check that the run began from `path`. If that is gone, there is nothing to ask."""
+    if state.parent is None or (
+        path.exists() and hash_tensors(read_finished(path)["state_dict"]) != state.parent["sha256"]
+    ):
+        raise UserError(
+            f"{folder} holds a run that did not start from {path}. Choose another "
+            "--trainer.default_root_dir."
+        )
+
+
+def find_old_images(state: RunState, method: Method, data: TaskStreamDataModule) -> None:
+    """Give the data module the earlier tasks whose images are still there."""
+    data.earlier_splits = find_earlier(state.earlier_streams, method.tasks)
+    found = [split.task for split in data.earlier_splits]
+    lost = [task.name for task in method.tasks[: state.first_task] if task not in found]
+    to_learn = state.task < state.first_task + len(data.portions)
+    if lost and to_learn and state.parent and method.rehearses:
+        raise UserError(
+            f"{type(method).__name__} trains on the images of all tasks, so it cannot be extended "
+            f"without those of {listing(lost)}."
+        )
+
+
+@torch.no_grad()
+def _predict_alike(first: Method, second: Method) -> bool:
+    images, last = coloured_images(8, first.backbone.image_size), first.tasks[-1]
+    task = last if last.scenario == "task" else None
+    logits = [x.predict(images.to(x.device), task).cpu() for x in (first, second)]
+    return torch.allclose(logits[0], logits[1], atol=1e-4)

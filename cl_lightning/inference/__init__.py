@@ -1,0 +1,1 @@
+"""A loaded run: predicting and exporting."""

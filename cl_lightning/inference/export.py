@@ -1,0 +1,151 @@
+"""Exporting a predictor to ONNX."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.core.errors import RunError, UserError, first_line
+from cl_lightning.core.tensors import coloured_images
+from cl_lightning.engine.run_folder import write_whole
+from cl_lightning.inference.predictor import Predictor
+
+OPSET = 18
+#: The most that a confidence from the file may differ from the predictor's.
+TOLERANCE = 1e-3
+
+
+class _Scorer(nn.Module):
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.method = predictor.method
+        self.confidences = predictor.confidences
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.confidences(images)
+
+
+def export_onnx(predictor: Predictor, path: str | Path, *, overwrite: bool = False) -> None:
+    """Write one ONNX file that maps `images` to `label` and `confidences`, for any batch size.
+
+    It is written only if onnxruntime then gives the predictor's confidences.
+
+    Args:
+        predictor: The model, with its task if it is task-incremental.
+        path: The file.
+        overwrite: Replace the file if it exists.
+    """
+    path = Path(path).expanduser()
+    check_exportable(path, overwrite)
+    try:
+        with _quiet():
+            model = _trace(predictor)
+            _add_names(model, predictor)
+            content = model.SerializeToString()
+            _compare(content, predictor)
+    except Exception as error:  # The exporter wraps whatever went wrong, in many types.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        name = type(predictor.method).__name__
+        raise UserError(f"{name} cannot be exported to ONNX: {first_line(cause)}") from error
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_exportable(path: Path, overwrite: bool) -> None:
+    """Refuse what would make an export fail after its work is done."""
+    if missing := [x for x in ("onnx", "onnxscript", "onnxruntime") if not find_spec(x)]:
+        raise UserError(
+            f"Exporting needs {missing[0]}. Install the extra, in a clone with: "
+            "pip install '.[onnx]'"
+        )
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.onnx'}.")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists. Name another file, or replace it with --overwrite.")
+
+
+def _trace(predictor: Predictor) -> Any:
+    example = _images(predictor, 3)
+    with torch.no_grad():
+        program = torch.onnx.export(
+            _Scorer(predictor).eval(),
+            (example,),
+            input_names=["images"],
+            output_names=["confidences"],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes on each node hold the paths of this machine's source files.
+    for part in (*model.graph.node, *model.graph.value_info, model.graph):
+        del part.metadata_props[:]
+    return model
+
+
+def _add_names(model: Any, predictor: Predictor) -> None:
+    """Add the output `label`, and what a caller must know as metadata."""
+    from onnx import TensorProto, helper
+
+    graph, names = model.graph, predictor.class_names
+    texts = [name.encode(errors="backslashreplace") for name in names]
+    graph.initializer.append(
+        TensorProto(
+            name="class_names", data_type=TensorProto.STRING, dims=[len(names)], string_data=texts
+        )
+    )
+    graph.node.append(
+        helper.make_node("ArgMax", ["confidences"], ["best_class"], axis=1, keepdims=0)
+    )
+    graph.node.append(helper.make_node("Gather", ["class_names", "best_class"], ["label"]))
+    graph.output.insert(0, helper.make_tensor_value_info("label", TensorProto.STRING, ["batch"]))
+    facts = {"class_names": json.dumps(names), **predictor.preprocessing}
+    if predictor.task:
+        facts["task"] = predictor.task.name
+    helper.set_model_props(model, {key: str(value) for key, value in facts.items()})
+
+
+def _compare(content: bytes, predictor: Predictor) -> None:
+    """Run the file on other images and batch sizes than it was traced with."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    for images in _images(predictor, 8).split([7, 1]):
+        [exported] = session.run(["confidences"], {"images": images.cpu().numpy()})
+        with torch.no_grad():
+            gap = (torch.tensor(exported) - predictor.confidences(images).cpu()).abs().max()
+        if not gap <= TOLERANCE:
+            raise ValueError(f"the file's confidences differ by up to {gap:.2g}.")
+
+
+def _images(predictor: Predictor, count: int) -> Tensor:
+    return coloured_images(count, predictor.method.backbone.image_size).to(predictor.method.device)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's remarks, and the graph that it prints when it fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

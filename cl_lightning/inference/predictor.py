@@ -1,0 +1,186 @@
+"""Classifying images with a trained run."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar, overload
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.task import Task
+from cl_lightning.data.images import ImageLike, UnreadableImage, read_image
+from cl_lightning.data.sources.files import walk
+from cl_lightning.data.transforms import make_transform
+from cl_lightning.engine.checkpoint import method_from, read_finished
+
+Item = TypeVar("Item")
+
+#: A folder of more entries is sorted only in runs of this length, so that memory stays bounded.
+SORTED_RUN = 10_000
+#: Each thread holds one image at its full size.
+_DECODERS = 4
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The likeliest classes of one image.
+
+    Attributes:
+        top: (class name, confidence), the best first.
+    """
+
+    top: tuple[tuple[str, float], ...]
+
+    @property
+    def label(self) -> str:
+        """The name of the best class."""
+        return self.top[0][0]
+
+    @property
+    def confidence(self) -> float:
+        """Its confidence, from 0 to 1."""
+        return self.top[0][1]
+
+
+class Predictor:
+    """A trained run that classifies images. It needs the checkpoint and the backbone's weights.
+
+    Args:
+        run: A run folder, or a checkpoint from the end of a task.
+        task: The task that the images belong to. Only a task-incremental run takes one, and it
+            needs one if it has several.
+        backbone: Where the backbone's weights are now, if they have moved.
+        allow_imports: Modules of your own that the checkpoint's classes may come from.
+        device: Where to compute.
+        batch_size: Images per pass. It does not change the predictions.
+
+    Attributes:
+        method: The trained method.
+        class_names: The classes among which it chooses.
+        preprocessing: `image_size`, and the `resize` of the short side by `interpolation` that
+            precedes the centre crop.
+    """
+
+    def __init__(
+        self,
+        run: str | Path,
+        task: str | None = None,
+        *,
+        backbone: str | None = None,
+        allow_imports: Collection[str] = (),
+        device: str | torch.device = "cpu",
+        batch_size: int = 32,
+    ) -> None:
+        check_range("batch_size", batch_size, at_least=1)
+        checkpoint = read_finished(run)
+        self.method = method_from(checkpoint, backbone, allow_imports).to(device)
+        self.batch_size = batch_size
+        self.task = self._choose(task)
+        self.class_names = self.method.class_names
+        if self.task:
+            prefix = f"{self.task.name}/"
+            self.class_names = [name.removeprefix(prefix) for name in self.task.class_names]
+        size, fraction = (checkpoint["preprocessing"][x] for x in ("image_size", "crop_fraction"))
+        interpolation = checkpoint["config"]["data"].get("interpolation", "bicubic")
+        self.preprocessing = {
+            "image_size": size,
+            "resize": round(size / fraction),
+            "interpolation": interpolation,
+        }
+        self._transform = make_transform(size, fraction, interpolation=interpolation)
+
+    @overload
+    def classify(self, images: ImageLike, top_k: int = 1) -> Prediction: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def classify(self, images: Iterable[ImageLike], top_k: int = 1) -> list[Prediction]: ...
+
+    def classify(
+        self, images: ImageLike | Iterable[ImageLike], top_k: int = 1
+    ) -> Prediction | list[Prediction]:
+        """Classify one image or many: PIL images, files, or uint8 pixels [H, W] or [H, W, 3]."""
+        check_range("top_k", top_k, at_least=1)
+        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray):
+            return self.classify([images], top_k)[0]
+        batches = _batched(map(self.prepare, images), self.batch_size)
+        return [prediction for batch in batches for prediction in self._rank(batch, top_k)]
+
+    def classify_files(
+        self, paths: Iterable[str | Path], top_k: int = 1
+    ) -> Iterator[tuple[str, Prediction | UnreadableImage]]:
+        """Yield each file, and each image below a folder, with its prediction or its fault.
+
+        Only one batch is held at a time.
+        """
+        check_range("top_k", top_k, at_least=1)
+        unlisted: list[OSError] = []
+
+        def files() -> Iterator[str]:
+            for path in map(os.path.expanduser, paths):
+                yield from (
+                    walk(path, SORTED_RUN, unlisted.append) if os.path.isdir(path) else [path]
+                )
+
+        def attempt(file: str) -> Tensor | UnreadableImage:
+            try:
+                return self.prepare(file)
+            except UnreadableImage as fault:
+                return UnreadableImage(file, fault.reason)  # Without the frames that hold pixels.
+
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            for batch in _batched(files(), self.batch_size):
+                read = list(pool.map(attempt, batch))
+                predictions = iter(self._rank([x for x in read if isinstance(x, Tensor)], top_k))
+                for file, outcome in zip(batch, read, strict=True):
+                    yield file, next(predictions) if isinstance(outcome, Tensor) else outcome
+        for error in unlisted:
+            yield error.filename, UnreadableImage(error.filename, str(error.strerror))
+
+    def prepare(self, image: ImageLike) -> Tensor:
+        """Return an image as the model takes it: [3, S, S] in [0, 1]."""
+        return self._transform(read_image(image))
+
+    def confidences(self, images: Tensor) -> Tensor:
+        """Score `class_names` for prepared images, [N, 3, S, S] → [N, classes]. Rows sum to 1."""
+        logits = self.method.predict(images, self.task).float()
+        return self.method.confidences(logits[:, list(self.task.classes)] if self.task else logits)
+
+    @torch.no_grad()
+    def _rank(self, images: Sequence[Tensor], top_k: int) -> list[Prediction]:
+        if not images:
+            return []
+        scores = self.confidences(torch.stack(list(images)).to(self.method.device))
+        values, labels = (x[:, :top_k].tolist() for x in scores.sort(descending=True, stable=True))
+        return [
+            Prediction(tuple(zip((self.class_names[x] for x in row), shares, strict=True)))
+            for row, shares in zip(labels, values, strict=True)
+        ]
+
+    def _choose(self, name: str | None) -> Task | None:
+        tasks = self.method.tasks
+        if tasks[0].scenario != "task":
+            if name is not None:
+                raise UserError(
+                    f"This run is {tasks[0].scenario}-incremental, so it is never told the task. "
+                    "Leave the task out."
+                )
+            return None
+        if name is None and tasks[1:]:
+            raise UserError(
+                "This run is task-incremental, so name the images' task with --task (in Python: "
+                f"task=). Its tasks are: {listing((x.name for x in tasks), limit=20)}."
+            )
+        return tasks[0] if name is None else self.method.find_task(name)
+
+
+def _batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch

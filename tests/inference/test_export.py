@@ -1,0 +1,45 @@
+import json
+from pathlib import Path
+
+import onnxruntime
+
+from cl_lightning.inference import export
+from tests.helpers import ROOT
+
+
+def test_the_file_says_how_to_use_it_and_is_never_replaced_unasked(cli, run):
+    Path("model.onnx").write_text("precious")
+    cli("export", "--ckpt_path", run, "--out=model.onnx").refused("--overwrite")
+    cli("export", "--ckpt_path", run, "--out=.").refused("is a folder")
+    assert Path("model.onnx").read_text() == "precious"
+    done = cli("export", "--ckpt_path", run, "--out=model.onnx", "--overwrite").ok()
+    assert "images [N, 3, 16, 16]" in done.out
+    session = onnxruntime.InferenceSession("model.onnx")
+    assert [x.name for x in session.get_outputs()] == ["label", "confidences"]
+    assert session.get_modelmeta().custom_metadata_map == {
+        "class_names": json.dumps([f"class0{x}" for x in range(4)]),
+        "image_size": "16",
+        "resize": "16",
+        "interpolation": "bicubic",
+    }
+    assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
+
+
+def test_a_method_that_cannot_be_exported_says_so(cli, config):
+    cli("fit", "--config", config, "--model=tests.custom.Branching", "--data.num_tasks=1").ok()
+    done = cli("export", "--ckpt_path=run", "--import=tests.custom", "--out=model.onnx")
+    done.refused("Branching cannot be exported to ONNX", "data-dependent")
+    assert len(done.err.splitlines()) <= 2
+    assert not list(Path().glob("*model.onnx*"))
+
+
+def test_a_file_that_would_predict_otherwise_is_not_written(cli, config):
+    cli("fit", "--config", config, "--model=tests.custom.Moody", "--data.num_tasks=1").ok()
+    done = cli("export", "--ckpt_path=run", "--import=tests.custom", "--out=model.onnx")
+    done.refused("confidences differ")
+    assert not Path("model.onnx").exists()
+
+
+def test_the_missing_extra_is_named(cli, run, monkeypatch):
+    monkeypatch.setattr(export, "find_spec", lambda name: name != "onnxscript")
+    cli("export", "--ckpt_path", run, "--out=model.onnx").refused("onnxscript", "[onnx]")

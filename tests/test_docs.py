@@ -1,12 +1,18 @@
 """The code in the docs runs as printed."""
 
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
+import nbformat
+import numpy as np
 import pytest
+from nbclient import NotebookClient
+from PIL import Image
 
-from tests.helpers import ROOT, command, results
+from tests.helpers import COMMAND, ROOT, command, results
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,19 +30,63 @@ def test_the_method_of_the_guide_trains_and_keeps_the_contract(vit, colours):
     extra = ["--data.num_tasks=3", "--model.callbacks.norms=my_method.EqualNorms"]
     command("fit", "--config=mine.yaml", *flags, *extra).ok()
     assert results("runs/mine-seed1")["method"] == "my_method.PromptTuning"
+    own = ["--ckpt_path=runs/mine-seed1", "--import=my_method"]
+    assert len(command("predict", *own, colours / "test").ok().out.splitlines()) == 31
     tested = command("-q", "test_my_method.py", program=[sys.executable, "-m", "pytest"])
     assert "10 passed" in tested.out, tested.out
 
 
-def test_the_python_example_runs(vit):
-    [example] = blocks("runs.md", "python")
-    Path("example.py").write_text(
-        example.replace("facebook/dinov2-small", str(vit)).replace("size=56", "size=16")
-    )
-    assert command(program=[sys.executable, "example.py"]).ok().out.split()[-1] in "0123456789"
+def test_the_python_example_runs_in_a_notebook(vit):
+    [example] = blocks("using-a-run.md", "python")
+    example = example.replace("facebook/dinov2-small", str(vit)).replace("size=56", "size=16")
+    cell = nbformat.v4.new_code_cell(example)
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    os.environ |= {"IPYTHONDIR": "ipython", "JUPYTER_RUNTIME_DIR": "jupyter"}
+    NotebookClient(notebook, kernel_name="python3", timeout=600).execute()
+    assert {output.output_type for output in cell.outputs} == {"stream"}
+    accuracy, label = "".join(x.text for x in cell.outputs if x.name == "stdout").split()
+    assert float(accuracy) == results("runs/digits")["final_average_accuracy"]
+    assert label in list("0123456789")
+
+
+def test_the_tutorial_runs_from_photos_to_an_exported_model(vit, colours):
+    for label, name in enumerate(["cat", "dog", "fox", "owl", "bee", "elk"]):
+        folder = "photos" if label < 4 else "more"
+        shutil.copytree(colours / f"train/class0{label}", f"{folder}/{name}")
+        shutil.copytree(colours / f"test/class0{label}", f"checked/{name}")
+    shutil.copytree("checked/fox", "inbox")
+    Image.open("checked/elk/0.png").resize((41, 30)).save("inbox/visitor.jpg")
+    tiny = f"small/hide_prompt --model.backbone {vit} --data.image_size 16 --model.epochs 8"
+    path = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
+    for index, block in enumerate(blocks("tutorial.md", "bash")):
+        command(block.replace("small/hide_prompt", tiny), program=["sh", "-c"], env=path).ok()
+        if index == 0:
+            shutil.rmtree("photos")
+    assert Path("labels.csv").read_text().count(",fox,") >= 5
+
+    loaded, exported = blocks("tutorial.md", "python")
+    exec(f"{loaded}\n{exported}", names := {})
+    prediction = names["model"].classify("inbox/visitor.jpg")
+    assert prediction.label == names["labels"][0] == "elk"
+    assert names["confidences"].max() == pytest.approx(prediction.confidence, abs=1e-4)
+
+
+def test_the_source_of_the_manual_trains(vit):
+    Path("my_data.py").write_text(blocks("configuration.md", "python")[0])
+    Path("mine.yaml").write_text(blocks("configuration.md", "yaml")[1])
+    labels = np.arange(20) % 4
+    pixels = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9]], np.uint8)[labels]
+    np.savez("scans.npz", images=np.tile(pixels[:, None, None], (1, 8, 8, 1)), labels=labels)
+    command("fit", "--config=mine.yaml", f"--model.backbone={vit}", "--data.image_size=16").ok()
+    assert results("runs/mine-seed1")["provenance"]["class_order"] == list("0123")
+    assert results("runs/mine-seed1")["final_average_accuracy"] == 100
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [x for x in targets if not (page.parent / x).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], file

@@ -12,7 +12,9 @@ from typing import Any
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.cli.config_files import find_config, parse_yaml, read_layers
 from cl_lightning.core.configured import class_path, describe, import_class
-from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
+from cl_lightning.data.datamodule import Source
+from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.methods.base import Method
 
 _STRUCTURE = ("class_path", "init_args")
@@ -32,6 +34,8 @@ def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = 
 
     def lay(config: dict[str, Any]) -> None:
         model.update(config.pop("model", None) or {})
+        if isinstance(data := config.get("data"), dict):
+            _check_source(data.get("source"))
         expanded.extend([*_resets(config), _inline(config)])
 
     if base:
@@ -50,11 +54,23 @@ def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = 
                 nested = {key: nested}
             model.update(nested)
         else:
+            if flag == "--data.source":
+                _check_source(parse_yaml(value, flag))
             given = parse_yaml(value, flag) if flag == "--data" else None
             expanded += [*_resets({flag.removeprefix("--"): given}), f"{flag}={value}"]
     if model.method:
         expanded.append(_inline({"model": model.description()}))
     return [*experiment, *expanded, *printing]
+
+
+def _check_source(source: Any) -> None:
+    """Word what is wrong with a name or a class. jsonargparse would report on both at once."""
+    if isinstance(source, dict) and "class_path" in source:
+        import_class(str(source["class_path"]), ImageSource)
+    elif isinstance(source, str) and "." in source:
+        import_class(source, ImageSource)
+    elif isinstance(source, str):
+        check_choice("data.source", source, Source)
 
 
 def _resets(config: dict[str, Any]) -> list[str]:

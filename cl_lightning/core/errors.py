@@ -91,4 +91,6 @@ def check_choice(name: str, value: str, choices: Any) -> None:
     valid = get_args(choices)
     if value not in valid:
         hint = did_you_mean(str(value), valid)
-        raise UserError(f"{name} is '{value}', but must be one of {listing(valid)}.{hint}")
+        raise UserError(
+            f"{name} is '{value}', but must be one of {listing(valid, limit=30)}.{hint}"
+        )

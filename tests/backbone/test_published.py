@@ -15,6 +15,7 @@ from cl_lightning.backbone.loading import load_backbone
 from tests import custom
 
 TINY = "vit_tiny_patch16_224"
+VIT_B = [k for k, x in published.PUBLISHED.items() if x.architecture == published.ARCHITECTURE]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,9 @@ def weights():
 
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
-    monkeypatch.setattr(published, "ARCHITECTURE", TINY)
+    for name in VIT_B:
+        entry = replace(published.PUBLISHED[name], architecture=TINY)
+        monkeypatch.setitem(published.PUBLISHED, name, entry)
     monkeypatch.setenv("TORCH_HOME", "torch-home")
 
 
@@ -96,7 +99,7 @@ def write(name, weights):
     return path
 
 
-@pytest.mark.parametrize("name", published.PUBLISHED)
+@pytest.mark.parametrize("name", VIT_B)
 def test_all_150_tensors_load(name, weights):
     path = write(name, weights)
     backbone = load_backbone(f"{name}:{path.name}")
@@ -111,7 +114,7 @@ def test_timm_reads_the_flax_file_as_we_do(weights):
     torch.testing.assert_close(load_backbone(str(path)).vit.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("name", list(published.PUBLISHED)[1:])
+@pytest.mark.parametrize("name", VIT_B[1:])
 def test_a_missing_tensor_is_named(name, weights):
     path = write(name, {key: x for key, x in weights.items() if key != "norm.bias"})
     with pytest.raises(UserError, match=r"missing: norm\.bias$"):

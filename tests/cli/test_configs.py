@@ -28,6 +28,7 @@ def test_evoprompt_cifar_is_the_papers_recipe(resolved):
         0.5,
         [0.4, 0.4, 0.4, 0.1],
         0.2,
+        *(None, 0.0, 1),
     ]
 
 
@@ -95,6 +96,8 @@ def test_a_tilde_works_in_every_path(cli, config, vit, colours, tmp_path, monkey
         ("--model.callbacks.fusion.alpha=2", ["alpha is 2.0", "at most 1"]),
         ("--model.callbacks.cci.chunk_size=5", ["must divide the backbone's width, 32"]),
         ("--data.source=cifar1000", ["data.source is 'cifar1000'", "Did you mean 'cifar100'"]),
+        ("--data.source=tests.custom.Shade", ["ImageSource", "Did you mean 'Shades'"]),
+        ("--data.source={class_path: nowhere.Mine}", ["Cannot import 'nowhere.Mine'"]),
         ("--model.epochs=many", ["model.epochs is 'many', but must be a whole number."]),
         ("--model.epochs=0", ["epochs is 0, but must be at least 1"]),
         ("--model.lr=.nan", ["model.lr is 'NaN'", "must be a number"]),

@@ -50,7 +50,7 @@ def read_not_mnist(root: Path) -> Catalog:
         )
     keys = [sample.key for sample in (*catalog.train, *catalog.test)]
     faults = find_faults(
-        [x.image for x in (*catalog.train, *catalog.test) if isinstance(x.image, Path)]
+        [x.image for x in (*catalog.train, *catalog.test) if isinstance(x.image, str | Path)]
     )
     if broken := {key for key, fault in zip(keys, faults, strict=True) if fault}:
         logger.info("notMNIST's broken files are left out: %s", listing(sorted(broken)))

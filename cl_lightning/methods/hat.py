@@ -58,11 +58,13 @@ class HAT(TaskMethod):
         """Return the factor on the update of each tensor that trains. The first task has none."""
         names = self.backbone.tunable() if len(self.embeddings) > 1 else ()
         factors = {name: hat.protection(name, self.cumulative) for name in names}
-        return {name: factor for name, factor in factors.items() if factor is not None}
+        # Where old tasks have taken all of a block's channels, nothing is left to train.
+        return {name: x for name, x in factors.items() if x is not None and x.any()}
 
     def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
         weights = self.backbone.tunable()
-        return {name: weights[name] for name in self.protection() or weights}
+        names = self.protection() if len(self.embeddings) > 1 else weights
+        return {name: weights[name] for name in names}
 
     def mask_groups(self, task: Task) -> list[dict[str, Any]]:
         return [{"params": [self.embedding(task)], "lr": self.mask_lr}]

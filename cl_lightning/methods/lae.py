@@ -14,7 +14,7 @@ from cl_lightning.methods.head_method import HeadMethod
 from cl_lightning.nn.block_modules import for_all_images
 from cl_lightning.nn.head import TrainMask
 from cl_lightning.nn.lae_modules import LAE_KINDS, LAEModule
-from cl_lightning.nn.weight_set import WeightSet
+from cl_lightning.nn.weight_set import RunningAverage, WeightSet
 
 
 class LAE(HeadMethod):
@@ -72,7 +72,7 @@ class LAE(HeadMethod):
         self.online = WeightSet(
             self.kind.fresh(len(blocks), self.backbone.width, size or usual_size)
         )
-        self.offline: WeightSet | None = None
+        self.offline: RunningAverage | None = None
 
     def add_task(self, task: Task) -> None:
         blocks = len(self.head.weights)
@@ -80,7 +80,7 @@ class LAE(HeadMethod):
         if len(self.head.weights) > blocks:
             nn.init.normal_(self.head.weights[-1], std=0.001)
         if task.index == 1:
-            self.offline = WeightSet(self.online.tensors())
+            self.offline = RunningAverage(self.online.tensors())
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return list(self.online.parameters())
@@ -94,8 +94,7 @@ class LAE(HeadMethod):
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         if self.offline and self.stage and self.stage.name == "train":
-            for slow, fast in zip(self.offline.parameters(), self.online.parameters(), strict=True):
-                slow.lerp_(fast.detach(), 1 - self.ema_decay)
+            self.offline.update(self.online.tensors(), self.ema_decay)
 
     def features(self, images: Tensor, module: Mapping[str, Tensor] | None = None) -> Tensor:
         """Return f(x) under a module, by default the online one, [N, D]."""

@@ -89,9 +89,10 @@ class Steps(Callback):
 
     def on_train_batch_start(self, trainer, method, *arguments):
         parts = method.online, method.offline
-        flat = [x and torch.cat([y.detach().flatten() for y in x.parameters()]) for x in parts]
+        flat = [
+            x and torch.cat([y.detach().flatten() for y in x.tensors().values()]) for x in parts
+        ]
         self.seen.append((*flat, method.head.weights[-1].detach().clone()))
-        assert not method.offline or all(x.grad is None for x in method.offline.parameters())
 
 
 def test_lae_freezes_first_and_averages_after_every_step(vit, colours):

@@ -1,5 +1,6 @@
 """The `cl-lightning` command."""
 
+import io
 import logging
 import os
 import sys
@@ -80,6 +81,9 @@ def run() -> None:
     """The entry point."""
     # So that a `class_path` can name a file in the working folder. Last, to shadow nothing.
     sys.path.append(str(Path.cwd()))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if "LOCAL_RANK" not in os.environ:
         os.environ[_STARTED_BY] = str(os.getpid())
     sys.exit(main(sys.argv[1:]))

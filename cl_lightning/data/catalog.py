@@ -19,15 +19,23 @@ class Sample:
 
     Attributes:
         key: Names the image within its source, wherever the source lies.
-        image: A file, or uint8 pixels [H, W] or [H, W, 3].
+        stored: A file, or uint8 pixels [H, W] or [H, W, 3].
         class_name: The label, as text.
         domain: The domain's name, if the source has domains.
+        folder: Where the path `stored` starts. That path can then be the very object `key`, which
+            saves a third of a large index.
     """
 
     key: str
-    image: str | Path | np.ndarray = field(compare=False)
+    stored: str | Path | np.ndarray = field(compare=False)
     class_name: str
     domain: str | None = None
+    folder: str = field(default="", compare=False)
+
+    @property
+    def image(self) -> str | Path | np.ndarray:
+        """The file, or the pixels."""
+        return f"{self.folder}/{self.stored}" if self.folder else self.stored
 
 
 @dataclass(frozen=True)

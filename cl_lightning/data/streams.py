@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -53,8 +54,24 @@ class TaskSplit:
     """A task with its training images and its evaluation set."""
 
     task: Task
-    train: list[Labelled]
-    evaluation: list[Labelled]
+    train: Sequence[Labelled]
+    evaluation: Sequence[Labelled]
+
+
+@dataclass(frozen=True)
+class _WithLabels(Sequence[Labelled]):
+    """Pairs images with their labels when asked. Stored pairs would add a quarter to an index."""
+
+    samples: list[Sample]
+    labels: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _WithLabels(self.samples[index], self.labels)
+        return self.samples[index], self.labels[self.samples[index].class_name]
 
 
 def class_order(classes: Sequence[str], seed: int | None) -> list[str]:
@@ -191,10 +208,7 @@ def number_tasks(
         spellings += [name for name in names if composed(name) not in labels]
         classes = tuple(labels.setdefault(composed(name), len(labels)) for name in names)
         label_of = dict(zip(portion.class_names, classes, strict=True))
-        train, evaluation = (
-            [(sample, label_of[sample.class_name]) for sample in samples]
-            for samples in (portion.train, portion.evaluation)
-        )
+        train, evaluation = (_WithLabels(x, label_of) for x in (portion.train, portion.evaluation))
         role = portion.evaluation_set, portion.unseen_evaluation, portion.pretrained
         task = Task(
             index, task_name, scenario, classes, tuple(spellings[x] for x in classes), *role

@@ -181,6 +181,9 @@ def test_names_stay_text(cli, config):
     done = cli("fit", "--config", config, "--data.root=domains", "--data.scenario=domain").ok()
     assert results()["evaluation_sets"] == names
     assert all(name in done.out for name in names)
+    assert (
+        "\\u732b" in command("test", "--ckpt_path=run", env={"PYTHONIOENCODING": "ascii"}).ok().out
+    )
     with Path("run/metrics.csv").open(newline="") as file:
         assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
 

@@ -83,14 +83,12 @@ class _Reader:
         if not (children := subfolders(folder)):
             raise UserError(f"{folder} holds no class folders. Expected: {_LAYOUTS}.")
         samples: list[Sample] = []
-        empty = []
+        root, empty = str(self.root), []
         for child in self.track(children, f"listing {folder.name}", len(children)):
             name = self.spellings.setdefault(composed(child.name), child.name)
             within, start = child.relative_to(self.root).as_posix(), len(str(child))
-            found = [
-                Sample(composed(within + file[start:].replace(os.sep, "/")), file, name, domain)
-                for file in walk(child)
-            ]
+            paths = (within + file[start:].replace(os.sep, "/") for file in walk(child))
+            found = [Sample(composed(path), path, name, domain, root) for path in paths]
             samples += found
             if not found:
                 empty.append(child.name)

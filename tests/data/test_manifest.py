@@ -111,7 +111,8 @@ def test_the_columns_task_and_domain_cut_the_stream(scenario, drop, tasks):
     read(f"{header}\nim/a.png,a,10,dusk\nim/c.png,b,10,day\nim/d.png,b,2,day\n")
     count = 1 if "task-1" in tasks else None
     data = TaskStreamDataModule(root="list.csv", scenario=scenario, num_tasks=count)
-    assert {x.task.name: x.task.class_names for x in number_tasks(data.index(0), scenario)} == tasks
+    found = [(x.task.name, x.task.class_names) for x in number_tasks(data.index(0), scenario)]
+    assert found == list(tasks.items())
 
 
 def test_test_rows_that_no_task_would_score_are_refused():

@@ -86,6 +86,13 @@ def test_no_refine_holds_active_entries_only(vit):
     assert bank.grouping.groups == ((0, 2), (1,), (3,))
 
 
+def test_a_task_that_joins_a_group_goes_on_from_its_entry(vit):
+    method = oversplit(vit, 2, None)
+    before = copied(method.bank[(0,)])
+    warm_up_to(method, OVERSPLIT[2])
+    assert same(method.bank[(0, 2)], before)
+
+
 def test_avg_merge_groups_alike_but_averages_the_prompts(vit):
     method = oversplit(vit, 3, cl.GroupRefinement(kmeans_runs=20, merge="average"))
     bank = method.bank

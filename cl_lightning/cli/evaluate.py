@@ -11,7 +11,7 @@ from cl_lightning.cli.stored_run import RunParser, section
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.core.task import Task
 from cl_lightning.core.tracking import untracked
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
 from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.engine.checkpoint import method_from, read_finished
@@ -26,10 +26,7 @@ from cl_lightning.engine.trainer import StreamTrainer
 
 _OWN_IMAGES = ("folder", "manifest")
 #: What labelled images take from the run's settings.
-_AS_IN_THE_RUN = (
-    *("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std"),
-    *("batch_size", "num_workers", "skip_unreadable"),
-)
+_AS_IN_THE_RUN = (*LEARNED_WITH, "batch_size", "num_workers", "skip_unreadable")
 
 
 def evaluate(arguments: Sequence[str]) -> None:

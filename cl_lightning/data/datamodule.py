@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 Source = Literal[Reader, "datasets"]
 
 DEFAULT_ROOT = Path("~/.cache/cl-lightning/data")
+#: The settings that decide how a model sees its images, and so must stay as it has learned them.
+LEARNED_WITH = ("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std")
 
 
 class TaskStreamDataModule(Configured, LightningDataModule):

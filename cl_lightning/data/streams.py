@@ -60,7 +60,7 @@ class TaskSplit:
 
 @dataclass(frozen=True)
 class _WithLabels(Sequence[Labelled]):
-    """Pairs images with their labels when asked. Stored pairs would add a quarter to an index."""
+    """Pairs images with their labels when asked. Stored pairs would enlarge the index."""
 
     samples: list[Sample]
     labels: dict[str, int]
@@ -182,6 +182,12 @@ def number_tasks(
     splits = []
     for index, portion in enumerate(portions, start=len(earlier)):
         task_name = portion.name or portion.domain or f"task-{index + 1}"
+        if task_name in taken:
+            raise UserError(
+                f"The model has learned a task called '{task_name}' already. "
+                "Give the new one another name."
+            )
+        taken.add(task_name)
         # In a task-incremental stream, two tasks' classes of one name are different classes.
         clashes = portion.may_recur and any(composed(x) in labels for x in portion.class_names)
         owner = portion.domain or (task_name if clashes else None)
@@ -189,17 +195,11 @@ def number_tasks(
         names = [prefix + name for name in portion.class_names]
         may_recur = scenario == "domain" or (scenario == "class" and portion.may_recur)
         known = [name for name in names if composed(name) in labels]
-        if known and not may_recur and task_name not in taken:
+        if known and not may_recur:
             raise UserError(
                 f"The model knows these classes already: {listing(known)}. In a "
                 f"{scenario}-incremental stream, each class belongs to one task."
             )
-        if task_name in taken:
-            raise UserError(
-                f"The model has learned a task called '{task_name}' already. "
-                "Give the new one another name."
-            )
-        taken.add(task_name)
         if portion.pretrained and (index or scenario != "task"):
             raise UserError(
                 f"'{task_name}' is the task of the backbone's own classifier, so it can only be "

@@ -8,15 +8,12 @@ import torch
 from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import coloured_images, hash_tensors
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
 from cl_lightning.engine.checkpoint import Checkpoint, method_from, read_finished, restore
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.run_config import changed_settings
 from cl_lightning.engine.stored_stream import find_earlier, own_stream
 from cl_lightning.methods.base import Method
-
-#: They decide how the old classes' images are seen.
-_FIXED = ("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std")
 
 
 def refuse_same_folder(parent: Path, folder: Path) -> None:
@@ -33,7 +30,7 @@ def take_over(
 ) -> None:
     """Load the parent's state, unless the new settings would change what it has learned."""
     changes = changed_settings(parent["config"], config, method, data)
-    fixed = ("model.class_path", *(f"data.{name}" for name in _FIXED))
+    fixed = ("model.class_path", *(f"data.{name}" for name in LEARNED_WITH))
     if refused := [line for key, line in changes.items() if key in fixed]:
         raise UserError(f"An extension cannot change these settings: {'; '.join(refused)}.")
     if not (lines := [line for key, line in changes.items() if key.startswith("model.")]):

@@ -58,13 +58,14 @@ class HAT(TaskMethod):
         """Return the factor on the update of each tensor that trains. The first task has none."""
         names = self.backbone.tunable() if len(self.embeddings) > 1 else ()
         factors = {name: hat.protection(name, self.cumulative) for name in names}
-        # Where old tasks have taken all of a block's channels, nothing is left to train.
-        return {name: x for name, x in factors.items() if x is not None and x.any()}
+        return {name: factor for name, factor in factors.items() if factor is not None}
 
     def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
         weights = self.backbone.tunable()
-        names = self.protection() if len(self.embeddings) > 1 else weights
-        return {name: weights[name] for name in names}
+        if len(self.embeddings) <= 1:
+            return weights
+        # Where old tasks have taken all of a block's channels, nothing is left to train.
+        return {name: weights[name] for name, x in self.protection().items() if x.any()}
 
     def mask_groups(self, task: Task) -> list[dict[str, Any]]:
         return [{"params": [self.embedding(task)], "lr": self.mask_lr}]

@@ -1,4 +1,4 @@
-"""Finding the image files below a folder. Paths stay text: `Path` objects would double the cost."""
+"""Finding the image files below a folder. Paths stay text: `Path` objects cost more."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -14,8 +14,8 @@ class Attachment:
     """What a method adds to one forward pass of the backbone. Override the hooks you need.
 
     `block` counts from 0. The class token must stay at position 0, so append new tokens: attention
-    ignores order, and position embeddings have been added already. When only the class token is
-    asked for, the last block computes only its row from the attention queries onwards.
+    ignores order, and position embeddings have been added already. When only some tokens are
+    asked for, the last block computes only their rows from the attention queries onwards.
     """
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:

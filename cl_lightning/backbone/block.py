@@ -7,6 +7,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.backbone.linear import linear
 from cl_lightning.backbone.t2t import TokensToToken
 from cl_lightning.core.errors import UserError
 
@@ -38,11 +39,18 @@ def _fault(model: nn.Module) -> str | None:
     return f"it has layers of type {odd[0]}" if odd else None
 
 
+def run_blocks(blocks: Any, tokens: Tensor, attachment: Attachment, rows: slice) -> Tensor:
+    """Run all blocks on [N, T, D]. The last computes only these `rows`."""
+    for index, block in enumerate(blocks):
+        wanted = rows if index == len(blocks) - 1 else slice(None)
+        tokens = run_block(block, index, tokens, attachment, wanted)
+    return tokens
+
+
 def run_block(
-    block: Any, index: int, tokens: Tensor, attachment: Attachment, class_token_only: bool
+    block: Any, index: int, tokens: Tensor, attachment: Attachment, rows: slice
 ) -> Tensor:
-    """Run timm's `Block`: [N, T, D] → [N, T', D], or [N, 1, D] with `class_token_only`."""
-    rows = slice(1 if class_token_only else None)
+    """Run timm's `Block` on [N, T, D], and compute only these `rows` of its output."""
     tokens = attachment.tokens(index, tokens)
 
     normed = attachment.norm(index, "attention", block.norm1, tokens)
@@ -57,11 +65,21 @@ def run_block(
 
 
 def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows: slice) -> Tensor:
-    projected = attachment.linear(index, "qkv", layer.qkv, normed)
-    queries, keys, values = projected.unflatten(-1, (3, layer.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    queries, keys = layer.q_norm(queries[:, :, rows]), layer.k_norm(keys)
+    if rows != slice(None) and type(attachment).linear is Attachment.linear:
+        projected = _project_apart(layer.qkv, normed, rows)
+    else:
+        queries, keys, values = attachment.linear(index, "qkv", layer.qkv, normed).chunk(3, -1)
+        projected = queries[:, rows], keys, values
+    queries, keys, values = (x.unflatten(2, (layer.num_heads, -1)).movedim(2, 1) for x in projected)
+    queries, keys = layer.q_norm(queries), layer.k_norm(keys)
     heads = attachment.attention(index, queries, keys, values)
     return attachment.linear(index, "proj", layer.proj, layer.norm(heads.movedim(1, 2).flatten(2)))
+
+
+def _project_apart(qkv: nn.Linear, normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
+    """Return the keys and values of all tokens, but the queries of `rows` alone."""
+    biases = [None] * 3 if qkv.bias is None else qkv.bias.chunk(3)
+    return tuple(map(linear, (normed[:, rows], normed, normed), qkv.weight.chunk(3), biases))
 
 
 def _feed_forward(layer: Any, index: int, normed: Tensor, attachment: Attachment) -> Tensor:

@@ -1,7 +1,8 @@
 """The one wrapper over timm's `VisionTransformer`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from timm.layers import DropPath
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone import t2t
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.backbone.block import check_plain, run_block
+from cl_lightning.backbone.block import check_plain, run_blocks
+from cl_lightning.backbone.cache import FeatureCache
+from cl_lightning.backbone.linear import round_weights, speed_up
 from cl_lightning.backbone.weights import find_classifier
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
@@ -18,6 +21,8 @@ from cl_lightning.core.tensors import hash_tensors
 logger = logging.getLogger(__name__)
 
 NOTHING = Attachment()
+#: Training, the query and evaluation each need graphs of their own, for several batch sizes.
+_GRAPHS = 64
 
 
 class Backbone(nn.Module):
@@ -29,6 +34,8 @@ class Backbone(nn.Module):
         width: The length D of a token.
         depth: The number of blocks.
         classifier: The one among the `loaded` tensors, if any. It is no part of the state.
+        cache: What has been computed for the images of the present run.
+        keep_patches: The share of each image's patches that a training pass sees.
     """
 
     mean: Tensor
@@ -52,7 +59,11 @@ class Backbone(nn.Module):
         self.depth = len(vit.blocks)
         self.num_heads: int = vit.get_submodule("blocks.0.attn").num_heads  # type: ignore[assignment]
         self.classifier = find_classifier(loaded or {}, self.width)
-        self._resized = False
+        self.cache = FeatureCache()
+        self.keep_patches = 1.0
+        self._resized = self._noisy = False
+        self._blocks: Callable[..., Tensor] = run_blocks
+        speed_up(vit.blocks)
         self.set_normalization(mean, std)
         self.eval()
 
@@ -134,7 +145,28 @@ class Backbone(nn.Module):
         for layer in self.modules():
             if isinstance(layer, t2t.Performer):
                 layer.drop.p = t2t.DROPOUT if stochastic_depth else 0.0
+        self._noisy = stochastic_depth > 0
         self.train(self.training)
+
+    def set_compiler(self, backend: str | None) -> None:
+        """Run the blocks through `torch.compile`, or eagerly. Parts that grow stay outside."""
+        self._blocks = run_blocks
+        if backend:
+            limits = torch._dynamo.config
+            limits.recompile_limit = max(limits.recompile_limit, _GRAPHS)
+            self._blocks = torch.compile(run_blocks, backend=backend)
+
+    def begin_pass(self, autocast: torch.dtype | None) -> None:
+        """Renew all that is derived from the weights, which boundary work may have changed."""
+        self.cache.check_weights(self)
+        eager = self._blocks is run_blocks
+        round_weights(self, autocast if self.cache.max_bytes and eager and self.is_fixed else None)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the same images must now give the same features: no training, and no noise."""
+        noisy = self.training and self._noisy
+        return not noisy and not any(x.requires_grad for x in self.parameters())
 
     def tunable(self) -> dict[str, nn.Parameter]:
         """Return what fine-tuning trains: all but a position table of fixed sinusoids."""
@@ -145,7 +177,8 @@ class Backbone(nn.Module):
         self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
     ) -> Tensor:
         """Run `forward` with these tensors in place of its own of the same names."""
-        return torch.func.functional_call(self, dict(weights), (images, attachment))
+        with self.cache.bypassed():
+            return torch.func.functional_call(self, dict(weights), (images, attachment))
 
     def forward(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return the class token after the final norm, [N, 3, S, S] → [N, D]."""
@@ -153,20 +186,42 @@ class Backbone(nn.Module):
 
     def raw_class_token(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return the class token as it leaves the last block, [N, D]."""
-        return self._run(images, attachment, class_token_only=True)[:, 0]
 
-    def tokens(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
-        """Return all tokens after the final norm, [N, T, D]."""
-        return self.vit.norm(self.raw_tokens(images, attachment))
+        def compute() -> Tensor:
+            return self._run(images, attachment, slice(1))[:, 0]
+
+        return self.cache.query(images, compute) if attachment is NOTHING else compute()
+
+    def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
+        """Return `forward`, and keep it for an evaluation image that gets the same prompt again."""
+        return self.cache.each(images, attachment, self)
+
+    def tokens(
+        self, images: Tensor, attachment: Attachment = NOTHING, rows: slice = slice(None)
+    ) -> Tensor:
+        """Return all tokens after the final norm, [N, T, D], or only these `rows` of them."""
+        return self.vit.norm(self._run(images, attachment, rows))
 
     def raw_tokens(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return all tokens as they leave the last block, [N, T, D]."""
-        return self._run(images, attachment, class_token_only=False)
+        return self._run(images, attachment, slice(None))
 
-    def _run(self, images: Tensor, attachment: Attachment, class_token_only: bool) -> Tensor:
+    def _run(self, images: Tensor, attachment: Attachment, rows: slice) -> Tensor:
+        tokens = self.cache.stem(images, partial(self._stem, images))
+        training = self.keep_patches < 1 and self.training and torch.is_grad_enabled()
+        # A frozen pass without attachments is a query, and sees the whole image.
+        if training and not (attachment is NOTHING and self.is_fixed):
+            tokens = drop_patches(tokens, self.vit.num_prefix_tokens, self.keep_patches)
+        return self._blocks(self.vit.blocks, tokens, attachment, rows)
+
+    def _stem(self, images: Tensor) -> Tensor:
         vit = self.vit
-        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed((images - self.mean) / self.std)))
-        for index, block in enumerate(vit.blocks):
-            last = index == self.depth - 1
-            tokens = run_block(block, index, tokens, attachment, class_token_only and last)
-        return tokens
+        return vit.norm_pre(vit._pos_embed(vit.patch_embed((images - self.mean) / self.std)))
+
+
+def drop_patches(tokens: Tensor, leading: int, keep: float) -> Tensor:
+    """Keep the `leading` tokens, and for each image a random share of the patches behind them."""
+    front, patches = tokens.tensor_split([leading], dim=1)
+    order = torch.rand(patches.shape[:2], device=tokens.device).argsort(1)
+    kept = order[:, : max(1, round(keep * patches.shape[1])), None]
+    return torch.cat([front, patches.take_along_dim(kept, dim=1)], dim=1)

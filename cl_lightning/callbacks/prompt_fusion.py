@@ -98,7 +98,8 @@ class PromptFusion(BoundaryCallback):
                 working = fusion.align(working, reference)
             return fusion.fuse(working, reference, self.alpha)
 
-        for block, fused in enumerate(boundary.map(merge, range(len(memory[0])), "fusion")):
+        blocks = boundary.map(merge, range(len(memory[0])), "fusion", threaded=True)
+        for block, fused in enumerate(blocks):
             for target, result in zip((*memory, *totals), fused, strict=True):
                 target[block].copy_(result)
 

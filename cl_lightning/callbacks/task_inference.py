@@ -100,6 +100,7 @@ class TaskInference(ReplayCallback):
             optimizer=partial(torch.optim.Adam, lr=self.image_lr),
             loss=loss,
             clip_norm=self.clip_norm,
+            queries=True,
         )
         old = method.tasks[: task.index]
         return [on_images, self.replay("router_replay", router, router.parameters(), old)]

@@ -41,11 +41,17 @@ class Boundary(Protocol):
         """Add up a tensor over all ranks. The result is float64, on the CPU."""
 
     def map(
-        self, function: Callable[[Item], Result], items: Sequence[Item], label: str
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        label: str,
+        threaded: bool = False,
     ) -> list[Result]:
         """Compute `function` for each item on one rank, and give all results to all ranks.
 
-        Results travel by pickle, so their tensors should be on the CPU.
+        Results travel by pickle, so their tensors should be on the CPU. With `threaded`, each rank
+        works on as many items at once as torch has threads, so `function` must draw no random
+        numbers and change nothing.
         """
 
     def log(self, metrics: Mapping[str, float]) -> None:

@@ -37,6 +37,8 @@ class Stage:
         clip_norm: The limit on the L2 norm of all gradients together.
         schedule: Maps (epoch, a parameter group's base rate) to its rate in that epoch.
         data: The task's images, those of all tasks so far (joint training), or sampled data.
+        queries: Whether the loss asks the backbone for the unprompted features of its images.
+            The trainer then computes them ahead, once for each image, where it can.
     """
 
     name: str
@@ -47,3 +49,4 @@ class Stage:
     clip_norm: float | None = None
     schedule: Callable[[int, float], float] | None = None
     data: Literal["task", "all_tasks"] | SampledData = "task"
+    queries: bool = False

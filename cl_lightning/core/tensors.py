@@ -4,7 +4,8 @@ import hashlib
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,19 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
                 tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
             )
     return digest.hexdigest()
+
+
+def constant(values: Iterable[float], device: torch.device) -> Tensor:
+    """Return a tensor that must not be changed. Copying it to a GPU anew would stall each step."""
+    if torch.compiler.is_compiling():
+        return torch.tensor(tuple(values), device=device)
+    return _constant(device, *values)
+
+
+@lru_cache(maxsize=32, typed=True)
+@torch.inference_mode(False)
+def _constant(device: torch.device, *values: float) -> Tensor:
+    return torch.tensor(values, device=device)
 
 
 def coloured_images(count: int, size: int) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data import mixing, streams
 from cl_lightning.data.catalog import Catalog
 from cl_lightning.data.dataset_spec import DatasetSpec, in_order
+from cl_lightning.data.device_augmentation import DeviceTransform, can_run_on_device
 from cl_lightning.data.images import read_image
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
 from cl_lightning.data.readable import readable
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 Source = Literal[Reader, "datasets"]
 
 DEFAULT_ROOT = Path("~/.cache/cl-lightning/data")
+_CPU = torch.device("cpu")
 #: The settings that decide how a model sees its images, and so must stay as it has learned them.
 LEARNED_WITH = ("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std")
 
@@ -77,6 +80,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         extension: These images extend a model that has learned. They may hold classes that it
             knows, and if `num_tasks` is null, their classes make one task.
         task_name: The name of the task, if there is only one.
+        augment_on_device: Send training images to the device as uint8, and resize and augment
+            them there. RandAugment and erasing keep all of that in the loader.
     """
 
     def __init__(
@@ -111,6 +116,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         vtab_split: VTABSplit = "val200",
         extension: bool = False,
         task_name: str | None = None,
+        augment_on_device: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -180,6 +186,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.vtab_split = vtab_split
         self.extension = extension
         self.task_name = task_name
+        self.augment_on_device = augment_on_device and can_run_on_device(augmentation)
+        if augment_on_device and not self.augment_on_device:
+            logger.info("RandAugment and erasing run in the loader, so all augmentation does.")
         if self.datasets:
             self._check_datasets()
 
@@ -232,7 +241,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         images: Sequence[streams.Labelled],
         seat: Seat,
         epoch_seed: Callable[[], int] | None = None,
-        pin_memory: bool = False,
+        device: torch.device = _CPU,
         each_once: bool = False,
     ) -> ImageLoader:
         """Load a rank's share of `images`: shuffled and augmented only with an `epoch_seed`.
@@ -242,10 +251,14 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         batches = GlobalBatches(len(images), self.batch_size, epoch_seed)
         if epoch_seed and not each_once:
             batches = replace(batches, repeats=self.augmentation.repeats, drop_last=self.drop_last)
-        transform = self._transform(self.augmentation if epoch_seed else Augmentation())
-        return ImageLoader(
-            DealtImages(images, transform, seat), batches, self.num_workers, pin_memory
-        )
+        transform: Transform | DeviceTransform
+        if epoch_seed and self.augment_on_device:
+            transform = DeviceTransform(
+                self.image_size, self.crop_fraction, self.augmentation, self.interpolation
+            )
+        else:
+            transform = self._transform(self.augmentation if epoch_seed else Augmentation())
+        return ImageLoader(DealtImages(images, transform, seat), batches, self.num_workers, device)
 
     def example(self, images: Sequence[streams.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""

@@ -4,9 +4,10 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from timm.data.distributed_sampler import RepeatAugSampler
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
@@ -15,6 +16,7 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
+from cl_lightning.data.device_augmentation import DeviceTransform, Drawn
 from cl_lightning.data.images import read_image
 from cl_lightning.data.streams import Labelled
 from cl_lightning.data.transforms import Transform
@@ -84,43 +86,62 @@ class GlobalBatches(Sampler[GlobalBatch]):
         return RepeatAugSampler(range(self.size), 1, 0, num_repeats=self.repeats)
 
 
+class Dealt(NamedTuple):
+    """A `Batch` on its way from a loader, with the index of each of its images."""
+
+    inputs: Tensor | Drawn
+    labels: Tensor
+    weights: Tensor
+    global_size: int
+    indices: Tensor
+
+
 @dataclass(frozen=True)
-class DealtImages(Dataset[Batch | CLLightningError]):
+class DealtImages(Dataset[Dealt | CLLightningError]):
     """Maps a global batch to this rank's share. Each image's augmentation has its own seed."""
 
     images: Sequence[Labelled]
-    transform: Transform
+    transform: Transform | DeviceTransform
     seat: Seat
 
-    def __getitem__(self, batch: GlobalBatch) -> Batch | CLLightningError:
+    def __getitem__(self, batch: GlobalBatch) -> Dealt | CLLightningError:
         positions, weights = self.seat.deal(len(batch.indices))
-        inputs, labels = [], []
+        indices = [batch.indices[position] for position in positions]
+        prepare: Callable[..., Any]
+        collate: Callable[..., Tensor | Drawn]
+        if isinstance(self.transform, DeviceTransform):
+            prepare, collate = self.transform.draw, self.transform.collate
+        else:
+            prepare, collate = self.transform, torch.stack
+        inputs = []
         with private_cpu_generators():
-            for position in positions:
-                sample, label = self.images[batch.indices[position]]
+            for position, index in zip(positions, indices, strict=True):
                 seed_cpu_generators(batch.seeds[position])
                 try:
-                    inputs.append(self.transform(read_image(sample.image)))
+                    inputs.append(prepare(read_image(self.images[index][0].image)))
                 except CLLightningError as error:
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error
-                labels.append(label)
-        return Batch(torch.stack(inputs), torch.tensor(labels), weights, len(batch.indices))
+        labels = torch.tensor([self.images[index][1] for index in indices])
+        return Dealt(collate(inputs), labels, weights, len(batch.indices), torch.tensor(indices))
 
 
 class ImageLoader:
-    """A `DataLoader` over `DealtImages` that raises the errors it is sent."""
+    """A `DataLoader` over `DealtImages` that yields on the device, and raises what it is sent."""
 
     def __init__(
-        self, images: DealtImages, batches: GlobalBatches, num_workers: int, pin_memory: bool
+        self, images: DealtImages, batches: GlobalBatches, num_workers: int, device: torch.device
     ) -> None:
+        self.transform, self.device = images.transform, device
+        #: Called with each batch's images and their indices, ahead of anyone else.
+        self.on_batch: Callable[[Tensor, Tensor], None] = lambda images, indices: None
         self.loader = torch.utils.data.DataLoader(
             images,
             batch_size=None,
             sampler=batches,
             # With more workers than cores, torch would print a warning at every pass.
-            num_workers=min(num_workers, _cores()),
-            pin_memory=pin_memory,
+            num_workers=min(num_workers, _cores(), len(batches)),
+            pin_memory=device.type == "cuda",
             # Without its own generator, a loader draws from the global one.
             generator=torch.Generator(),
         )
@@ -129,10 +150,14 @@ class ImageLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self.loader:
-            if isinstance(batch, CLLightningError):
-                raise batch
-            yield batch
+        for dealt in self.loader:
+            if isinstance(dealt, CLLightningError):
+                raise dealt
+            inputs, labels, weights, size, indices = move_data_to_device(dealt, self.device)
+            if isinstance(self.transform, DeviceTransform):
+                inputs = self.transform.apply(inputs)
+            self.on_batch(inputs, indices)
+            yield Batch(inputs, labels, weights, size)
 
 
 def _cores() -> int:

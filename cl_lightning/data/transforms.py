@@ -50,6 +50,12 @@ class Augmentation:
     erasing: float = 0.0
     repeats: int = 1
 
+    @property
+    def changes_images(self) -> bool:
+        """Whether a training image can differ from the same image in evaluation."""
+        chances = self.flip, self.color_jitter, self.grayscale, self.erasing
+        return bool(self.min_crop_area or self.rand_augment or any(chances))
+
     def __post_init__(self) -> None:
         check_range("augmentation.min_crop_area", self.min_crop_area, above=0, at_most=1)
         check_choice("augmentation.crop_interpolation", self.crop_interpolation, Interpolation)
@@ -81,7 +87,7 @@ def make_transform(
     if augmentation.min_crop_area is None:
         short_side = round(size / crop_fraction)
         resize = v2.Resize(short_side, InterpolationMode(interpolation))
-        steps = [_trim, resize, v2.CenterCrop(size)]
+        steps = [trim, resize, v2.CenterCrop(size)]
     else:
         mode = InterpolationMode(augmentation.crop_interpolation)
         steps = [v2.RandomResizedCrop(size, (augmentation.min_crop_area, 1), interpolation=mode)]
@@ -104,7 +110,7 @@ def make_transform(
     return v2.Compose(steps)
 
 
-def _trim(image: Image.Image) -> Image.Image:
+def trim(image: Image.Image) -> Image.Image:
     """Cut the ends off a thin strip, which would otherwise be enlarged to gigabytes."""
     limit = _MAX_ASPECT_RATIO * min(image.size)
     left, top = (max(side - limit, 0) // 2 for side in image.size)

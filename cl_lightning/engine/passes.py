@@ -1,6 +1,7 @@
 """Passes over images without training: for boundary work, evaluation and analyses."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cl_lightning.backbone.cache import autocast_type
+from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Item, Result
 from cl_lightning.core.seeding import derive_seed, run_seed
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.loading import ImageLoader
 from cl_lightning.data.streams import Labelled, TaskSplit
 from cl_lightning.engine.progress import ProgressDisplay
 from cl_lightning.engine.ranks import Ranks
@@ -40,6 +44,7 @@ class Passes:
         max_batches: Cuts each pass short, for `fast_dev_run`.
     """
 
+    backbone: Backbone
     data: TaskStreamDataModule
     ranks: Ranks
     display: ProgressDisplay
@@ -47,14 +52,23 @@ class Passes:
     max_batches: int | None = None
 
     def batches(
-        self, sets: Sequence[Sequence[Labelled]], label: str | None, seed: int | None = None
+        self,
+        sets: Sequence[Sequence[Labelled]],
+        label: str | None,
+        seed: int | None = None,
+        lasting: bool = False,
     ) -> Iterator[tuple[int, Batch]]:
         """Yield (index of the set, this rank's share of a batch). With a label, show progress.
 
-        With a seed, images are shuffled and augmented as in training.
+        With a seed, images are shuffled and augmented as in training. `lasting` images come again
+        after later tasks.
         """
-        device, epoch_seed = self.ranks.device, None if seed is None else lambda: seed
-        loaders = [self.data.loader(x, self.ranks.seat, epoch_seed, each_once=True) for x in sets]
+        seat, epoch_seed = self.ranks.seat, None if seed is None else lambda: seed
+        loaders = [self.data.loader(x, seat, epoch_seed, self.ranks.device, True) for x in sets]
+        self._begin_pass()
+        if seed is None and self.backbone.is_fixed:
+            for images, loader in zip(sets, loaders, strict=True):
+                loader.on_batch = partial(self._name, images, lasting)
         dealt: Iterator[tuple[int, Batch]] = (
             (index, batch)
             for index, loader in enumerate(loaders)
@@ -62,10 +76,56 @@ class Passes:
         )
         if label:
             dealt = self.display.track(dealt, label, sum(map(len, loaders)))
-        for index, (inputs, labels, weights, size) in dealt:
+        for index, batch in dealt:
             self.ranks.poll()
-            if weights.any():
-                yield index, Batch(inputs.to(device), labels.to(device), weights.to(device), size)
+            if batch.weights.any():
+                yield index, batch
+
+    def _begin_pass(self) -> None:
+        with self.autocast():
+            self.backbone.begin_pass(autocast_type(self.ranks.device))
+
+    def _name(
+        self, images: Sequence[Labelled], lasting: bool, inputs: Tensor, indices: Tensor
+    ) -> None:
+        # Two sources may use the same key, but the samples themselves outlive the cache.
+        self.backbone.cache.show(inputs, [id(images[x][0]) for x in indices.tolist()], lasting)
+
+    def collect(
+        self,
+        images: Sequence[Labelled],
+        function: Callable[[Tensor], Tensor],
+        label: str,
+        seed: int | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return `function` of all images, and their labels, on every rank's CPU."""
+        mine, start = [], 0
+        for _, batch in self.batches([images], label, seed):
+            positions = start + torch.tensor(self.ranks.seat.deal(batch.global_size)[0])
+            mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
+            start += batch.global_size
+        parts = [part for share in self.ranks.gather(mine) for part in share]
+        positions, values, labels = (torch.cat(column) for column in zip(*parts, strict=True))
+        order = positions.argsort()
+        return values[order], labels[order]
+
+    def training_loader(
+        self, images: Sequence[Labelled], epoch_seed: Callable[[], int], with_queries: bool
+    ) -> ImageLoader:
+        """Load images for the stage that is set. `with_queries` first computes theirs, plain."""
+        backbone, device = self.backbone, self.ranks.device
+        loader = self.data.loader(images, self.ranks.seat, epoch_seed, device)
+        self._begin_pass()
+        if not backbone.is_fixed:
+            return loader
+        table = None
+        if with_queries:
+            with torch.no_grad(), self.autocast():
+                table = self.collect(images, backbone.raw_class_token, "queries")[0].to(device)
+        loader.on_batch = lambda inputs, indices: backbone.cache.show(
+            inputs, queries=None if table is None else table[indices]
+        )
+        return loader
 
     def evaluate(
         self,
@@ -82,7 +142,7 @@ class Passes:
         # Marks the metric as updated on a rank that is dealt no image.
         metric.update(0, torch.zeros(0, 1), torch.zeros(0))
         with evaluating(method), self.autocast():
-            for index, batch in self.batches([x.evaluation for x in splits], label):
+            for index, batch in self.batches([x.evaluation for x in splits], label, lasting=True):
                 task = splits[index].task
                 trace = method.trace(batch.inputs, task if task.scenario == "task" else None)
                 # The prediction is counted before the method learns the labels and the true task.
@@ -103,7 +163,8 @@ class Passes:
         metric = ClassDistances(len(method.class_names), width).to(device)
         metric.update(torch.zeros(0, width, device=device), torch.zeros(0, device=device).long())
         with evaluating(method), self.autocast():
-            for index, batch in self.batches([x.evaluation for x in splits], "class distances"):
+            sets = [split.evaluation for split in splits]
+            for index, batch in self.batches(sets, "class distances", lasting=True):
                 if (task := splits[index].task).scenario == "task":
                     metric.update(method.task_features(batch.inputs, task), batch.labels)
                 else:
@@ -146,36 +207,38 @@ class TaskBoundary:
     def collect(
         self, function: Callable[[Tensor], Tensor], label: str, augmented: bool = False
     ) -> tuple[Tensor, Tensor]:
-        ranks, start = self._passes.ranks, 0
         seed = derive_seed(run_seed(), self.task.index, label) if augmented else None
-        mine = []
-        for _, batch in self._passes.batches([self._images], label, seed):
-            positions = start + torch.tensor(ranks.seat.deal(batch.global_size)[0])
-            mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
-            start += batch.global_size
-        parts = [part for share in ranks.gather(mine) for part in share]
-        positions, values, labels = (torch.cat(column) for column in zip(*parts, strict=True))
-        order = positions.argsort()
-        return values[order], labels[order]
+        return self._passes.collect(self._images, function, label, seed)
 
     def sum(self, tensor: Tensor) -> Tensor:
         return self._passes.ranks.sum(tensor)
 
     def map(
-        self, function: Callable[[Item], Result], items: Sequence[Item], label: str
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        label: str,
+        threaded: bool = False,
     ) -> list[Result]:
         ranks = self._passes.ranks
+        threads = min(ranks.gather(torch.get_num_threads())) if threaded else 1
+        size = threads * ranks.seat.world_size
 
-        def mine(start: int) -> list[Result]:
-            index = start + ranks.seat.rank
-            return [function(items[index])] if index < len(items) else []
+        def mine(start: int) -> list[tuple[int, Result]]:
+            indices = range(start, min(start + size, len(items)))
+            indices = indices[ranks.seat.rank :: ranks.seat.world_size]
+            if len(indices) < 2:
+                return [(index, function(items[index])) for index in indices]
+            with ThreadPoolExecutor(threads) as pool:
+                solve = torch.no_grad()(lambda index: (index, function(items[index])))
+                return list(pool.map(solve, indices))
 
-        results: list[Result] = []
-        rounds = range(0, len(items), ranks.seat.world_size)
+        results: dict[int, Result] = {}
+        rounds = range(0, len(items), size)
         for start in self._passes.display.track(rounds, label, len(rounds)):
             ranks.poll()
-            results += [x for share in ranks.each(partial(mine, start)) for x in share]
-        return results
+            results.update(x for share in ranks.each(partial(mine, start)) for x in share)
+        return [results[index] for index in range(len(items))]
 
     def log(self, metrics: Mapping[str, float]) -> None:
         self._log(metrics)

@@ -59,11 +59,11 @@ class Ranks:
         result: Any = self.each(lambda: work() if self.is_first else None)[0]
         return result
 
-    def poll(self, value: float = 0.0) -> float:
-        """Raise on all ranks if any was asked to stop. Return the sum of `value` over the ranks."""
-        signals = [0] * self.seat.world_size
+    def poll(self, values: Tensor | None = None) -> list[float]:
+        """Raise on all ranks if any was asked to stop. Return `values`, summed over the ranks."""
+        signals = torch.zeros(self.seat.world_size)
         signals[self.seat.rank] = self._stop.signal_number
-        total, *received = self.sum(torch.tensor([value, *signals], dtype=torch.float64)).tolist()
-        if any(received):
-            raise Interrupted(int(max(received)))
-        return total
+        sums = self.sum(signals if values is None else torch.cat([signals, values.cpu()]))
+        if received := int(sums[: len(signals)].max()):
+            raise Interrupted(received)
+        return sums[len(signals) :].tolist()

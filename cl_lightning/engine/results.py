@@ -22,7 +22,13 @@ _PACKAGES = ("cl-lightning", "torch", "torchvision", "lightning", "timm", "POT",
 
 
 def make_results(
-    method: Method, data: TaskStreamDataModule, state: RunState, experiment: str, world_size: int
+    method: Method,
+    data: TaskStreamDataModule,
+    state: RunState,
+    experiment: str,
+    world_size: int,
+    precision: str,
+    shortcuts: dict[str, Any],
 ) -> dict[str, Any]:
     """Collect the results after the method's latest task."""
     matrix = AccuracyMatrix(state.counts, method.tasks)
@@ -56,6 +62,8 @@ def make_results(
             | {name: _version(name) for name in _PACKAGES},
             "commit": _commit(),
             "world_size": world_size,
+            "precision": precision,
+            "shortcuts": shortcuts,
             "parent": state.parent,
         },
     }

@@ -18,7 +18,9 @@ from cl_lightning.methods.base import Method
 _FREE = ("data.root", "data.num_workers", "model.backbone")
 
 
-def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> dict[str, Any]:
+def run_config(
+    trainer: Trainer, method: Method, data: TaskStreamDataModule, shortcuts: Mapping[str, Any]
+) -> dict[str, Any]:
     """Describe a run in the form of a config file."""
     return {
         "seed_everything": run_seed(),
@@ -31,6 +33,7 @@ def run_config(trainer: Trainer, method: Method, data: TaskStreamDataModule) -> 
             "limit_train_batches": None
             if repr(trainer.limit_train_batches) == "1.0"
             else trainer.limit_train_batches,
+            **shortcuts,
         },
     }
 

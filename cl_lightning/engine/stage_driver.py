@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
 
 from cl_lightning.core.errors import RunError
 from cl_lightning.core.seeding import derive_seed, reseed, run_seed
@@ -22,9 +24,10 @@ class StageDriver(Callback):
     Attributes:
         epochs: The stage's length in this run.
         optimizer_state: From a checkpoint inside the stage, or None.
-        record: Logs metrics. (Lightning overwrites the `log` attribute of a callback.)
+        record: Logs metrics at a step. (Lightning overwrites the `log` attribute of a callback.)
         save: Writes a checkpoint, given the optimiser's state.
         after_step: Called with the number of optimiser steps that the stage has taken.
+        sync_every_n_steps: The batches between two looks at the loss and at the other ranks.
     """
 
     stage: Stage
@@ -32,9 +35,12 @@ class StageDriver(Callback):
     state: RunState
     passes: Passes
     optimizer_state: dict[str, Any] | None
-    record: Callable[[Mapping[str, float | None]], None]
+    record: Callable[[Mapping[str, float | None], int], None]
     save: Callable[[dict[str, Any]], None]
     after_step: Callable[[int], None]
+    sync_every_n_steps: int
+    #: This rank's share of each unread loss, and the step under which it is to be logged, if any.
+    _unread: list[tuple[Tensor, int | None]] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
     _losses: list[float] = field(default_factory=list)
 
@@ -68,24 +74,36 @@ class StageDriver(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        loss = self.passes.ranks.poll(float(outputs["share"]))
-        if not math.isfinite(loss):
-            raise not_finite(
-                f"The loss became {loss} in task {self.state.task + 1}, {self._label()}"
-            )
-        self._losses.append(loss)
+        # Until an optimiser step, gradients are still accumulating.
+        step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        stepped = step > self.state.global_step
+        self._unread.append(
+            (outputs["share"], step if stepped and every and not step % every else None)
+        )
+        if len(self._unread) == self.sync_every_n_steps:
+            self._read_losses()
         self.passes.display.advance()
-        if trainer.global_step == self.state.global_step:
-            return  # Gradients are still accumulating.
-        self.state.global_step = trainer.global_step
-        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if every and trainer.global_step % every == 0:
-            self.record({f"{self.stage.name}/loss": loss})
-        accumulation = trainer.accumulate_grad_batches
-        per_epoch = math.ceil(trainer.num_training_batches / accumulation)
-        self.after_step(self.state.epoch * per_epoch + batch_idx // accumulation + 1)
+        if stepped:
+            self.state.global_step = step
+            accumulation = trainer.accumulate_grad_batches
+            per_epoch = math.ceil(trainer.num_training_batches / accumulation)
+            self.after_step(self.state.epoch * per_epoch + batch_idx // accumulation + 1)
+
+    def _read_losses(self) -> None:
+        """Wait for the device and the other ranks. Stop on a signal, or on divergence."""
+        shares, steps = zip(*self._unread, strict=True)
+        self._unread = []
+        for loss, step in zip(self.passes.ranks.poll(torch.stack(shares)), steps, strict=True):
+            if not math.isfinite(loss):
+                where = f"task {self.state.task + 1}, {self._label()}"
+                raise not_finite(f"The loss became {loss} in {where}")
+            self._losses.append(loss)
+            if step is not None:
+                self.record({f"{self.stage.name}/loss": loss}, step)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._unread:
+            self._read_losses()
         optimizer, name = trainer.optimizers[0], self.stage.name
         self.state.epoch += 1
         self.record(
@@ -93,7 +111,8 @@ class StageDriver(Callback):
                 f"{name}/epoch": self.state.epoch,
                 f"{name}/epoch_loss": fmean(self._losses),
                 f"{name}/lr": optimizer.param_groups[0]["lr"],
-            }
+            },
+            self.state.global_step,
         )
         # The last epoch is saved as the end of the plan's step, without the optimiser.
         if self.state.epoch < self.epochs and not trainer.should_stop:

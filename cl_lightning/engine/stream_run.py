@@ -23,6 +23,7 @@ from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.results import make_results
 from cl_lightning.engine.run_folder import task_checkpoint
+from cl_lightning.engine.speed import Speed
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
 from cl_lightning.methods.base import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
@@ -52,6 +53,7 @@ class StreamRun:
     evaluate_every_n_tasks: int
     stability_gap_every_n_steps: int | None
     class_distances: bool
+    speed: Speed
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
 
@@ -73,8 +75,8 @@ class StreamRun:
             self.save(None, *names)
 
     def results(self) -> dict[str, Any]:
-        world_size = self.trainer.world_size
-        return make_results(self.method, self.passes.data, self.state, self.experiment, world_size)
+        setting = self.trainer.world_size, self.trainer.precision, self.speed.shortcuts
+        return make_results(self.method, self.passes.data, self.state, self.experiment, *setting)
 
     def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
@@ -162,9 +164,10 @@ class StreamRun:
             state=state,
             passes=self.passes,
             optimizer_state=self.optimizer_state,
-            record=self._log,
+            record=self.recorder.log,
             save=save_epoch,
             after_step=partial(self._probe_old_tasks, stage),
+            sync_every_n_steps=self.speed.sync_every_n_steps,
         )
         self.optimizer_state = None
         if state.epoch == 0:
@@ -184,7 +187,14 @@ class StreamRun:
             raise UserError(f"Stage '{stage.name}' reads old tasks, so `rehearses` must be True.")
         splits = self._known() if stage.data == "all_tasks" else self._seen()[-1:]
         images = [image for split in splits for image in split.train]
-        return self.passes.data.loader(images, ranks.seat, epoch_seed, ranks.device.type == "cuda")
+        return self.passes.training_loader(images, epoch_seed, self._ahead(stage, len(images)))
+
+    def _ahead(self, stage: Stage, images: int) -> bool:
+        """Decide whether the queries of a stage's images are computed before it starts."""
+        backbone, data = self.method.backbone, self.passes.data
+        fits = 4 * images * backbone.width <= backbone.cache.max_bytes
+        exact = fits and not data.augmentation.changes_images and not data.augment_on_device
+        return stage.queries and (exact or self.speed.query_once) and not self.passes.max_batches
 
     def _probe_old_tasks(self, stage: Stage, steps: int) -> None:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
@@ -201,7 +211,9 @@ class StreamRun:
             state.diagnostics.append({})
             return
         known = self._known()
-        counts, diagnostics = self.passes.evaluate(self.method, known, diagnose=True)
+        counts, diagnostics = self.passes.evaluate(
+            self.method, known, diagnose=self.speed.diagnostics
+        )
         measured = {split.task.index: count for split, count in zip(known, counts, strict=True)}
         state.counts.append([measured.get(index, (0, 0)) for index in range(state.task + 1)])
         if (groups := self.method.task_groups()) is not None:
@@ -221,6 +233,7 @@ class StreamRun:
             else:
                 metrics[f"diagnostics/{name}"] = value
         self._log(metrics)
+        self.method.backbone.cache.sweep()
         if (average := matrix.final_average_accuracy) is not None:
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")
 

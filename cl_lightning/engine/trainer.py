@@ -28,6 +28,7 @@ from cl_lightning.engine.ranks import Ranks
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.run_config import run_config
 from cl_lightning.engine.signals import StopRequest
+from cl_lightning.engine.speed import Speed, undo_speed
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.methods.base import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
@@ -51,6 +52,15 @@ class StreamTrainer(Trainer):
         stability_gap_every_n_steps: Log the old tasks' accuracy this often while a new one trains.
         class_distances: Log the distances within and between classes after each task.
         fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
+        cache_megabytes: The memory, in each process, for features that would be computed again.
+        compile: Run the backbone through `torch.compile`: true, or the name of a backend.
+        sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
+            not be waited for in between.
+        diagnostics: Measure the routing after each task, which can cost half an evaluation.
+        query_once: Take each training image's query from its unaugmented form, once. This changes
+            the results.
+        keep_patches: The share of an image's patches that each training pass sees, drawn anew each
+            time. Below 1, this changes the results.
     """
 
     callbacks: list[Callback]
@@ -66,12 +76,21 @@ class StreamTrainer(Trainer):
         stability_gap_every_n_steps: int | None = None,
         class_distances: bool = False,
         fast_dev_run: bool | int = False,
+        cache_megabytes: int = 1024,
+        compile: bool | str = False,
+        sync_every_n_steps: int = 1,
+        diagnostics: bool = True,
+        query_once: bool = False,
+        keep_patches: float = 1.0,
         **kwargs: Any,
     ) -> None:
         check_range("trainer.evaluate_every_n_tasks", evaluate_every_n_tasks, at_least=1)
         check_range("trainer.stability_gap_every_n_steps", stability_gap_every_n_steps, at_least=1)
         check_range("trainer.fast_dev_run", fast_dev_run, at_least=0)
         options.refuse_options(kwargs)
+        self._speed = Speed(
+            cache_megabytes, compile, sync_every_n_steps, diagnostics, query_once, keep_patches
+        )
         with quiet_lightning():
             super().__init__(
                 default_root_dir=default_root_dir,
@@ -137,6 +156,7 @@ class StreamTrainer(Trainer):
     ) -> Result:
         """Start the ranks, set up the data on each, and do `work`."""
         model.check(data.scenario)
+        self._speed.check(model)
 
         def on_each_rank() -> Result:
             with ExitStack() as exits:
@@ -150,7 +170,10 @@ class StreamTrainer(Trainer):
                 ranks.each(partial(data.setup, track=display.track))
                 exits.enter_context(stop.listening())
                 autocast = self.precision_plugin.forward_context
-                return work(Passes(data, ranks, display, autocast, self._dev_batches), exits)
+                self._speed.apply(model)
+                exits.callback(undo_speed, model)
+                passes = Passes(model.backbone, data, ranks, display, autocast, self._dev_batches)
+                return work(passes, exits)
 
         with quiet_lightning():
             launcher = self.strategy.launcher
@@ -172,7 +195,7 @@ class StreamTrainer(Trainer):
             data.portions = data.portions[:2]
         if parent:
             ranks.first(partial(extension.refuse_same_folder, parent, folder))
-        config = run_config(self, model, data)
+        config = run_config(self, model, data, self._speed.shortcuts)
         recorder = Recorder(folder, self._wanted_loggers, exits)
         checkpoint = ranks.first(recorder.open)
 
@@ -206,6 +229,7 @@ class StreamTrainer(Trainer):
             evaluate_every_n_tasks=self._evaluate_every_n_tasks,
             stability_gap_every_n_steps=self._stability_gap_every_n_steps,
             class_distances=self._class_distances,
+            speed=self._speed,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
         )
         if run.finished:

@@ -51,6 +51,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
         callbacks: Changes to the boundary callback `refinement`; null switches it off.
     """
 
+    reads_queries = True
     #: P₀, from which every warm-up starts: the key prefixes and the value prefixes, [2, B, L, D].
     first_prompt: Tensor
     #: H, the task's head rows before its warm-up, and whether they have been saved.
@@ -173,7 +174,8 @@ class AdaPromptCL(TracedMethod, HeadMethod):
 
     def prompted(self, images: Tensor, entries: Tensors, chosen: Tensor) -> Tensor:
         """Return each image's feature under its chosen entry, [N, D]."""
-        return self.backbone(images, Prefix((self.blocks, {x: entries[x][chosen] for x in "kv"})))
+        prefixes = {x: entries[x][chosen] for x in "kv"}
+        return self.backbone.kept(images, Prefix((self.blocks, prefixes)))
 
     def served(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor]:
         """Return the features [N, D] and the active group of each image: by key, or the task's."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,4 +63,5 @@ class AdaptorBert(TaskMethod):
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         adapters = SerialAdapters(self.adapters[task].tensors())
-        return self.backbone.with_weights(self.norms[task].tensors(), images, adapters)
+        compute = partial(self.backbone.with_weights, self.norms[task].tensors(), images, adapters)
+        return self.backbone.cache.under(images, self.tuned(task), compute)

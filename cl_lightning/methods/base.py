@@ -43,6 +43,8 @@ class Method(Configured, LightningModule, ABC):
     scenarios: ClassVar[Sequence[Scenario]] = ()
     #: Whether the method may read the images of earlier tasks. Only joint training does.
     rehearses: ClassVar[bool] = False
+    #: Whether it learns something for each patch position, so that training can drop none.
+    needs_all_patches = False
 
     def __init__(self, backbone: str, callbacks: Callbacks | None = None) -> None:
         super().__init__()

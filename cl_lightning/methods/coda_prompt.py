@@ -35,6 +35,8 @@ class CODAPrompt(HeadMethod):
         callbacks: Boundary callbacks to add, by name.
     """
 
+    reads_queries = True
+
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,

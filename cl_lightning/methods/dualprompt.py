@@ -58,6 +58,7 @@ class DualPrompt(RoutedMethod):
         self.general_blocks = general_blocks
         self.expert_blocks = expert_blocks
         self.expert_length = expert_length
+        self.freezes_prompts = not general_blocks
         general = Prefix.fresh(len(general_blocks), self.backbone.width, general_length)
         self.general = nn.ParameterDict(general if general_blocks else {})
 

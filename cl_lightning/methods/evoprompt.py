@@ -92,6 +92,7 @@ class EvoPrompt(Method):
                 optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
                 loss=partial(self.loss, classes=classes),
                 clip_norm=self.clip_norm,
+                queries=True,
             )
         ]
 

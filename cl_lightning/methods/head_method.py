@@ -20,6 +20,8 @@ class HeadMethod(Method):
     """One head row per class, and one stage in which Adam trains them together with `tuned`."""
 
     scenarios: ClassVar[Sequence[Scenario]] = ("class", "domain", "task")
+    #: Whether `loss` reads the unprompted feature.
+    reads_queries = False
 
     def __init__(
         self,
@@ -84,6 +86,7 @@ class HeadMethod(Method):
             loss=partial(loss, task=task),
             clip_norm=self.clip_norm,
             schedule=self.schedule,
+            queries=self.reads_queries,
         )
 
     @torch.no_grad()

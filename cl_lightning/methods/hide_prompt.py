@@ -121,6 +121,11 @@ class HiDePrompt(RoutedMethod):
         stacked = self.task_modules.stacked()
         return {name: decomposition.ensemble(x, self.alpha) for name, x in stacked.items()}
 
+    def on_train_start(self) -> None:
+        # Picking the filled slots waits for the device, so it is not done in each step.
+        if self.alignment is not None:
+            self._anchors = self.alignment.statistics.centroids()
+
     def loss(self, batch: Batch, task: Task) -> Tensor:
         # Prompts train inside the mix. The other kinds are mixed only when the task ends.
         module = self.mixed_module() if self.module == "prompt" else self.task_modules[task.index]
@@ -128,9 +133,8 @@ class HiDePrompt(RoutedMethod):
         loss = self.cross_entropy(features, batch, task) + self.key_loss(batch.inputs, task)
         if self.alignment is None or not self.contrastive_weight:
             return loss
-        anchors = self.alignment.statistics.centroids()
         contrastive = decomposition.grouped_contrastive_loss(
-            features, anchors, self.contrastive_tau, self.contrastive_group_size
+            features, self._anchors, self.contrastive_tau, self.contrastive_group_size
         )
         # It depends on the features' scale, and can underflow to exactly 0.
         self.log("train/contrastive", contrastive.detach().mean())

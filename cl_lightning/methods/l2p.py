@@ -40,6 +40,8 @@ class L2P(HeadMethod):
         callbacks: Boundary callbacks to add, by name.
     """
 
+    reads_queries = True
+
     def __init__(
         self,
         backbone: str = "sup-21k",
@@ -89,8 +91,8 @@ class L2P(HeadMethod):
         tokens = torch.cat(list(self.prompts))[chosen].flatten(1, 2)
         if self.readout == "class_token":
             return self.backbone(images, InputTokens(tokens))
-        outputs = self.backbone.tokens(images, InputTokens(tokens + self.backbone.class_position))
-        return outputs[:, -tokens.shape[1] :].mean(1)
+        placed = InputTokens(tokens + self.backbone.class_position)
+        return self.backbone.tokens(images, placed, slice(-tokens.shape[1], None)).mean(1)
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         similarity, chosen = self.select(batch.inputs)

@@ -25,6 +25,8 @@ class LinearProbe(HeadMethod):
         callbacks: Boundary callbacks to add, by name.
     """
 
+    reads_queries = True
+
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
@@ -81,6 +83,7 @@ class JointTraining(HeadMethod):
     """
 
     rehearses = True
+    reads_queries = True
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """MEAT."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -62,6 +63,7 @@ class MEAT(TaskMethod):
         self.token_gates = [gate_name("tokens", x) for x in self.blocks if mask_tokens]
         self.mask_ffn, self.gamma, self.tau, self.gumbel_noise = mask_ffn, gamma, tau, gumbel_noise
         self.drop_weight, self.keep_target, self.mask_lr = drop_weight, keep_target, mask_lr
+        self.needs_all_patches = bool(self.token_gates)
         self.packed = ByTask[PackedMasks]()
 
     def grow(self, task: Task) -> None:
@@ -111,7 +113,10 @@ class MEAT(TaskMethod):
         super().on_task_end(boundary)
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
-        return self.backbone(images, Masked(self.masks(task)))
+        masks = self.masks(task)
+        return self.backbone.cache.under(
+            images, masks, partial(self.backbone, images, Masked(masks))
+        )
 
     def kept_shares(self, task: Task) -> dict[str, list[float]]:
         """Return the share of open gates in each masked block, for "tokens" and for "ffn"."""

@@ -70,5 +70,9 @@ class Piggyback(TaskMethod):
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         masks = self.masks(task)
-        weights = {name: weight * masks[name] for name, weight in self.matrices().items()}
-        return self.backbone.with_weights(weights, images)
+
+        def compute() -> Tensor:
+            weights = {name: weight * masks[name] for name, weight in self.matrices().items()}
+            return self.backbone.with_weights(weights, images)
+
+        return self.backbone.cache.under(images, masks, compute)

@@ -39,6 +39,9 @@ class RoutedMethod(HeadMethod):
         self.key_weight = key_weight
         self.task_modules = ModuleBank()
         self.keys = nn.ParameterList()
+        self.reads_queries = self.inference is None
+        #: Whether an old task's attachment never changes, so that its features are worth keeping.
+        self.freezes_prompts = True
 
     @abstractmethod
     def initial_module(self, task: Task) -> Mapping[str, Tensor]:
@@ -79,10 +82,14 @@ class RoutedMethod(HeadMethod):
 
     def routed_features(self, images: Tensor, routes: Tensor) -> Tensor:
         """Return h(x; P_route), [N, D]."""
-        return self.backbone(images, self.attachment(self.task_modules.gather(routes)))
+        return self._prompted(images, self.task_modules.gather(routes))
 
     def task_features(self, images: Tensor, task: Task) -> Tensor:
-        return self.backbone(images, self.attachment(for_all_images(self.task_modules[task.index])))
+        return self._prompted(images, for_all_images(self.task_modules[task.index]))
+
+    def _prompted(self, images: Tensor, modules: Tensors) -> Tensor:
+        run = self.backbone.kept if self.freezes_prompts else self.backbone
+        return run(images, self.attachment(modules))
 
     def features(self, images: Tensor) -> Tensor:
         return self.routed_features(images, self.route(self.query(images)))
@@ -107,7 +114,8 @@ class RoutedMethod(HeadMethod):
         # z = g(h(x; P_i)) for the true task i. Only misrouted images need another pass.
         logits = trace["logits"].clone()
         if misrouted.any():
-            logits[misrouted] = self.head(self.task_features(batch.inputs[misrouted], task))
+            images = self.backbone.cache.select(batch.inputs, misrouted)
+            logits[misrouted] = self.head(self.task_features(images, task))
         values = {
             "routing_accuracy": 100 * ~misrouted,
             "true_prompt_accuracy": 100 * (logits.argmax(1) == labels),

@@ -6,7 +6,8 @@ pass the tensors get a batch axis in front, [N, B, ...], so that each image has 
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from copy import copy
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,14 @@ class BlockModule(Attachment, ABC):
             for blocks, tensors in modules
             for index, block in enumerate(blocks)
         }
+
+    def content(self) -> Tensors:
+        return {f"{b}.{name}": x for b, own in self.at.items() for name, x in own.items()}
+
+    def of_images(self, rows: list[int]) -> Self:
+        part = copy(self)
+        part.at = {b: {n: rows_of(x, rows) for n, x in own.items()} for b, own in self.at.items()}
+        return part
 
     @staticmethod
     @abstractmethod
@@ -110,6 +119,11 @@ KINDS: dict[ModuleKind, type[BlockModule]] = {
     "adapter": Adapter,
     "film": FiLM,
 }
+
+
+def rows_of(tensor: Tensor, rows: list[int]) -> Tensor:
+    """Return some images' part of [N or 1, ...]."""
+    return tensor if len(tensor) == 1 else tensor[rows]
 
 
 def for_all_images(module: Mapping[str, Tensor]) -> Tensors:

@@ -39,14 +39,10 @@ def transport_map(rows: Tensor, mass_rows: Tensor, reference: Tensor) -> Tensor:
     source, target = _unit_rows(rows), _unit_rows(reference)
     cost = (source @ target.T).mul_(-2)
     cost.add_(source.square().sum(1)[:, None]).add_(target.square().sum(1)).clamp_(min=0)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Raised below instead.
-        plan, log = ot.emd(
-            _marginal(mass_rows).numpy(),
-            _marginal(reference).numpy(),
-            cost.numpy(),
-            numItermax=MAX_ITERATIONS,
-            log=True,
-        )
+    # Raised below instead. `catch_warnings` would not be safe beside the other blocks' threads.
+    warnings.filterwarnings("ignore", "numItermax reached|Problem (infeasible|unbounded)")
+    marginals = _marginal(mass_rows).numpy(), _marginal(reference).numpy()
+    plan, log = ot.emd(*marginals, cost.numpy(), numItermax=MAX_ITERATIONS, log=True)
     if log["warning"] is not None:
         raise RunError(f"Optimal transport over {len(rows)} nodes failed: {log['warning']}")
     transport = torch.from_numpy(plan)

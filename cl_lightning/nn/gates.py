@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment, LinearName
+from cl_lightning.backbone.linear import linear
 
 #: ε. Its logarithm, −32, is exact in bfloat16.
 _EPSILON = math.exp(-32)
@@ -89,4 +90,4 @@ class Masked(Attachment):
     def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
         if (mask := self.masks.get(gate_name(name, block))) is None:
             return layer(inputs)
-        return F.linear(inputs, layer.weight * mask, layer.bias)
+        return linear(inputs, layer.weight * mask, layer.bias)

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.core.tensors import constant
+
 Reduction = Literal["mean", "max"]
 TrainMask = Literal["task", "batch"]
 
@@ -65,14 +67,14 @@ class GrowingHead(nn.Module):
 
     def loss(self, logits: Tensor, labels: Tensor, classes: Collection[int] | None) -> Tensor:
         """Return the cross-entropy [N] over the newest rows of `classes`, or over all rows."""
-        rows = torch.tensor(self.newest_rows(range(max(self.row_classes) + 1)))
+        rows = constant(self.newest_rows(range(max(self.row_classes) + 1)), labels.device)
         if classes is not None:
             logits = keep_columns(logits, self.newest_rows(classes))
-        return F.cross_entropy(logits, rows.to(labels.device)[labels], reduction="none")
+        return F.cross_entropy(logits, rows[labels], reduction="none")
 
     def class_logits(self, logits: Tensor, reduce: Reduction = "mean") -> Tensor:
         """Merge the logits of each class's rows, [N, rows] → [N, classes]."""
-        index = torch.tensor(self.row_classes, device=logits.device).expand_as(logits)
+        index = constant(self.row_classes, logits.device).expand_as(logits)
         merged = logits.new_zeros(logits.shape[0], max(self.row_classes) + 1)
         operation = "amax" if reduce == "max" else "mean"
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
@@ -92,14 +94,14 @@ def spread(logits: Tensor, columns: Sequence[int], width: int) -> Tensor:
 
 def keep_columns(logits: Tensor, columns: Collection[int]) -> Tensor:
     """Set all other columns of [N, C] to −∞."""
-    mask = torch.full(logits.shape[1:], -torch.inf)
-    mask[list(columns)] = 0
-    return logits + mask.to(logits.device)
+    kept = set(columns)
+    mask = (0.0 if column in kept else -torch.inf for column in range(logits.shape[1]))
+    return logits + constant(mask, logits.device)
 
 
 def local_labels(labels: Tensor, classes: Sequence[int]) -> Tensor:
     """Return each label's position among a task's classes."""
-    return (labels[:, None] == labels.new_tensor(classes)).long().argmax(1)
+    return (labels[:, None] == constant(classes, labels.device)).long().argmax(1)
 
 
 def routed_logits(

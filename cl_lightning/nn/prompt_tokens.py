@@ -1,11 +1,13 @@
 """Prompts that join the sequence as tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.nn.block_modules import Tensors, rows_of
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,12 @@ class InputTokens(Attachment):
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
         return tokens if block else _append(tokens, self.prompts)
+
+    def content(self) -> Tensors:
+        return {"prompts": self.prompts}
+
+    def of_images(self, rows: list[int]) -> Self:
+        return replace(self, prompts=rows_of(self.prompts, rows))
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,23 @@
 
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 NormName = Literal["attention", "mlp"]
 LinearName = Literal["qkv", "proj", "fc1", "fc2"]
 BranchName = Literal["attention", "mlp"]
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Return fused attention. On a CPU it is in float32, whose backward pass is much the faster."""
+    if not (queries.is_cpu and torch.is_autocast_enabled("cpu")):
+        return F.scaled_dot_product_attention(queries, keys, values, mask)
+    if mask is not None and mask.is_floating_point():
+        mask = mask.float()
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(queries.float(), keys.float(), values.float(), mask)
 
 
 class Attachment:
@@ -32,7 +43,7 @@ class Attachment:
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Attend. All three are [N, heads, rows, D / heads]."""
-        return F.scaled_dot_product_attention(queries, keys, values)
+        return attend(queries, keys, values)
 
     def branch(self, block: int, name: BranchName, inputs: Tensor, output: Tensor) -> Tensor:
         """Return a branch's output, before LayerScale and the residual sum.

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment, LinearName
+from cl_lightning.backbone.attachment import Attachment, LinearName, attend
 from cl_lightning.backbone.linear import linear
 
 #: ε. Its logarithm, −32, is exact in bfloat16.
@@ -56,10 +56,10 @@ def masked_attention(queries: Tensor, keys: Tensor, values: Tensor, patches: Ten
     """
     visible = visibility(patches, queries.shape[2], keys.shape[2])
     if patches.dtype == torch.bool:
-        return F.scaled_dot_product_attention(queries, keys, values, visible.bool())
+        return attend(queries, keys, values, visible.bool())
     bias = (visible + _EPSILON).log()
     if queries.dtype != torch.float16:
-        return F.scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype))
+        return attend(queries, keys, values, bias.to(queries.dtype))
     # A gradient of the order of ε underflows in float16.
     with torch.autocast(queries.device.type, enabled=False):
         scores = queries.float() @ keys.float().mT / queries.shape[-1] ** 0.5

@@ -34,6 +34,7 @@ from cl_lightning.methods.esn import ESN
 from cl_lightning.methods.evoprompt import EvoPrompt
 from cl_lightning.methods.hat import HAT
 from cl_lightning.methods.hide_prompt import HiDePrompt
+from cl_lightning.methods.inflora import InfLoRA
 from cl_lightning.methods.l2p import L2P
 from cl_lightning.methods.lae import LAE
 from cl_lightning.methods.linear import FineTuning, JointTraining, LinearProbe
@@ -41,8 +42,10 @@ from cl_lightning.methods.lwf import LwF
 from cl_lightning.methods.meat import MEAT
 from cl_lightning.methods.nme import NME
 from cl_lightning.methods.piggyback import Piggyback
+from cl_lightning.methods.ranpac import RanPAC
 from cl_lightning.methods.s_liprompts import SliPrompts
 from cl_lightning.methods.s_prompts import SiPrompts
+from cl_lightning.methods.slca import SLCA
 from cl_lightning.methods.task_baselines import Classifier, Individual, TaskFineTuning
 from cl_lightning.methods.vpt import VPT
 from cl_lightning.nn.head import GrowingHead
@@ -54,6 +57,7 @@ __all__ = [
     "LAE",
     "MEAT",
     "NME",
+    "SLCA",
     "VPT",
     "AdaPromptCL",
     "AdaptorBert",
@@ -77,6 +81,7 @@ __all__ = [
     "HiDePrompt",
     "ImageSource",
     "Individual",
+    "InfLoRA",
     "Interrupted",
     "JointTraining",
     "LabelledImage",
@@ -87,6 +92,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "PromptFusion",
+    "RanPAC",
     "RunError",
     "SPromptPlusPlus",
     "SampledData",

@@ -25,6 +25,12 @@ SETTINGS = {
         # With prospective groups, each rank draws its images' entries.
         "noiseless_arguments": {"callbacks": {"refinement": None}},
     },
+    cl.RanPAC: {
+        "arguments": {"projection_size": 64, "ridge": 1e3, "bottleneck": 4, "epochs": 2, "lr": 0.1},
+        "noiseless_arguments": {"dropout": 0.0},
+    },
+    cl.SLCA: {"arguments": {"epochs": 2, "lr": 1e-3, "head_lr": 0.05}, "tunes_backbone": True},
+    cl.InfLoRA: {"arguments": {"epochs": 3, "rank": 2, "lr": 0.002, "head_lr": 0.03}},
     cl.VPT: {"arguments": {"epochs": 3, "prompt_length": 2}},
     cl.LAE: {"arguments": {"epochs": 3, "lr": 0.005, "ema_decay": 0.9}},
     cl.SiPrompts: {"arguments": {"epochs": 3, "lr": 0.03, "prompt_length": 1}},

@@ -2,14 +2,17 @@
 
 from typing import Protocol
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.replay import ReplayCallback
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.nn.head import GrowingHead
+from cl_lightning.nn.head import GrowingHead, normalized_logits
 from cl_lightning.nn.statistics import StatisticsKind
 
 
@@ -25,6 +28,7 @@ class ClassifierAlignment(ReplayCallback):
     """Models each class's features when its task ends, and retrains the head on draws from all.
 
     Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning", NeurIPS 2023.
+    The last four settings are those of SLCA (Zhang et al., ICCV 2023).
 
     Args:
         statistics: "multi_centroid": a diagonal Gaussian for each k-means cluster of a class.
@@ -33,9 +37,15 @@ class ClassifierAlignment(ReplayCallback):
         epochs: Epochs of replay. With 0, the statistics are kept but the head is left alone.
         lr: SGD's learning rate in the first epoch.
         batch_size: Pseudo-features in a step, on all devices together.
+        weight_decay: The decay of the head during replay.
+        logit_norm: τ. If given, the loss sees the logits divided by τ times their norm.
+        mean_shrink: Old means are scaled down by up to this share, the more the older they are.
+        restart: Undo the alignment when the next task starts, so that each one starts anew.
     """
 
     needs = HasHeadOnFeatures
+    #: With `restart`, the head's weights and biases before the latest alignment, [rows, D + 1].
+    unaligned: Tensor
 
     def __init__(
         self,
@@ -44,15 +54,60 @@ class ClassifierAlignment(ReplayCallback):
         epochs: int = 30,
         lr: float = 0.005,
         batch_size: int = 120,
+        weight_decay: float = 0.0,
+        logit_norm: float | None = None,
+        mean_shrink: float = 0.0,
+        restart: bool = False,
     ) -> None:
         super().__init__(statistics, centroids, epochs, lr, batch_size)
+        check_range("weight_decay", weight_decay, at_least=0)
+        check_range("logit_norm", logit_norm, above=0)
+        check_range("mean_shrink", mean_shrink, at_least=0, below=1)
+        self.weight_decay, self.logit_norm = weight_decay, logit_norm
+        self.mean_shrink, self.restart = mean_shrink, restart
+        self._old_blocks = self._blocks = 0
 
     def add_task(self, method: HasHeadOnFeatures, task: Task) -> None:
         self.statistics.add_classes(task.classes, method.backbone.width)
+        if self.restart:
+            head = method.head
+            self._old_blocks, self._blocks = self._blocks, len(head.biases)
+            old = self.unaligned if task.index else torch.zeros(0, head.width + 1)
+            self.register_buffer(
+                "unaligned", F.pad(old, (0, 0, 0, len(head.row_classes) - len(old)))
+            )
+
+    def on_task_start(self, method: HasHeadOnFeatures, boundary: Boundary) -> None:
+        if self.restart:
+            head = method.head
+            for block, rows in enumerate(
+                self.unaligned.split(head.block_sizes)[: self._old_blocks]
+            ):
+                head.weights[block].copy_(rows[:, :-1])
+                head.biases[block].copy_(rows[:, -1])
 
     def on_task_end(self, method: HasHeadOnFeatures, boundary: Boundary) -> None:
         self.statistics.fit(boundary, lambda images: method.task_features(images, boundary.task))
+        if self.restart:
+            weights, biases = (
+                torch.cat(list(x)) for x in (method.head.weights, method.head.biases)
+            )
+            self.unaligned.copy_(torch.cat([weights, biases[:, None]], dim=1))
 
     def stages(self, method: HasHeadOnFeatures, task: Task) -> list[Stage]:
         head, old = method.head, method.tasks[: task.index]
-        return [self.replay("align", lambda x: head.class_logits(head(x)), head.parameters(), old)]
+
+        def classifier(features: Tensor) -> Tensor:
+            logits = head(features)
+            if self.logit_norm:
+                logits = normalized_logits(logits, head.block_sizes) / self.logit_norm
+            return head.class_logits(logits)
+
+        scales = self._mean_scales([*old, task]) if self.mean_shrink else None
+        return [self.replay("align", classifier, head.parameters(), old, self.weight_decay, scales)]
+
+    def _mean_scales(self, tasks: list[Task]) -> Tensor:
+        """Return 1 − shrink · (T − t) / T for each slot of task t = 1 … T."""
+        ages = [1 - (x.index + 1) / len(tasks) for x in tasks for _ in x.classes]
+        scales = 1 - self.mean_shrink * self.statistics.means.new_tensor(ages)
+        return scales.repeat_interleave(self.statistics.slots)

@@ -38,6 +38,8 @@ class ReplayCallback(BoundaryCallback):
         classifier: Callable[[Tensor], Tensor],
         parameters: Iterable[nn.Parameter],
         old_tasks: Sequence[Task],
+        weight_decay: float = 0.0,
+        mean_scales: Tensor | None = None,
     ) -> Stage:
         """Train on draws from all classes so far. An epoch has a step for each old class."""
         steps = len(class_names_of(old_tasks))
@@ -45,8 +47,11 @@ class ReplayCallback(BoundaryCallback):
             name=name,
             epochs=self.epochs if steps else 0,
             parameters=list(parameters),
-            optimizer=partial(torch.optim.SGD, lr=self.lr, momentum=0.9),
+            optimizer=partial(torch.optim.SGD, lr=self.lr, momentum=0.9, weight_decay=weight_decay),
             loss=lambda x: F.cross_entropy(classifier(x.inputs), x.labels, reduction="none"),
             schedule=half_cosine(self.epochs),
-            data=SampledData(steps, partial(self.statistics.batches, steps, self.batch_size)),
+            data=SampledData(
+                steps,
+                partial(self.statistics.batches, steps, self.batch_size, mean_scales=mean_scales),
+            ),
         )

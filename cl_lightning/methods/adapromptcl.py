@@ -112,7 +112,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     def stages(self, task: Task) -> list[Stage]:
         def stage(name: str, epochs: int, sets: Sequence[Group]) -> Stage:
             entries = [x for tasks in sets for x in self.bank[tasks].values()]
-            return self.adam_stage(name, epochs, entries, partial(self.entry_loss, sets=sets), task)
+            return self.head_stage(name, epochs, entries, partial(self.entry_loss, sets=sets), task)
 
         first, last = self._main_epochs()
         new = self.bank.grouping.trained

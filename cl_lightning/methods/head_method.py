@@ -17,7 +17,7 @@ from cl_lightning.nn.schedules import Schedule
 
 
 class HeadMethod(Method):
-    """One head row per class, and one stage in which Adam trains them together with `tuned`."""
+    """One head row per class, and one stage that trains them together with `tuned`."""
 
     scenarios: ClassVar[Sequence[Scenario]] = ("class", "domain", "task")
     #: Whether `loss` reads the unprompted feature.
@@ -45,6 +45,7 @@ class HeadMethod(Method):
         self.head_lr = head_lr or lr
         self.clip_norm = clip_norm
         self.train_mask = train_mask
+        self.optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.Adam
         self.schedule: Schedule | None = None
         self.head = GrowingHead(self.backbone.width, head_init)
 
@@ -65,9 +66,9 @@ class HeadMethod(Method):
         self.head.add_rows([label for label in task.classes if label not in self.head.row_classes])
 
     def stages(self, task: Task) -> list[Stage]:
-        return [self.adam_stage("train", self.epochs, self.tuned(task), self.loss, task)]
+        return [self.head_stage("train", self.epochs, self.tuned(task), self.loss, task)]
 
-    def adam_stage(
+    def head_stage(
         self,
         name: str,
         epochs: int,
@@ -82,7 +83,7 @@ class HeadMethod(Method):
             name=name,
             epochs=epochs,
             parameters=tuned + head,
-            optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
+            optimizer=lambda _: self.optimizer(groups, lr=self.lr),
             loss=partial(loss, task=task),
             clip_norm=self.clip_norm,
             schedule=self.schedule,

@@ -46,6 +46,10 @@ class GrowingHead(nn.Module):
         self.biases.append(layer.bias)
         self.row_classes += classes
 
+    @property
+    def block_sizes(self) -> list[int]:
+        return [len(bias) for bias in self.biases]
+
     def newest_rows(self, classes: Collection[int]) -> list[int]:
         """Return the newest row of each class."""
         newest = {label: row for row, label in enumerate(self.row_classes)}
@@ -78,6 +82,12 @@ class GrowingHead(nn.Module):
         merged = logits.new_zeros(logits.shape[0], max(self.row_classes) + 1)
         operation = "amax" if reduce == "max" else "mean"
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
+
+
+def normalized_logits(logits: Tensor, block_sizes: list[int]) -> Tensor:
+    """Divide each row of [N, rows] by the mean of its blocks' L2 norms."""
+    norms = torch.stack([block.norm(dim=1) for block in logits.split(block_sizes, dim=1)])
+    return logits / (norms.mean(0)[:, None] + 1e-7)
 
 
 def competing(mask: TrainMask, classes: Sequence[int], labels: Tensor) -> Sequence[int]:

@@ -123,24 +123,26 @@ class ClassStatistics(nn.Module):
         return self.means[self.filled]
 
     def batches(
-        self, steps: int, size: int, generator: torch.Generator
+        self, steps: int, size: int, generator: torch.Generator, mean_scales: Tensor | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the first `steps` batches of a shuffled pool of `size` draws from each component.
 
         Only the pool's component numbers are shuffled. Features are drawn as they are needed.
+        `mean_scales` holds a factor for the mean of each slot.
         """
         components = self.sampled.nonzero()[:, 0].cpu()
+        means = self.means if mean_scales is None else self.means * mean_scales[:, None]
         pool = torch.randperm(len(components) * size, generator=generator)
         for chunk in components[pool[: steps * size] // size].split(max(_CHUNK // size, 1) * size):
-            features, labels = self._draw(chunk, generator), self.labels[chunk]
+            features, labels = means[chunk] + self._noise(chunk, generator), self.labels[chunk]
             yield from zip(features.split(size), labels.split(size), strict=True)
 
-    def _draw(self, components: Tensor, generator: torch.Generator) -> Tensor:
+    def _noise(self, components: Tensor, generator: torch.Generator) -> Tensor:
         noise = torch.randn(len(components), self.means.shape[1], generator=generator)
         noise = noise.to(self.means)
         if self.kind != "covariance":
-            return self.means[components] + self.scales[components] * noise
+            return self.scales[components] * noise
         for component in components.unique():
             rows = components == component
             noise[rows] = noise[rows] @ self.scales[component].T
-        return self.means[components] + noise
+        return noise

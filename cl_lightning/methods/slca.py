@@ -1,0 +1,59 @@
+"""SLCA."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.base import Callbacks
+from cl_lightning.methods.head_method import HeadMethod
+
+
+class SLCA(HeadMethod):
+    """The whole backbone learns slowly, and the head is aligned on draws from all classes.
+
+    Zhang et al., "SLCA: Slow Learner with Classifier Alignment for Continual Learning on a
+    Pre-trained Model", ICCV 2023.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        epochs: Epochs per task.
+        lr: SGD's learning rate for the backbone.
+        head_lr: Its rate for the head.
+        milestones: The epochs, from 0, in which both rates fall to a tenth.
+        weight_decay: The decay of all that trains.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Changes to the boundary callback `alignment`; null switches it off.
+    """
+
+    def __init__(
+        self,
+        backbone: str = "vit_base_patch16_224.orig_in21k",
+        epochs: int = 20,
+        lr: float = 1e-4,
+        head_lr: float = 0.01,
+        milestones: tuple[int, ...] = (18,),
+        weight_decay: float = 5e-4,
+        clip_norm: float | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("weight_decay", weight_decay, at_least=0)
+        for milestone in milestones:
+            check_range("a milestone", milestone, at_least=1)
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
+        self.optimizer = partial(torch.optim.SGD, momentum=0.9, weight_decay=weight_decay)
+        self.schedule = lambda epoch, rate: rate * 0.1 ** sum(epoch >= x for x in milestones)
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        draws: dict[str, Any] = {"statistics": "covariance", "mean_shrink": 0.1, "batch_size": 256}
+        sgd: dict[str, Any] = {"epochs": 5, "lr": 0.01, "weight_decay": 5e-4}
+        return {"alignment": ClassifierAlignment(**draws, **sgd, logit_norm=0.1, restart=True)}
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.backbone.tunable().values())

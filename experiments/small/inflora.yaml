@@ -1,0 +1,11 @@
+# InfLoRA on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.InfLoRA
+  init_args:
+    backbone: facebook/dinov2-small
+    epochs: 2
+    lr: 5.0e-4
+    head_lr: 0.003
+data:
+  batch_size: 16

@@ -1,0 +1,11 @@
+# RanPAC on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.RanPAC
+  init_args:
+    backbone: facebook/dinov2-small
+    projection_size: 4096
+    epochs: 2
+    lr: 0.01
+data:
+  batch_size: 16

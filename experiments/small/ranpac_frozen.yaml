@@ -1,0 +1,10 @@
+# RanPAC without first-task adaptation on the small protocol. Give --data.root.
+extends: ../data/small.yaml
+model:
+  class_path: cl_lightning.RanPAC
+  init_args:
+    backbone: facebook/dinov2-small
+    projection_size: 4096
+    adapt: false
+data:
+  batch_size: 16

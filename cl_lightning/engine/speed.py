@@ -51,11 +51,12 @@ class Speed:
         """Set the method's backbone up for a run."""
         backbone = method.backbone
         backbone.cache = FeatureCache(self.cache_megabytes * 2**20)
-        backbone.keep_patches = self.keep_patches
         backbone.set_compiler("inductor" if self.compile is True else self.compile or None)
 
 
 def undo_speed(method: Method) -> None:
-    """Leave the method as a checkpoint of it would load."""
-    Speed(0, False, 1, True, False, 1.0).apply(method)
-    round_weights(method.backbone, None)
+    """Leave the backbone as it would load from a checkpoint."""
+    backbone = method.backbone
+    backbone.cache, backbone.keep_patches = FeatureCache(), 1.0
+    backbone.set_compiler(None)
+    round_weights(backbone, None)

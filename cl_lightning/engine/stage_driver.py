@@ -15,6 +15,7 @@ from cl_lightning.core.seeding import derive_seed, reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.speed import Speed
 
 
 @dataclass(eq=False)
@@ -27,7 +28,6 @@ class StageDriver(Callback):
         record: Logs metrics at a step. (Lightning overwrites the `log` attribute of a callback.)
         save: Writes a checkpoint, given the optimiser's state.
         after_step: Called with the number of optimiser steps that the stage has taken.
-        sync_every_n_steps: The batches between two looks at the loss and at the other ranks.
     """
 
     stage: Stage
@@ -38,7 +38,7 @@ class StageDriver(Callback):
     record: Callable[[Mapping[str, float | None], int], None]
     save: Callable[[dict[str, Any]], None]
     after_step: Callable[[int], None]
-    sync_every_n_steps: int
+    speed: Speed
     #: This rank's share of each unread loss, and the step under which it is to be logged, if any.
     _unread: list[tuple[Tensor, int | None]] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
@@ -60,6 +60,9 @@ class StageDriver(Callback):
         reseed(self.epoch_seed())
         self._losses = []
         pl_module.stage_epoch = self.state.epoch  # type: ignore[assignment]
+        # The last epoch sees whole images, as evaluation will.
+        last = self.state.epoch == self.epochs - 1
+        self.passes.backbone.keep_patches = 1.0 if last else self.speed.keep_patches
         if schedule := self.stage.schedule:
             for group, rate in zip(
                 trainer.optimizers[0].param_groups, self._base_rates, strict=True
@@ -80,7 +83,7 @@ class StageDriver(Callback):
         self._unread.append(
             (outputs["share"], step if stepped and every and not step % every else None)
         )
-        if len(self._unread) == self.sync_every_n_steps:
+        if len(self._unread) == self.speed.sync_every_n_steps:
             self._read_losses()
         self.passes.display.advance()
         if stepped:

@@ -167,7 +167,7 @@ class StreamRun:
             record=self.recorder.log,
             save=save_epoch,
             after_step=partial(self._probe_old_tasks, stage),
-            sync_every_n_steps=self.speed.sync_every_n_steps,
+            speed=self.speed,
         )
         self.optimizer_state = None
         if state.epoch == 0:

@@ -59,8 +59,8 @@ class StreamTrainer(Trainer):
         diagnostics: Measure the routing after each task, which can cost half an evaluation.
         query_once: Take each training image's query from its unaugmented form, once. This changes
             the results.
-        keep_patches: The share of an image's patches that each training pass sees, drawn anew each
-            time. Below 1, this changes the results.
+        keep_patches: The share of an image's patches that a training pass sees in all epochs but
+            a stage's last. Below 1, this changes the results.
     """
 
     callbacks: list[Callback]

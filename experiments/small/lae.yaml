@@ -6,6 +6,7 @@ model:
     backbone: facebook/dinov2-small
     ema_decay: 0.99 # a task has some 60 steps, not a thousand
     epochs: 2
-    lr: 0.003
+    lr: 0.001
+    head_lr: 0.003
 data:
   batch_size: 16

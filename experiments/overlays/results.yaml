@@ -1,0 +1,7 @@
+# Overlay: what all class-incremental runs of docs/results.md share.
+model:
+  epochs: 2
+data:
+  batch_size: 16
+trainer:
+  precision: bf16-mixed

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint bench-grouping bench-indexing
+.PHONY: install demo test test-faults gpu-check lint results bench-grouping bench-indexing
 
 install: $(VENV)/.installed
 
@@ -14,9 +14,21 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/cl-lightning fit --config experiments/quickstart.yaml
 
-# Without a network: make test PYTEST_ARGS='-m "not network"'
+# Without a network: make test PYTEST_ARGS='-m "not (network or faults or gpu)"'
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
+
+# Kills, nodes, SLURM and leaks. SLURM and the full disk need root, and are skipped without.
+test-faults: install
+	$(BIN)/pytest -m faults -rs $(PYTEST_ARGS)
+
+# Needs no download. To try the check itself without a GPU: make gpu-check DEVICE=cpu SIZE=tiny
+DEVICE ?= cuda
+SIZE ?= gpu
+gpu-check: install
+	$(BIN)/python -c 'import sys, torch; "$(DEVICE)" == "cpu" or torch.cuda.is_available() or sys.exit("PyTorch finds no GPU.")'
+	CHECK_DEVICE=$(DEVICE) $(BIN)/pytest -m gpu --numprocesses auto --maxprocesses 6 tests/gpu
+	$(BIN)/cl-lightning bench --device $(DEVICE) --size $(SIZE) --repeats 1
 
 lint: install
 	$(BIN)/ruff check .

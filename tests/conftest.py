@@ -8,9 +8,10 @@ os.environ |= {
     "GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "lo",
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
-    # The tests hold CPU runs to bit-identical results.
-    "CUDA_VISIBLE_DEVICES": "",
 }
+# Outside `make gpu-check`, the tests hold CPU runs to bit-identical results.
+if "CHECK_DEVICE" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import huggingface_hub
 import pytest

@@ -1,8 +1,10 @@
 """Methods and callbacks as a user would write them, and some with planted faults."""
 
+import multiprocessing
 import os
 import resource
 import signal
+import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -155,6 +157,18 @@ class Fault(Callback):
         elif self.action == "wait":
             while Path("fault").exists():
                 time.sleep(0.05)
+        elif self.action == "wait_for_signal":
+            array = (os.environ[f"SLURM_ARRAY_{x}_ID"] for x in ("JOB", "TASK"))
+            Path("fault").write_text("_".join(array))
+            while not signal.getsignal(signal.SIGUSR1).__self__.signal_number:
+                time.sleep(0.05)
+        elif self.action == "kill_workers":
+            for worker in multiprocessing.active_children():
+                worker.kill()
+        elif self.action == "kill_children":
+            listed = subprocess.check_output(["pgrep", "-P", str(os.getpid())])
+            for child in listed.split():
+                os.kill(int(child), signal.SIGKILL)
         elif self.action == "fill_disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
         elif self.action == "delete_images":
@@ -205,3 +219,21 @@ class Shades(cl.ImageSource):
             for index in range(self.count):
                 picture = Image.new("RGB", (20, 20), colour)
                 yield cl.LabelledImage(picture, colour, "train" if index else "test")
+
+
+class EditsBackbone(cl.BoundaryCallback):
+    """Changes weights in a way that leaves their version counters alone."""
+
+    def on_task_start(self, method, boundary):
+        weight = method.backbone.vit.blocks[0].mlp.fc2.weight
+        weight.data.copy_(weight.roll(1, 0))
+
+
+class EditsPrompts(cl.BoundaryCallback):
+    def on_task_end(self, method, boundary):
+        method.task_modules[0]["v"].data.mul_(-3)
+
+
+class SlowOnOneRank(cl.BoundaryCallback):
+    def on_task_end(self, method, boundary):
+        boundary.map(time.sleep, [] if boundary.task.index else [7], "sleep")

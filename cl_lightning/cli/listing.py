@@ -1,6 +1,5 @@
 """`cl-lightning list`."""
 
-import argparse
 import inspect
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ import cl_lightning
 from cl_lightning.backbone.loading import PRESETS
 from cl_lightning.backbone.published import PUBLISHED
 from cl_lightning.cli.config_files import bundled_configs
+from cl_lightning.cli.parser import CommandParser
 from cl_lightning.methods.base import Method
 
 
@@ -21,9 +21,7 @@ def shipped_methods() -> list[type[Method]]:
 
 def list_bundled(arguments: Sequence[str]) -> None:
     """List the bundled configs, the methods and the backbone presets."""
-    argparse.ArgumentParser("cl-lightning list", description=list_bundled.__doc__).parse_args(
-        arguments
-    )
+    CommandParser("list", list_bundled).parse_args(arguments)
     configs = {
         name: path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
         for name, path in bundled_configs().items()

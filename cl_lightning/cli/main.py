@@ -10,12 +10,14 @@ from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from cl_lightning.cli.bench import bench
 from cl_lightning.cli.evaluate import evaluate
 from cl_lightning.cli.export import export
 from cl_lightning.cli.extend import extend
 from cl_lightning.cli.fit import fit
 from cl_lightning.cli.listing import list_bundled
 from cl_lightning.cli.predict import predict
+from cl_lightning.cli.report import report
 from cl_lightning.core.errors import CLLightningError, Interrupted, UserError, did_you_mean
 
 COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
@@ -24,6 +26,8 @@ COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "predict": predict,
     "extend": extend,
     "export": export,
+    "report": report,
+    "bench": bench,
     "list": list_bundled,
 }
 _STARTED_BY = "CL_LIGHTNING_STARTED_BY"

@@ -1,6 +1,7 @@
 """Results on stdout, as plain text that no terminal width cuts short."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import Any
 
 from rich.cells import cell_len
@@ -32,6 +33,21 @@ def print_test_results(results: Mapping[str, Any]) -> None:
     header = ["set", f"{results['evaluation_split']} images", "accuracy (%)"]
     _print_table([header, *([name, str(size), _number(value)] for name, size, value in rows)])
     _print_figures(results)
+
+
+def print_benchmark(figures: Mapping[str, Any]) -> None:
+    """Print each contender's times and memory, and the speed-ups."""
+    library = ", oneDNN" if figures["onednn"] else ""
+    print(f"{figures['device']}, {figures['threads']} thread(s){library}")
+    rows = [["", "median (s)", "least", "most", "peak (GB)", "of matmul rate"]]
+    for part in ("step", "run"):
+        for name, own in figures[part].items():
+            times = [f"{pick(own['seconds']):.3f}" for pick in (median, min, max)]
+            share = f"{own['matmul_share']:.0%}" if "matmul_share" in own else "-"
+            rows.append([f"{part}, {name}", *times, _number(own["peak_bytes"] / 1e9), share])
+    _print_table(rows)
+    print()
+    _print_table([[name, _number(ratio)] for name, ratio in figures["speedup"].items()])
 
 
 def _print_figures(results: Mapping[str, Any]) -> None:

@@ -1,20 +1,18 @@
 """What the commands that open a run have in common."""
 
-import argparse
 import importlib
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from cl_lightning.core.errors import UserError, did_you_mean, first_line
+from cl_lightning.cli.parser import CommandParser
+from cl_lightning.core.errors import UserError, first_line
 
 
-class RunParser(argparse.ArgumentParser):
+class RunParser(CommandParser):
     """Parses `--ckpt_path`, and what is needed to load it."""
 
     def __init__(self, name: str, command: Callable[..., None], epilog: str | None = None) -> None:
-        super().__init__(
-            f"cl-lightning {name}", description=command.__doc__, epilog=epilog, allow_abbrev=False
-        )
+        super().__init__(name, command, epilog)
         add = self.add_argument
         add("--ckpt_path", required=True, metavar="RUN", help="A run folder or a checkpoint.")
         add(
@@ -33,15 +31,6 @@ class RunParser(argparse.ArgumentParser):
 
     def add_task(self) -> None:
         self.add_argument("--task", metavar="NAME", help="The task, in a task-incremental run.")
-
-    def error(self, message: str) -> NoReturn:
-        unknown = message.partition("unrecognized arguments: ")[2].split()[:1]
-        hint = (
-            did_you_mean(unknown[0].partition("=")[0], self._option_string_actions)
-            if unknown
-            else ""
-        )
-        raise UserError(f"{message}.{hint} See `{self.prog} --help`.")
 
 
 def section(given: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from lightning.pytorch import Callback, seed_everything
@@ -43,6 +44,7 @@ class Job:
         model: The method as `class_path` and `init_args`, or a run to go on from.
         modules: The modules that its classes may come from.
         data: Arguments of the data module.
+        trainer: Those of the trainer.
     """
 
     model: dict[str, Any] | Path
@@ -51,6 +53,7 @@ class Job:
     folder: Path
     callbacks: list[Callback] = field(default_factory=list)
     devices: int = 1
+    trainer: dict[str, Any] = field(default_factory=dict)
 
     def build(self) -> Method:
         seed_everything(1, verbose=False)
@@ -68,14 +71,17 @@ class Job:
         } | self.data
         trainer = StreamTrainer(
             default_root_dir=self.folder,
-            accelerator="cpu",
             devices=self.devices,
             logger=False,
             enable_progress_bar=False,
             callbacks=list(self.callbacks),
+            **{"accelerator": "cpu"} | self.trainer,
         )
-        with recorded_reads(method) as reads:
+        # Drawing the matrix would take a quarter of such a run.
+        undrawn = mock.patch("cl_lightning.engine.recorder.accuracy_matrix_png", return_value=b"")
+        with recorded_reads(method) as reads, undrawn:
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]
+        method.cpu()
         return Outcome(method.learned_state(), results, reads, before, _probe(method))
 
 

@@ -33,12 +33,16 @@ class Contract:
         noiseless_arguments: Laid over `arguments` where one process is compared with two. They
             turn off noise that is drawn per rank, and losses that couple a batch's samples.
         tunes_backbone: Whether the method is meant to change the backbone.
+        trainer, data: Further arguments of the trainer, such as its accelerator, and of the data
+            module. The tests that compare two runs bit for bit hold on a CPU only.
     """
 
     method: ClassVar[type[Method]]
     arguments: ClassVar[dict[str, Any]] = {}
     noiseless_arguments: ClassVar[dict[str, Any]] = {}
     tunes_backbone: ClassVar[bool] = False
+    trainer: ClassVar[dict[str, Any]] = {}
+    data: ClassVar[dict[str, Any]] = {}
 
     def test_learns_each_declared_scenario_and_refuses_the_others(self, tmp_path: Path) -> None:
         assert self.method.scenarios, "The method declares no scenario."
@@ -198,7 +202,8 @@ class Contract:
                 "init_args": describe(arguments | {"backbone": write_tiny_vit(folder / "vit")}),
             },
             modules=[cls.__module__ for cls in classes],
-            data={"root": root, "scenario": scenario, "num_tasks": len(tasks)} | data,
+            data={"root": root, "scenario": scenario, "num_tasks": len(tasks)} | self.data | data,
+            trainer=self.trainer,
             folder=folder / "run",
         )
 

@@ -5,6 +5,7 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
@@ -28,8 +29,14 @@ def generator_at(*position: int | str) -> torch.Generator:
 def reseed(*position: int | str) -> None:
     """Set the global generators of torch, NumPy and Python from a position."""
     seed = derive_seed(*position)
-    torch.manual_seed(seed)
+    if _has_accelerator():  # Without one, this call would only spend milliseconds on a traceback.
+        torch.manual_seed(seed)
     seed_cpu_generators(seed)
+
+
+@cache
+def _has_accelerator() -> bool:
+    return torch.accelerator.is_available()
 
 
 def seed_cpu_generators(seed: int) -> None:

@@ -3,6 +3,8 @@
 import inspect
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.plugins.environments import ClusterEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
@@ -17,6 +19,15 @@ def set_global_step(trainer: Trainer, step: int) -> None:
     loop = trainer.fit_loop.epoch_loop
     loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
     loop._batches_that_stepped = step
+
+
+def cluster_environment(trainer: Trainer) -> ClusterEnvironment:
+    """Return what Lightning has detected or was given, which a single device's strategy lacks."""
+    return trainer._accelerator_connector.cluster_environment
+
+
+def prefix_of(logger: WandbLogger) -> str:
+    return logger._prefix
 
 
 def starts_ranks_as_scripts(strategy: DDPStrategy) -> bool:

@@ -15,6 +15,8 @@ def quiet_lightning() -> Iterator[None]:
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.WARNING)
+    # The only word on why Lightning kills all ranks when one has died.
+    logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PossibleUserWarning)

@@ -1,6 +1,7 @@
 """Collectives. With one process they cost nothing."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,9 +14,15 @@ from cl_lightning.engine.signals import StopRequest
 
 Result = TypeVar("Result")
 
+#: How long a rank waits for another's boundary work. A peer that has died is noticed at once.
+_PATIENCE = timedelta(days=7)
+
 
 class Ranks:
-    """This process and its peers. Every rank must make the same calls in the same order."""
+    """This process and its peers. Every rank must make the same calls in the same order.
+
+    They talk over a gloo group of their own, so the timeout of DDP's group does not apply.
+    """
 
     def __init__(self, seat: Seat, device: torch.device, stop: StopRequest) -> None:
         self.seat = seat
@@ -23,20 +30,24 @@ class Ranks:
         self.is_first = seat.rank == 0
         self.alone = seat.world_size == 1
         self._stop = stop
+        self._group = None if self.alone else dist.new_group(backend="gloo", timeout=_PATIENCE)
+
+    def close(self) -> None:
+        if self._group is not None and dist.is_initialized():
+            dist.destroy_process_group(self._group)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Add up a tensor over the ranks. The result is float64, on the CPU."""
         total = tensor.detach().cpu().to(torch.float64, copy=True)
         if not self.alone:
-            total = total.to(self.device)
-            dist.all_reduce(total)
-        return total.cpu()
+            dist.all_reduce(total, group=self._group)
+        return total
 
     def gather(self, value: Result) -> list[Result]:
         """Return every rank's value, on every rank."""
         values: list[Any] = [value] * self.seat.world_size
         if not self.alone:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self._group)
         return values
 
     def each(self, work: Callable[[], Result]) -> list[Result]:

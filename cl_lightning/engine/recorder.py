@@ -13,11 +13,12 @@ import yaml
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from cl_lightning.core.errors import CLLightningError, RunError, UserError
-from cl_lightning.engine import run_folder, wandb_run
+from cl_lightning.engine import internals, run_folder, wandb_run
 from cl_lightning.engine.checkpoint import Checkpoint, read_checkpoint
 from cl_lightning.engine.csv_logger import MetricsFile
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.run_folder import RunFolder
+from cl_lightning.engine.wandb_logger import StreamWandbLogger, warn_of_failure
 from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
 
 
@@ -58,18 +59,33 @@ class Recorder:
         self._metrics_file = MetricsFile(
             path / run_folder.METRICS, state.metrics_bytes, lambda: state.task + 1
         )
-        others = self._wanted
-        if others is None:
-            tracker = wandb_run.start_wandb(path, state.run_id, experiment)
-            run = tracker.experiment
-            self._exits.push(lambda kind, *_: run.finish(exit_code=0 if kind is None else 1))
-            others = [tracker]
-        elif any(isinstance(logger, WandbLogger) for logger in others):
-            wandb_run.stay_offline_without_key()
-        self.loggers = [self._metrics_file, *others]
+        self.loggers = [self._metrics_file]
+        for logger in [None] if self._wanted is None else self._wanted:
+            if logger is None or isinstance(logger, WandbLogger):
+                try:
+                    self.loggers.append(self._start_wandb(logger, state.run_id, experiment))
+                except Exception as error:  # Whatever is wrong with W&B, training can do without.
+                    warn_of_failure(error)
+            else:
+                self.loggers.append(logger)
         for logger in self.loggers:
             logger.log_hyperparams(config)
             self._exits.callback(logger.save)
+
+    def _start_wandb(
+        self, own: WandbLogger | None, run_id: str, experiment: str
+    ) -> StreamWandbLogger:
+        path = self.folder.path
+        if own is not None:
+            wandb_run.stay_offline_without_key()
+            return StreamWandbLogger(own.experiment, path, internals.prefix_of(own))
+        tracker = StreamWandbLogger(wandb_run.start_wandb(path, run_id, experiment), path)
+        self._exits.push(lambda kind, *_: tracker.finish(exit_code=0 if kind is None else 1))
+        return tracker
+
+    @property
+    def _trackers(self) -> list[StreamWandbLogger]:
+        return [logger for logger in self.loggers if isinstance(logger, StreamWandbLogger)]
 
     def log(self, metrics: Mapping[str, float | None], step: int) -> None:
         """Log the values that are numbers."""
@@ -81,8 +97,9 @@ class Recorder:
         """Log named rows: as a table in W&B, and cell by cell elsewhere."""
         cells = {f"{name}/{key}/{i}": x for key, row in rows.items() for i, x in enumerate(row)}
         for logger in self.loggers:
-            if isinstance(logger, WandbLogger):
-                wandb_run.log_table(logger, name, rows, step)
+            if isinstance(logger, StreamWandbLogger):
+                data = [[key, *row] for key, row in rows.items()]
+                logger.log_rows(name, ["set", *map(str, range(len(data[0]) - 1))], data, step)
             else:
                 self._send(logger, cells, step)
 
@@ -105,16 +122,20 @@ class Recorder:
     def publish(self, results: Mapping[str, Any], pictures: Mapping[str, bytes], step: int) -> None:
         """Write `results.json`, the matrix's picture and the method's, and show them in W&B."""
         self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
-        png = accuracy_matrix_png(
-            results["accuracy_matrix"], results["tasks"], results["evaluation_sets"]
-        )
-        self.folder.write(run_folder.PICTURE, png)
+        matrix, tasks, sets = (results[x] for x in ("accuracy_matrix", "tasks", "evaluation_sets"))
+        self.folder.write(run_folder.PICTURE, png := accuracy_matrix_png(matrix, tasks, sets))
         for name, picture in pictures.items():
             self.folder.write(f"{name}.png", picture)
-        for logger in self.loggers:
-            if isinstance(logger, WandbLogger):
-                wandb_run.log_matrix(logger, results, png, step)
-                wandb_run.log_pictures(logger, pictures, step)
+        rows = [[name, *row] for name, row in zip(tasks, matrix, strict=True)]
+        for tracker in self._trackers:
+            tracker.log_rows("accuracy_matrix/table", ["after task", *sets], rows, step)
+            tracker.log_png("accuracy_matrix/picture", png, step)
+            for name, picture in pictures.items():
+                tracker.log_png(f"pictures/{name}", picture, step)
+
+    def upload_checkpoint(self) -> None:
+        for tracker in self._trackers:
+            tracker.log_checkpoint(self.folder.path / run_folder.LAST)
 
     def published(self) -> dict[str, Any] | None:
         """Return the stored `results.json`, or None if it is missing or not JSON."""

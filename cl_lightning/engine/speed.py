@@ -13,12 +13,12 @@ from cl_lightning.methods.base import Method
 class Speed:
     """`StreamTrainer`'s arguments of the same names."""
 
-    cache_megabytes: int
-    compile: bool | str
-    sync_every_n_steps: int
-    diagnostics: bool
-    query_once: bool
-    keep_patches: float
+    cache_megabytes: int = 1024
+    compile: bool | str = False
+    sync_every_n_steps: int = 1
+    diagnostics: bool = True
+    query_once: bool = False
+    keep_patches: float = 1.0
 
     def __post_init__(self) -> None:
         check_range("trainer.cache_megabytes", self.cache_megabytes, at_least=0)

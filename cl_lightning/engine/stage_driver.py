@@ -39,8 +39,8 @@ class StageDriver(Callback):
     save: Callable[[dict[str, Any]], None]
     after_step: Callable[[int], None]
     speed: Speed
-    #: This rank's share of each unread loss, and the step under which it is to be logged, if any.
-    _unread: list[tuple[Tensor, int | None]] = field(default_factory=list)
+    #: This rank's share of each loss that has not been read yet.
+    _unread: list[Tensor] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
     _losses: list[float] = field(default_factory=list)
 
@@ -80,11 +80,12 @@ class StageDriver(Callback):
         # Until an optimiser step, gradients are still accumulating.
         step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
         stepped = step > self.state.global_step
-        self._unread.append(
-            (outputs["share"], step if stepped and every and not step % every else None)
-        )
-        if len(self._unread) == self.speed.sync_every_n_steps:
+        logged = stepped and every and step % every == 0
+        self._unread.append(outputs["share"])
+        if logged or len(self._unread) == self.speed.sync_every_n_steps:
             self._read_losses()
+        if logged:
+            self.record({f"{self.stage.name}/loss": self._losses[-1]}, step)
         self.passes.display.advance()
         if stepped:
             self.state.global_step = step
@@ -94,15 +95,12 @@ class StageDriver(Callback):
 
     def _read_losses(self) -> None:
         """Wait for the device and the other ranks. Stop on a signal, or on divergence."""
-        shares, steps = zip(*self._unread, strict=True)
-        self._unread = []
-        for loss, step in zip(self.passes.ranks.poll(torch.stack(shares)), steps, strict=True):
+        shares, self._unread = torch.stack(self._unread), []
+        for loss in self.passes.ranks.poll(shares):
             if not math.isfinite(loss):
                 where = f"task {self.state.task + 1}, {self._label()}"
                 raise not_finite(f"The loss became {loss} in {where}")
             self._losses.append(loss)
-            if step is not None:
-                self.record({f"{self.stage.name}/loss": loss}, step)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._unread:

@@ -19,7 +19,7 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
 from cl_lightning.data.streams import number_tasks
-from cl_lightning.engine import extension, internals, options, preparation
+from cl_lightning.engine import cluster, extension, internals, options, preparation
 from cl_lightning.engine.announcement import announce
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.progress import ProgressDisplay
@@ -30,6 +30,7 @@ from cl_lightning.engine.run_config import run_config
 from cl_lightning.engine.signals import StopRequest
 from cl_lightning.engine.speed import Speed, undo_speed
 from cl_lightning.engine.stream_run import StreamRun
+from cl_lightning.engine.wandb_run import sweep_trial
 from cl_lightning.methods.base import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 
@@ -52,6 +53,7 @@ class StreamTrainer(Trainer):
         stability_gap_every_n_steps: Log the old tasks' accuracy this often while a new one trains.
         class_distances: Log the distances within and between classes after each task.
         fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
+        wandb_artifact: Upload the final checkpoint to Weights & Biases.
         cache_megabytes: The memory, in each process, for features that would be computed again.
         compile: Run the backbone through `torch.compile`: true, or the name of a backend.
         sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
@@ -76,6 +78,7 @@ class StreamTrainer(Trainer):
         stability_gap_every_n_steps: int | None = None,
         class_distances: bool = False,
         fast_dev_run: bool | int = False,
+        wandb_artifact: bool = False,
         cache_megabytes: int = 1024,
         compile: bool | str = False,
         sync_every_n_steps: int = 1,
@@ -111,6 +114,7 @@ class StreamTrainer(Trainer):
 
         self._folder = None if default_root_dir is None else Path(default_root_dir).expanduser()
         self._wanted_loggers = _loggers(False if fast_dev_run else logger)
+        self._wandb_artifact = wandb_artifact
         self._show_progress = enable_progress_bar
         self._evaluate_every_n_tasks = evaluate_every_n_tasks
         self._stability_gap_every_n_steps = stability_gap_every_n_steps
@@ -157,14 +161,16 @@ class StreamTrainer(Trainer):
         """Start the ranks, set up the data on each, and do `work`."""
         model.check(data.scenario)
         self._speed.check(model)
+        cluster.check_allocation(self)
 
         def on_each_rank() -> Result:
-            with ExitStack() as exits:
+            with cluster.naming_lost_processes(), ExitStack() as exits:
                 stop = StopRequest()
                 self.strategy.connect(model)
                 self.strategy.setup_environment()
                 seat = Seat(self.global_rank, self.world_size)
                 ranks = Ranks(seat, self.strategy.root_device, stop)
+                exits.callback(ranks.close)
                 display = ProgressDisplay(self._show_progress and ranks.is_first)
                 exits.enter_context(display.shown())
                 ranks.each(partial(data.setup, track=display.track))
@@ -173,7 +179,8 @@ class StreamTrainer(Trainer):
                 self._speed.apply(model)
                 exits.callback(undo_speed, model)
                 passes = Passes(model.backbone, data, ranks, display, autocast, self._dev_batches)
-                return work(passes, exits)
+                with cluster.requeueing(self, ranks):
+                    return work(passes, exits)
 
         with quiet_lightning():
             launcher = self.strategy.launcher
@@ -189,7 +196,8 @@ class StreamTrainer(Trainer):
         exits: ExitStack,
     ) -> dict[str, Any]:
         data, ranks = passes.data, passes.ranks
-        folder = (self._folder or Path("runs", f"{experiment}-seed{run_seed()}")).absolute()
+        name = "-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()]))
+        folder = (self._folder or Path("runs", name)).absolute()
         if self._dev_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
@@ -247,6 +255,8 @@ class StreamTrainer(Trainer):
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
         run.walk()
+        if self._wandb_artifact:
+            recorder.upload_checkpoint()
         return ranks.first(run.results)
 
     def _fit_stage(

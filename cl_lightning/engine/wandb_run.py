@@ -1,17 +1,13 @@
 """One Weights & Biases run per stream. It never prompts, and without a key it stays offline."""
 
-import io
 import logging
 import os
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import WandbLogger
-from PIL import Image
-
 from cl_lightning.core.errors import first_line
+from cl_lightning.engine.wandb_logger import STEP
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +16,7 @@ _CONNECT_SECONDS = 30
 _UPLOAD_SECONDS = 60
 
 
-def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
+def start_wandb(folder: Path, run_id: str, experiment: str) -> Any:
     """Start or resume the stream's run. W&B's own environment variables apply."""
     import wandb  # A second of start-up that other ranks and `--trainer.logger false` are spared.
 
@@ -57,12 +53,17 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> WandbLogger:
         logger.info("%s: logging offline. To upload: wandb sync %s/offline-run-*", reason, where)
     elif not run.disabled:
         logger.info("Follow the run at %s", run.url)
-    run.define_metric("trainer/global_step")
-    run.define_metric("*", step_metric="trainer/global_step")
+    run.define_metric(STEP)
+    run.define_metric("*", step_metric=STEP)
     run.define_metric("task")
     for name in ("accuracy/*", "stream/*", "class_distance/*", "diagnostics/*"):
         run.define_metric(name, step_metric="task")
-    return WandbLogger(save_dir=folder, experiment=run)
+    return run
+
+
+def sweep_trial() -> str | None:
+    """Return the run's id if `wandb agent` has started this process."""
+    return os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
 
 
 def stay_offline_without_key() -> None:
@@ -78,38 +79,3 @@ def _has_key() -> bool:
     import wandb
 
     return wandb.run is not None or wandb.login(prompt=False, verify=False)
-
-
-def log_table(tracker: WandbLogger, name: str, rows: Mapping[str, list[float]], step: int) -> None:
-    """Log a table with a row for each evaluation set, and numbered columns."""
-    import wandb
-
-    data = [[key, *row] for key, row in rows.items()]
-    table = wandb.Table(columns=["set", *map(str, range(len(data[0]) - 1))], data=data)
-    tracker.experiment.log({name: table, "trainer/global_step": step})
-
-
-def log_matrix(tracker: WandbLogger, results: Mapping[str, Any], png: bytes, step: int) -> None:
-    """Log the accuracy matrix as a table and as a picture."""
-    import wandb
-
-    names = results["evaluation_sets"]
-    rows = [
-        [name, *row] for name, row in zip(results["tasks"], results["accuracy_matrix"], strict=True)
-    ]
-    tracker.experiment.log(
-        {
-            "accuracy_matrix/table": wandb.Table(columns=["after task", *names], data=rows),
-            "accuracy_matrix/picture": wandb.Image(Image.open(io.BytesIO(png))),
-            "trainer/global_step": step,
-        }
-    )
-
-
-def log_pictures(tracker: WandbLogger, pictures: Mapping[str, bytes], step: int) -> None:
-    """Log a method's own pictures."""
-    import wandb
-
-    for name, png in pictures.items():
-        image = wandb.Image(Image.open(io.BytesIO(png)))
-        tracker.experiment.log({f"pictures/{name}": image, "trainer/global_step": step})

@@ -6,6 +6,6 @@ model:
     backbone: facebook/dinov2-small
     projection_size: 4096
     epochs: 2
-    lr: 0.01
+    lr: 0.3
 data:
   batch_size: 16

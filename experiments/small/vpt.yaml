@@ -5,7 +5,7 @@ model:
   init_args:
     backbone: facebook/dinov2-small
     epochs: 2
-    lr: 0.0125
+    lr: 0.03
     head_lr: 0.003
 data:
   batch_size: 16

@@ -17,7 +17,7 @@ def twenty_classes(tmp_path_factory):
 
 @pytest.mark.parametrize("name", bundled_configs())
 def test_config_runs(name, cli, vit, twenty_classes):
-    is_overlay = name.startswith(("data/", "overlays/"))
+    is_overlay = name.startswith(("data/", "overlays/", "fast"))
     layers = ["evoprompt_s_cifar", name] if is_overlay else [name]
     flags = [f"--config=experiments/{layer}.yaml" for layer in layers]
     if name != "quickstart":
@@ -31,8 +31,12 @@ def test_config_runs(name, cli, vit, twenty_classes):
     if "s_liprompts" in name:
         write_tiny_clip(Path("clip"), vit)
         flags += ["--model.clip=clip"]
-    # Starting a process takes longer than a run, so the paper-scale recipes call its `main`.
-    run = command if name.startswith(("quickstart", "small/")) else cli
+    if "a100" in name:
+        flags += ["--trainer={accelerator: cpu, devices: 1, num_nodes: 1, compile: false}"]
+    if "ranpac" in name:
+        flags += ["--model.projection_size=64"]
+    # Starting a process takes longer than a run, so the others call the command's `main`.
+    run = command if name == "quickstart" else cli
     done = run("fit", *flags, "--data.num_workers=0", "--trainer.logger=false").ok()
     [folder] = Path("runs").glob(f"{Path(layers[0]).name}-seed*")
     stored = results(folder)

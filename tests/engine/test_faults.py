@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.custom import fault
+from tests.forking import forked
 from tests.helpers import assert_same_run, checkpoint, command, finish, results, start
 
 # A task has 2 epochs of 3 steps, so step 10 lies in the second epoch of the second task.
@@ -33,7 +34,7 @@ def test_kill_9_with_loader_workers(cli, config):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])
 def test_a_signal_stops_the_run_with_its_status(cli, config, name):
-    stopped = command("fit", "--config", config, fault(STEP, name))
+    stopped = forked("fit", "--config", config, fault(STEP, name))
     assert stopped.status == 128 + getattr(signal, name)
     assert f"Stopped by {name}" in stopped.err
     assert "Traceback" not in stopped.err

@@ -7,11 +7,17 @@ import threading
 from pathlib import Path
 
 import pytest
+import yaml
 from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+import cl_lightning as cl
+from cl_lightning.contract.tiny import write_colours
 from tests.custom import fault
-from tests.helpers import command, results
+from tests.forking import forked
+from tests.helpers import ROOT, assert_same_run, checkpoint, command, results
+from tests.speed_helpers import flags_of
 
 BLOCK = 32768
 
@@ -79,7 +85,7 @@ def test_without_a_key_one_offline_run_holds_the_whole_stream(config, server):
     rows, matrix = history(records), results()["accuracy_matrix"]
     assert [x["trainer/global_step"] for x in rows if "train/loss" in x] == list(range(2, 19, 2))
     assert [x["accuracy/task-1"] for x in rows if "accuracy/task-1" in x] == [x[0] for x in matrix]
-    last = rows[-1]
+    last = rows[-2] | rows[-1]
     table = json.loads((folder / "files" / last["accuracy_matrix/table.path"]).read_text())
     assert table["columns"] == ["after task", "task-1", "task-2", "task-3"]
     assert [row[1:] for row in table["data"]] == matrix
@@ -88,7 +94,7 @@ def test_without_a_key_one_offline_run_holds_the_whole_stream(config, server):
 
 
 def test_a_routed_method_logs_its_usage_as_a_table(config):
-    command("fit", "--config", config, "--trainer.logger=true", "--model=DualPrompt").ok()
+    forked("fit", "--config", config, "--trainer.logger=true", "--model=DualPrompt").ok()
     [folder] = Path("run/wandb").glob("offline-run-*")
     rows, stored = history(list(read_records(folder))), results()["diagnostics"]
     *_, path = (x[key] for x in rows if (key := "diagnostics/prompt_usage.path") in x)
@@ -100,8 +106,8 @@ def test_a_routed_method_logs_its_usage_as_a_table(config):
 
 def test_a_resumed_stream_keeps_its_run_id(config):
     fit = ["fit", "--config", config, "--trainer.logger=true"]
-    assert command(*fit, fault(10, "SIGTERM")).status == 143
-    command(*fit).ok()
+    assert forked(*fit, fault(10, "SIGTERM")).status == 143
+    forked(*fit).ok()
     parts = [list(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
     assert len({x.run.run_id for part in parts for x in part if x.HasField("run")}) == 1
     assert [[x["task"] for x in history(part) if "task" in x] for part in parts] == [[1], [2, 3]]
@@ -134,10 +140,81 @@ def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
     ],
 )
 def test_a_methods_pictures_reach_wandb_after_each_task(config, flags, names):
-    command("fit", "--config", config, *flags, "--trainer.logger=true").ok()
+    forked("fit", "--config", config, *flags, "--trainer.logger=true").ok()
     [folder] = Path("run/wandb").glob("offline-run-*")
     rows = history(read_records(folder))
     for name in names:
         paths = [row[key] for row in rows if (key := f"pictures/{name}.path") in row]
         assert len(paths) == 3
         assert Image.open(folder / "files" / paths[-1]).size == Image.open(f"run/{name}.png").size
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_steps_only_rise_across_a_restart(config, name):
+    fit = ["fit", "--config", config, "--trainer.logger=true", "--trainer.log_every_n_steps=1"]
+    fit += flags_of(cl.HiDePrompt)  # It also logs through Lightning, whose steps lag by one.
+    assert forked(*fit, fault(5, name)).status != 0
+    forked(*fit).ok()
+    parts = [history(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
+    steps = [row["trainer/global_step"] for part in parts for row in part]
+    assert steps == sorted(steps)
+    # The repeated epoch starts at step 3, but W&B has had all up to step 5 or 6.
+    assert parts[1][0]["trainer/global_step"] == (5 if name == "SIGKILL" else 6)
+
+
+def test_the_final_checkpoint_is_an_artifact_if_asked_for(config):
+    forked("fit", "--config", config, "--trainer.logger=true", "--trainer.wandb_artifact=true").ok()
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    [artifact] = [
+        x.artifact
+        for x in read_records(folder)
+        if x.HasField("artifact") and x.artifact.type == "model"
+    ]
+    [entry] = artifact.manifest.contents
+    assert (entry.path, entry.size) == ("last.ckpt", Path("run/last.ckpt").stat().st_size)
+
+
+def test_training_outlives_the_wandb_service(cli, config):
+    done = forked("fit", "--config", config, "--trainer.logger=true", fault(4, "kill_children"))
+    assert done.ok().err.count("W&B has failed") == 1
+    cli("fit", "--config", config, "--trainer.default_root_dir=without").ok()
+    assert_same_run("run", "without")
+
+
+def test_training_starts_even_if_wandb_cannot(config):
+    done = forked("fit", "--config", config, "--trainer.logger=true", env={"WANDB_MODE": "odd"})
+    assert "W&B has failed" in done.ok().err
+    assert results()["finished"]
+
+
+def test_each_trial_of_the_sweep_has_its_folder_and_logs_the_metric(vit):
+    sweep = yaml.safe_load((ROOT / "cluster/sweep.yaml").read_text())
+    images = write_colours(Path("images"), range(10), train_images=3)
+    for test_image in images.glob("test/*/*"):
+        test_image.write_text("never opened")
+    tiny = [f"--model.backbone={vit}", "--data.source=folder", f"--data.root={images}"]
+    tiny += [
+        "--data.image_size=16",
+        "--model.epochs=1",
+        "--data.num_tasks=2",
+        "--data.num_workers=0",
+    ]
+    for trial, pick in {"low": min, "high": max}.items():
+        values = {
+            name: {"value": pick(x.get("values") or [x["min"], x["max"]])}
+            for name, x in sweep["parameters"].items()
+        }
+        flags = create_sweep_command_args({"args": values})["args"]
+        assert sweep["command"][:2] + sweep["command"][-1:] == ["${env}", "${program}", "${args}"]
+        env = {"WANDB_SWEEP_ID": "sweep", "WANDB_RUN_ID": trial}
+        forked(*sweep["command"][2:-1], *flags, *tiny, env=env).ok()
+        folder = Path(f"runs/evoprompt_cifar-seed1-{trial}")
+        assert (
+            checkpoint(folder)["config"]["model"]["init_args"]["lr"] == values["model.lr"]["value"]
+        )
+        [files] = folder.glob(f"wandb/offline-run-*-{trial}")
+        *_, last = (
+            x[key] for x in history(read_records(files)) if (key := sweep["metric"]["name"]) in x
+        )
+        assert last == results(folder)["final_average_accuracy"]
+        assert results(folder)["evaluation_split"] == "validation"

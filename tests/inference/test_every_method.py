@@ -18,8 +18,8 @@ from cl_lightning.core.configured import describe
 from tests.clip_helpers import write_tiny_clip
 from tests.helpers import checkpoint, results
 from tests.shipped import CLIP_SETTINGS, SETTINGS
+from tests.speed_helpers import HEADLINE
 
-HEADLINE = [cl.EvoPrompt, cl.HiDePrompt, cl.AdaPromptCL, cl.MEAT]
 OTHERS = [x for x in [*shipped_methods(), cl.SliPrompts] if x not in HEADLINE]
 OTHERS = list(dict.fromkeys(OTHERS))
 

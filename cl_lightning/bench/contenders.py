@@ -1,0 +1,189 @@
+"""The work that is timed. Each contender lives in a process of its own, which gives its memory."""
+
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_lightning.backbone.linear import linear
+from cl_lightning.bench.baseline import PlainDualPrompt, run_stream
+from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.task import Task
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.transforms import Augmentation
+from cl_lightning.engine.speed import Speed
+from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.dualprompt import DualPrompt
+
+
+@dataclass(frozen=True)
+class Contender:
+    """The baseline, or this package under some settings.
+
+    Attributes:
+        trainer: Arguments of the trainer, or None for the baseline.
+        onednn: Whether linear layers may go through oneDNN.
+    """
+
+    name: str
+    device: torch.device
+    trainer: dict[str, Any] | None
+    onednn: bool = True
+
+    @property
+    def gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """On a GPU, ours runs as under the A100 overlays."""
+        path = {"precision": "bf16-mixed", "compile": True, "sync_every_n_steps": 10}
+        return (path if self.gpu else {}) | (self.trainer or {})
+
+
+def time_step(contender: Contender, workload: Workload) -> float:
+    """Return the seconds of a training step. A process builds its model only once."""
+    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    if workload not in _steps:
+        build = _baseline_step if contender.trainer is None else _our_step
+        _steps[workload] = build(contender, workload)
+    count = 10 if contender.gpu else 1
+    return _timed(contender.device, lambda: [_steps[workload]() for _ in range(count)]) / count
+
+
+_steps: dict[Workload, Callable[[], object]] = {}
+
+
+def time_run(contender: Contender, workload: Workload, root: Path) -> float:
+    """Return the seconds of a whole stream, from a model that has been built."""
+    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    device, workers = contender.device, 4 if contender.gpu else 0
+    if contender.trainer is None:
+        plain = PlainDualPrompt(workload).to(device)
+        return _timed(device, lambda: run_stream(plain, workload, root, device, workers))
+    method = _method(workload)
+    data = TaskStreamDataModule(
+        root=root,
+        num_tasks=TASKS,
+        image_size=workload.image_size,
+        augmentation=Augmentation(min_crop_area=MIN_CROP_AREA, flip=0.5),
+        batch_size=workload.batch_size,
+        num_workers=workers,
+        augment_on_device=contender.gpu,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = StreamTrainer(
+            default_root_dir=folder,
+            accelerator=device.type,
+            devices=1,
+            logger=False,
+            enable_progress_bar=False,
+            **contender.settings,
+        )
+        return _timed(device, lambda: trainer.fit(method, data))
+
+
+def peak_bytes(device: torch.device) -> int:
+    """Return this process's peak memory, on the GPU if it uses one."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if (status := Path("/proc/self/status")).exists():
+        # `getrusage` would start from the peak of the parent.
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def matmul_rate(contender: Contender) -> float:
+    """Return the FLOP/s of a ViT-B's widest layer, in the contender's precision and library."""
+    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    ours, rows = contender.trainer is not None, 197 * (64 if contender.gpu else 8)
+    dtype = torch.bfloat16 if ours and contender.gpu else torch.float32
+    x, weight = (torch.randn(n, 768, device=contender.device, dtype=dtype) for n in (rows, 3072))
+    multiply = linear if ours else torch.nn.functional.linear
+    count = 50 if contender.gpu else 1
+    times = [
+        _timed(x.device, lambda: sum(len(multiply(x, weight)) for _ in range(count)))
+        for _ in range(5)
+    ]
+    return 2 * rows * 768 * 3072 * count / min(times)
+
+
+def step_flop(workload: Workload, whole_last_block: bool) -> float:
+    """Count the matrix products of a step: the query, the prompted pass, and the way back."""
+    shape = _shape(workload.architecture)
+    width, tokens = (
+        shape.embed_dim,
+        (workload.image_size // shape.patch_embed.patch_size[0]) ** 2 + 1,
+    )
+    hidden = shape.blocks[0].mlp.fc1.out_features
+    own, attention = 4 * width * (width + hidden), 4 * tokens * width
+    keys_and_values = len(shape.blocks) * tokens * 4 * width**2
+    rows = (len(shape.blocks) - 1) * tokens + (tokens if whole_last_block else 1)
+    # Backward repeats a linear layer once, since its weights are frozen, and attention twice.
+    return workload.batch_size * (3 * (keys_and_values + rows * own) + 4 * rows * attention)
+
+
+@cache
+def _shape(architecture: str) -> Any:
+    import timm
+
+    with torch.device("meta"):
+        return timm.create_model(architecture)
+
+
+def _method(workload: Workload) -> DualPrompt:
+    return DualPrompt(f"{workload.architecture}:random", epochs=workload.epochs, lr=LR)
+
+
+def _inputs(workload: Workload, device: torch.device) -> tuple[Tensor, Tensor]:
+    count, size = workload.batch_size, workload.image_size
+    labels = torch.randint(CLASSES_PER_TASK, (count,), device=device)
+    return torch.rand(count, 3, size, size, device=device), labels
+
+
+def _baseline_step(contender: Contender, workload: Workload) -> Callable[[], object]:
+    model = PlainDualPrompt(workload).to(contender.device)
+    optimizer, (images, labels) = model.new_optimizer(), _inputs(workload, contender.device)
+    return lambda: model.step(optimizer, images, labels, 0)
+
+
+def _our_step(contender: Contender, workload: Workload) -> Callable[[], object]:
+    method, device = _method(workload), contender.device
+    method.backbone.set_image_size(workload.image_size)
+    classes = tuple(range(CLASSES_PER_TASK))
+    method.to(device).begin_task(task := Task(0, "0", "class", classes, tuple(map(str, classes))))
+    method.set_stage(stage := method.stages(task)[0])
+    Speed(compile=contender.settings.get("compile", False)).apply(method)
+    method.backbone.begin_pass(torch.bfloat16 if contender.gpu else None)
+    optimizer, (images, labels) = method.configure_optimizers(), _inputs(workload, device)
+    batch = Batch(images, labels, torch.ones_like(labels), len(labels))
+
+    def step() -> None:
+        method.backbone.cache.show(images)  # As an augmented batch: new, and without queries.
+        with torch.autocast(device.type, torch.bfloat16, enabled=contender.gpu):
+            loss = stage.loss(batch).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(stage.parameters, 1.0)
+        optimizer.step()
+
+    return step
+
+
+def _timed(device: torch.device, work: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start

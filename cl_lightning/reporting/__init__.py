@@ -1,0 +1,1 @@
+"""Tables and a web page over many runs."""

@@ -1,0 +1,113 @@
+"""Kept features save passes, and change no result."""
+
+import pytest
+import torch
+
+import cl_lightning as cl
+from cl_lightning.backbone.cache import FeatureCache
+from tests.custom import fault
+from tests.forking import forked
+from tests.helpers import assert_same_run, checkpoint, results
+from tests.speed_helpers import HEADLINE, PLAIN, counted_passes, flags_of, queries
+
+TRAIN, TEST = 51, 30
+OFF = ["--trainer.cache_megabytes=0", "--trainer.default_root_dir=off"]
+OTHERS = [cl.DualPrompt, cl.SPromptPlusPlus, cl.SiPrompts, cl.NME, cl.Piggyback, cl.AdaptorBert]
+
+
+def with_and_without(cli, *arguments):
+    """Return the backbone's passes in the runs `run` and `off`."""
+    found = []
+    for extra in ([], OFF):
+        with counted_passes() as passes:
+            cli("fit", *arguments, *extra).ok()
+        found.append(passes)
+    return found
+
+
+def assert_same_results(tolerance=0):
+    on, off = (checkpoint(run) for run in ("run", "off"))
+    assert on.keys() == off.keys()
+    torch.testing.assert_close(on["state_dict"], off["state_dict"], atol=tolerance, rtol=tolerance)
+    on, off = results("run"), results("off")
+    assert on["accuracy_matrix"] == off["accuracy_matrix"]
+    key = "diagnostics_per_task"
+    torch.testing.assert_close(on[key], off[key], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", [*HEADLINE, *OTHERS, cl.RanPAC])
+def test_the_cache_saves_passes_and_leaves_the_results_unchanged(cli, config, method):
+    on, off = with_and_without(cli, "--config", config, *flags_of(method))
+    assert sum(x[0] for x in on) <= sum(x[0] for x in off) - TEST // 3
+    assert_same_results()
+
+
+def test_without_augmentation_each_image_has_one_query(cli, config):
+    on, off = with_and_without(cli, "--config", config, *flags_of(cl.DualPrompt), PLAIN)
+    assert (queries(on), queries(off)) == (TRAIN + TEST, 3 * TRAIN + 2 * TEST)
+    assert_same_results(tolerance=1e-4)
+
+
+def test_evaluation_under_frozen_masks_grows_linearly(cli, config):
+    on, off = with_and_without(cli, "--config", config, *flags_of(cl.MEAT))
+    assert [sum(x[0] for x in passes if not x[1]) for passes in (on, off)] == [TEST, 2 * TEST]
+
+
+def test_rounded_weights_change_nothing(cli, config):
+    flags = [*flags_of(cl.DualPrompt), "--trainer.precision=bf16-mixed"]
+    with_and_without(cli, "--config", config, *flags)
+    assert_same_results()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        flags_of(cl.FineTuning),
+        [*flags_of(cl.LinearProbe, train_final_norm=True)],
+        [*flags_of(cl.NME), "--model.callbacks.edit=tests.custom.EditsBackbone"],
+        [*flags_of(cl.SPromptPlusPlus), "--model.callbacks.edit=tests.custom.EditsPrompts"],
+        [
+            *flags_of(cl.VPT),
+            "--model.callbacks.edit=tests.custom.EditsBackbone",
+            "--trainer.precision=bf16-mixed",
+        ],
+    ],
+)
+def test_features_do_not_outlive_their_weights_or_prompts(cli, config, flags):
+    with_and_without(cli, "--config", config, *flags, "--trainer.stability_gap_every_n_steps=4")
+    assert_same_results()
+
+
+def test_a_resumed_run_with_an_empty_cache_is_bit_identical(cli, config):
+    fit = ["fit", "--config", config, *flags_of(cl.SPromptPlusPlus), PLAIN]
+    assert forked(*fit, fault(22, "SIGKILL")).status == -9
+    cli(*fit).ok()
+    cli(*fit, "--trainer.default_root_dir=unbroken").ok()
+    assert_same_run("run", "unbroken")
+
+
+def test_the_cache_is_bounded_and_forgets_what_is_not_asked_for():
+    cache, calls = FeatureCache(max_bytes=20_000), []
+
+    def ask(name, lasting=True):
+        cache.show(images := torch.zeros(1), [name], lasting)
+        return cache.query(images, lambda: calls.append(name) or torch.full((1000,), float(name)))
+
+    assert [int(ask(x)[0]) for x in [*range(5)] * 2] == [*range(5)] * 2
+    assert calls == [0, 1, 2, 3, 4, 3, 4]
+    assert 0 < cache.bytes <= 20_000
+    cache.sweep()
+    ask(0), ask(1, lasting=False)
+    cache.sweep()
+    calls.clear()
+    ask(0), ask(1), ask(2)
+    assert calls == [1, 2]
+
+
+def test_neither_changed_images_nor_changed_features_are_served():
+    cache = FeatureCache(max_bytes=10_000)
+    cache.show(images := torch.ones(2), ["a", "b"])
+    for _ in range(2):
+        cache.query(images, images.clone).zero_()
+    assert cache.query(images, images.neg).tolist() == [1, 1]
+    assert cache.query(images.mul_(3), images.clone).tolist() == [3, 3]

@@ -58,8 +58,10 @@ class FeatureCache:
     def check_weights(self, backbone: nn.Module) -> None:
         """Forget everything if the backbone has changed. Call this ahead of each pass."""
         tensors = [*backbone.parameters(), *backbone.buffers()]
-        bits = [x.detach().float().view(torch.int32).sum(dtype=torch.int32) for x in tensors]
-        weights = [*torch.stack(bits).tolist(), *(x._version for x in tensors)]
+        weights = [
+            *torch.stack([*map(_checksum, tensors)]).tolist(),
+            *(x._version for x in tensors),
+        ]
         if weights != self._weights:
             self._weights, self._known = weights, []
             self._keep_only(set())
@@ -175,6 +177,13 @@ class FeatureCache:
     def _keep_only(self, keys: set[Hashable]) -> None:
         self._features = {key: x for key, x in self._features.items() if key in keys}
         self.bytes, self._wanted = sum(map(_size, self._features.values())), set()
+
+
+def _checksum(tensor: Tensor) -> Tensor:
+    """Sum the bits, each weighted by its position. A hash would need them all on the CPU."""
+    bits = tensor.detach().float().flatten().view(torch.int32)
+    positions = torch.arange(1, 2 * len(bits), 2, dtype=torch.int32, device=bits.device)
+    return positions.mul_(bits).sum(dtype=torch.int32)
 
 
 def _size(features: Tensor) -> int:

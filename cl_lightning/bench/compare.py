@@ -63,8 +63,9 @@ def _in_turns(
     """Let each do `work` once a round, so that a busy spell of the machine slows all alike."""
     seconds: dict[str, list[float]] = {x.name: [] for x in field}
     with ExitStack() as exits:
-        spawn = multiprocessing.get_context("spawn")
-        pools = [exits.enter_context(ProcessPoolExecutor(1, spawn)) for _ in field]
+        server = multiprocessing.get_context("forkserver")
+        server.set_forkserver_preload([contenders.__name__])
+        pools = [exits.enter_context(ProcessPoolExecutor(1, server)) for _ in field]
         for turn in range(-warmups, repeats):
             for contender, pool in zip(field, pools, strict=True):
                 taken = pool.submit(work, contender).result()

@@ -45,6 +45,6 @@ def test_no_gradient_flows_below_the_first_trained_block(vit):
 
 def test_each_image_keeps_its_leading_tokens_and_its_own_patches():
     torch.manual_seed(0)
-    kept = drop_patches(torch.arange(18.0).expand(6, 18)[..., None], 2, 0.25)[..., 0].tolist()
-    assert all(row[:2] == [0, 1] and len(set(row)) == len(row) == 6 for row in kept)
+    kept = drop_patches(torch.arange(66.0).expand(6, 66)[..., None], 2, 0.25)[..., 0].tolist()
+    assert all(row[:2] == [0, 1] and len(set(row)) == len(row) == 18 for row in kept)
     assert len({tuple(sorted(row)) for row in kept}) == 6

@@ -158,8 +158,8 @@ def test_steps_only_rise_across_a_restart(config, name):
     parts = [history(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
     steps = [row["trainer/global_step"] for part in parts for row in part]
     assert steps == sorted(steps)
-    # The repeated epoch starts at step 3, but W&B has had all up to step 5 or 6.
-    assert parts[1][0]["trainer/global_step"] == (5 if name == "SIGKILL" else 6)
+    # The repeated epoch starts at step 3, but W&B has had all up to step 5.
+    assert parts[1][0]["trainer/global_step"] == 5
 
 
 def test_the_final_checkpoint_is_an_artifact_if_asked_for(config):

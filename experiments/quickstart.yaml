@@ -1,16 +1,10 @@
-# A small EvoPrompt on the handwritten digits, in under two minutes on two CPU cores.
+# A small HiDe-Prompt on the handwritten digits, in under two minutes on two CPU cores.
+extends: small/hide_prompt.yaml
 model:
-  class_path: cl_lightning.EvoPrompt
   init_args:
-    backbone: facebook/dinov2-small
-    prompt_length: 1 # more tokens do worse at this size: see docs/measurements.md
     epochs: 3
-    callbacks:
-      fusion:
-        alpha: 0.2
 data:
   source: digits
-  num_tasks: 2
+  num_tasks: 5
   image_size: 56
-  batch_size: 16
   max_images_per_class: 60

@@ -36,6 +36,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Some hours on a CPU, and it resumes. RESULTS_ARGS='--data FOLDER --out FOLDER' moves its files.
+results: install
+	$(BIN)/python benchmarks/results.py $(RESULTS_ARGS)
+
 bench-grouping: install
 	$(BIN)/python benchmarks/grouping.py
 

@@ -1,4 +1,5 @@
 # Overlay: shortcuts that change the arithmetic. docs/speed.md has what they gain and cost.
 trainer:
+  prefer_bf16: true
   query_once: true
   diagnostics: false

@@ -32,17 +32,22 @@ def uses_onednn() -> bool:
 
 
 @cache
+def processor_facts() -> str:
+    """Return the CPU's maker and instruction sets as Linux lists them. Elsewhere, nothing."""
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
+@cache
 def _mkl_is_slow() -> bool:
     """On AMD processors with AVX-512, MKL reaches half of oneDNN's rate.
 
     The processor decides, and not a timing, so that a resumed run rounds as it did before.
     """
-    processor = Path("/proc/cpuinfo")
     return (
         torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and processor.exists()
-        and "AuthenticAMD" in processor.read_text()
+        and "AuthenticAMD" in processor_facts()
     )
 
 

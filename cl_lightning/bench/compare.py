@@ -19,6 +19,7 @@ from cl_lightning.backbone.linear import uses_onednn
 from cl_lightning.bench import contenders
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, write_images
+from cl_lightning.engine.speed import has_native_bfloat16
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ def benchmark(
 ) -> dict[str, Any]:
     """Compare this package with the baseline. `fast` holds the trainer's settings of fast.yaml."""
     step, run = SIZES[size]
+    if not onednn:  # A CPU's bfloat16 is oneDNN's too.
+        fast = {**fast, "prefer_bf16": False}
     baseline, exact = Contender("baseline", device, None), Contender("exact", device, {}, onednn)
     # The first two steps compile and fill caches.
     steps = _in_turns(
@@ -46,6 +49,7 @@ def benchmark(
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
+        "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device.type),
         "workloads": {"step": asdict(step), "run": asdict(run)},
         "step": steps,
         "run": runs,

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from cl_lightning.backbone.cache import FeatureCache
-from cl_lightning.backbone.linear import round_weights
+from cl_lightning.backbone.linear import processor_facts, round_weights
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.methods.base import Method
 
@@ -52,6 +54,15 @@ class Speed:
         backbone = method.backbone
         backbone.cache = FeatureCache(self.cache_megabytes * 2**20)
         backbone.set_compiler("inductor" if self.compile is True else self.compile or None)
+
+
+def has_native_bfloat16(accelerator: object) -> bool:
+    """Tell whether the device has instructions for bfloat16. Without them it is the slower type."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.cuda.get_device_capability() >= (8, 0)
+    if accelerator != "cpu" and torch.backends.mps.is_available():
+        return False
+    return "avx512_bf16" in processor_facts()
 
 
 def undo_speed(method: Method) -> None:

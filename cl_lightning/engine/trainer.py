@@ -28,7 +28,7 @@ from cl_lightning.engine.ranks import Ranks
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.run_config import run_config
 from cl_lightning.engine.signals import StopRequest
-from cl_lightning.engine.speed import Speed, undo_speed
+from cl_lightning.engine.speed import Speed, has_native_bfloat16, undo_speed
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.wandb_run import sweep_trial
 from cl_lightning.methods.base import Method
@@ -59,6 +59,7 @@ class StreamTrainer(Trainer):
         sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
             not be waited for in between.
         diagnostics: Measure the routing after each task, which can cost half an evaluation.
+        prefer_bf16: Use bf16-mixed if the device has it natively and `precision` is not set.
         query_once: Take each training image's query from its unaugmented form, once. This changes
             the results.
         keep_patches: The share of an image's patches that a training pass sees in all epochs but
@@ -83,6 +84,7 @@ class StreamTrainer(Trainer):
         compile: bool | str = False,
         sync_every_n_steps: int = 1,
         diagnostics: bool = True,
+        prefer_bf16: bool = False,
         query_once: bool = False,
         keep_patches: float = 1.0,
         **kwargs: Any,
@@ -94,6 +96,9 @@ class StreamTrainer(Trainer):
         self._speed = Speed(
             cache_megabytes, compile, sync_every_n_steps, diagnostics, query_once, keep_patches
         )
+        unset = kwargs.get("precision") is None
+        if prefer_bf16 and unset and has_native_bfloat16(kwargs.get("accelerator")):
+            kwargs["precision"] = "bf16-mixed"
         with quiet_lightning():
             super().__init__(
                 default_root_dir=default_root_dir,

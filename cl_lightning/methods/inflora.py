@@ -41,7 +41,7 @@ class InfLoRA(HeadMethod):
 
     def __init__(
         self,
-        backbone: str = "vit_base_patch16_224.orig_in21k",
+        backbone: str = "vit_base_patch16_224.augreg_in21k",
         rank: int = 10,
         blocks: tuple[int, ...] | None = None,
         threshold: float = 0.95,

@@ -56,7 +56,7 @@ class RanPAC(Method):
 
     def __init__(
         self,
-        backbone: str = "vit_base_patch16_224.orig_in21k",
+        backbone: str = "vit_base_patch16_224.augreg_in21k",
         projection_size: int = 10_000,
         ridge: float | None = None,
         adapt: bool = True,

@@ -33,7 +33,7 @@ class SLCA(HeadMethod):
 
     def __init__(
         self,
-        backbone: str = "vit_base_patch16_224.orig_in21k",
+        backbone: str = "vit_base_patch16_224.augreg_in21k",
         epochs: int = 20,
         lr: float = 1e-4,
         head_lr: float = 0.01,

@@ -32,6 +32,23 @@ def test_the_shortcuts_are_recorded_and_cannot_change_on_resume(cli, config):
     cli(*fit).refused("trainer.query_once", "trainer.keep_patches")
 
 
+@pytest.mark.parametrize(
+    ("facts", "flags", "precision"),
+    [
+        ("avx2 avx512_bf16", [], "bf16-mixed"),
+        ("avx2", [], "32-true"),
+        ("avx512_bf16", ["--trainer.precision=32-true"], "32-true"),
+    ],
+)
+def test_fast_takes_bfloat16_only_where_it_is_native(
+    cli, config, monkeypatch, facts, flags, precision
+):
+    monkeypatch.setattr("cl_lightning.engine.speed.processor_facts", lambda: facts)
+    cli("fit", "--config", config, "--config=fast", "--model=NME", *flags).ok()
+    assert results()["provenance"]["precision"] == precision
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]["precision"] == precision
+
+
 def test_the_one_query_is_that_of_the_plain_image(cli, config, monkeypatch):
     seen = {}
     query = cl.DualPrompt.query

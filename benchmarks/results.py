@@ -1,0 +1,104 @@
+"""Makes the tables of docs/results.md: cuts cifar100-small, trains, and calls `report`.
+
+Runs resume, so this can be stopped and started again.
+"""
+
+import argparse
+import hashlib
+import pickle
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from PIL import Image
+
+from cl_lightning.data.datamodule import DEFAULT_ROOT
+from cl_lightning.data.sources.packed import read_cifar100
+
+PAGE = Path(__file__).parents[1] / "docs/results.md"
+COMMAND = [sys.executable, "-m", "cl_lightning"]
+
+THREE_SEEDS = ["best", "hide_prompt", "evoprompt"]
+ONE_SEED = ["dualprompt", "joint", "linear_probe", "nme", "ranpac", "ranpac_frozen"]
+ONE_SEED += ["s_iprompts", "s_prompt_plus_plus"]
+#: These keep no features, so evaluating after every task would make their runs a third longer.
+SCORED_ONCE = [
+    "adapromptcl",
+    "coda_prompt",
+    "esn",
+    "ft_seq",
+    "inflora",
+    "l2p",
+    "lae",
+    "slca",
+    "vpt",
+]
+TASK_METHODS = [
+    "meat",
+    "adaptor_bert",
+    "classifier",
+    "finetuning",
+    "hat",
+    "individual",
+    "lwf",
+    "piggyback",
+]
+#: That config's own rate is for six epochs on domains.
+EXTRA = {"s_iprompts": ["--model.lr=0.01"]}
+EXTRA |= {name: ["--trainer.evaluate_every_n_tasks=10"] for name in SCORED_ONCE}
+
+
+def cut_cifar(root: Path, target: Path) -> None:
+    """Keep each class's first 50 training and 20 test images, by their names' SHA-256."""
+    catalog = read_cifar100(root)  # This downloads the files, and checks them before they are read.
+    partial = target.with_name(f"{target.name}.partial")
+    for split, samples, count in (("train", catalog.train, 50), ("test", catalog.test, 20)):
+        batch = pickle.loads((root / "cifar-100-python" / split).read_bytes(), encoding="latin1")
+        classes = defaultdict(list)
+        for name, sample in zip(batch["filenames"], samples or (), strict=True):
+            classes[sample.class_name].append((name, sample.image))
+        for class_name, images in classes.items():
+            (folder := partial / split / class_name).mkdir(parents=True, exist_ok=True)
+            images.sort(key=lambda image: hashlib.sha256(image[0].encode()).digest())
+            for name, pixels in images[:count]:
+                Image.fromarray(pixels).save(folder / name)
+    partial.rename(target)
+
+
+def make_table(name: str, runs: list[tuple[str, int]], flags: list[str], out: Path) -> None:
+    folders = [out / name / f"{config}-seed{seed}" for config, seed in runs]
+    for (config, seed), folder in zip(runs, folders, strict=True):
+        fit = [f"--config=small/{config}", *flags, *EXTRA.get(config, [])]
+        fit += [f"--seed_everything={seed}", f"--trainer.default_root_dir={folder}"]
+        subprocess.run([*COMMAND, "fit", *fit, "--trainer.logger=false"], check=True)
+    report = out / f"{name}-report"
+    subprocess.run([*COMMAND, "report", *folders, f"--out={report}", "--overwrite"], check=True)
+    table = (report / "report.md").read_text(encoding="utf-8")
+    between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=\n<!-- end -->)"
+    page = re.sub(between, lambda _: table, PAGE.read_text(encoding="utf-8"))
+    PAGE.write_text(page, encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DEFAULT_ROOT, help="Holds the data sets.")
+    parser.add_argument("--out", type=Path, default=Path("runs/results"), help="Gets the runs.")
+    given = parser.parse_args()
+    data = given.data.expanduser()
+    if not (cifar := data / "cifar100-small").exists():
+        cut_cifar(data, cifar)
+    runs = [(x, seed) for x in THREE_SEEDS for seed in (1, 2, 3)] + [
+        (x, 1) for x in ONE_SEED + SCORED_ONCE
+    ]
+    make_table("classes", runs, ["--config=overlays/results", f"--data.root={cifar}"], given.out)
+    if (data / "pacs-small").exists():
+        flags = ["--config=data/three_tasks", f"--data.root={data}"]
+        make_table("tasks", [(x, 1) for x in TASK_METHODS], flags, given.out)
+    else:
+        print(f"{data} holds no pacs-small, so the table of tasks stays as it is.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+# RanPAC on CIFAR-100 in 10 tasks: the authors' recipe.
+extends: data/plain_cifar100.yaml
+model:
+  class_path: cl_lightning.RanPAC
+  init_args:
+    backbone: vit_base_patch16_224.augreg_in21k
+    projection_size: 10000
+    epochs: 20
+    lr: 0.01
+data:
+  crop_fraction: 1.0
+  class_order_seed: 1993
+  batch_size: 48

@@ -20,6 +20,9 @@ from cl_lightning.data.sources.packed import read_cifar100
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 COMMAND = [sys.executable, "-m", "cl_lightning"]
 
+#: The images of each class in cifar100-small.
+KEPT = {"train": 50, "test": 20}
+
 THREE_SEEDS = ["best", "hide_prompt", "evoprompt"]
 ONE_SEED = ["dualprompt", "joint", "linear_probe", "nme", "ranpac", "ranpac_frozen"]
 ONE_SEED += ["s_iprompts", "s_prompt_plus_plus"]
@@ -51,10 +54,10 @@ EXTRA |= {name: ["--trainer.evaluate_every_n_tasks=10"] for name in SCORED_ONCE}
 
 
 def cut_cifar(root: Path, target: Path) -> None:
-    """Keep each class's first 50 training and 20 test images, by their names' SHA-256."""
+    """Keep each class's first images, by their names' SHA-256."""
     catalog = read_cifar100(root)  # This downloads the files, and checks them before they are read.
     partial = target.with_name(f"{target.name}.partial")
-    for split, samples, count in (("train", catalog.train, 50), ("test", catalog.test, 20)):
+    for split, samples in (("train", catalog.train), ("test", catalog.test)):
         batch = pickle.loads((root / "cifar-100-python" / split).read_bytes(), encoding="latin1")
         classes = defaultdict(list)
         for name, sample in zip(batch["filenames"], samples or (), strict=True):
@@ -62,7 +65,7 @@ def cut_cifar(root: Path, target: Path) -> None:
         for class_name, images in classes.items():
             (folder := partial / split / class_name).mkdir(parents=True, exist_ok=True)
             images.sort(key=lambda image: hashlib.sha256(image[0].encode()).digest())
-            for name, pixels in images[:count]:
+            for name, pixels in images[: KEPT[split]]:
                 Image.fromarray(pixels).save(folder / name)
     partial.rename(target)
 

@@ -8,6 +8,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.group_refinement import GroupRefinement
+from cl_lightning.callbacks.linear_discriminant import LinearDiscriminant
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.contract.suite import Contract
@@ -85,6 +86,7 @@ __all__ = [
     "Interrupted",
     "JointTraining",
     "LabelledImage",
+    "LinearDiscriminant",
     "LinearProbe",
     "LwF",
     "Method",

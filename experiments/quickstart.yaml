@@ -1,10 +1,7 @@
-# A small HiDe-Prompt on the handwritten digits, in under two minutes on two CPU cores.
-extends: small/hide_prompt.yaml
-model:
-  init_args:
-    epochs: 3
+# A small HiDe-Prompt on the handwritten digits, in under three minutes on two CPU cores.
+extends: [small/hide_prompt.yaml, overlays/discriminant.yaml]
 data:
   source: digits
-  num_tasks: 5
+  num_tasks: 2
   image_size: 56
-  max_images_per_class: 60
+  max_images_per_class: 110

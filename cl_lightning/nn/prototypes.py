@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.nn.statistics import JITTER
 
 
 def class_sums(
@@ -47,3 +48,27 @@ def compose_rows(
     )
     mixture = (torch.einsum("nmd,kmd->nmk", new, old) / tau).softmax(dim=2)
     return torch.einsum("nmk,kmd->nmd", mixture, old_rows.unflatten(1, (chunks, -1))).flatten(1)
+
+
+def merged_moments(
+    means: Tensor, counts: Tensor, scatter: Tensor, features: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Add labelled features to class means [C, D], counts [C] and a within-class scatter [D, D]."""
+    means, features = means.double(), features.double()
+    total = counts + labels.bincount(minlength=len(counts))
+    merged = (means * counts[:, None]).index_add(0, labels, features) / total.clamp(min=1)[:, None]
+    # A class that returns moves its mean, which adds to the scatter of its earlier images.
+    spread = torch.cat(
+        [features - merged[labels], (means - merged) * counts.double().sqrt()[:, None]]
+    )
+    return merged, total, scatter + spread.T @ spread
+
+
+def discriminant(
+    means: Tensor, counts: Tensor, scatter: Tensor, shrinkage: float
+) -> tuple[Tensor, Tensor]:
+    """Return w_c = Σ⁻¹ μ_c, [C, D], and b_c = −w_c · μ_c / 2, for the shrunk covariance Σ."""
+    covariance = scatter / (counts.sum() - counts.count_nonzero()).clamp(min=1)
+    covariance.diagonal().add_(shrinkage * covariance.diagonal().mean() + JITTER)
+    weights = torch.linalg.solve(covariance, means.T).T
+    return weights, -(weights * means).sum(1) / 2

@@ -24,6 +24,8 @@ def test_config_runs(name, cli, vit, twenty_classes):
         flags += ["--data.source=folder", f"--data.root={twenty_classes}"]
         flags += ["--data.max_test_images_per_class=1", "--trainer.evaluate_every_n_tasks=20"]
     flags += [f"--model.backbone={vit}", "--model.epochs=1", "--data.image_size=16"]
+    if "best" in name:
+        flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}}"]
     if "hide_" in name and not is_overlay:
         flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}, tap: {epochs: 1}}"]
     if Path(name).name.startswith(("adapromptcl", "no_refine", "avg_merge")) and not is_overlay:

@@ -38,6 +38,11 @@ class TestEvoPromptOnTheGPUPath(cl.Contract):
     data: ClassVar = {"augment_on_device": True}
 
 
+class TestLinearProbeWithADiscriminant(cl.Contract):
+    method = cl.LinearProbe
+    arguments: ClassVar = {"epochs": 1, "callbacks": {"tap": cl.LinearDiscriminant()}}
+
+
 class TestHiDeOverLoRAWithKeys(cl.Contract):
     method = cl.HiDePrompt
     arguments: ClassVar = (

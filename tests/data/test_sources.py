@@ -2,6 +2,7 @@ import functools
 import hashlib
 import http.server
 import pickle
+import runpy
 import tarfile
 import threading
 import unicodedata
@@ -13,10 +14,12 @@ import torch
 from torchvision.datasets import CIFAR100
 
 from cl_lightning import UserError
+from cl_lightning.data.images import read_image
 from cl_lightning.data.sources.digits import read_digits
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.imagenet_r import read_imagenet_r
 from cl_lightning.data.sources.packed import read_cifar100
+from tests.helpers import ROOT
 
 
 def touch(*names):
@@ -116,6 +119,7 @@ def cifar_server(monkeypatch):
     planes = np.repeat(np.uint8([[10, 20, 30]]), 1024, axis=1)
     for split, labels in {"train": [1, 0, 1], "test": [0]}.items():
         content = {"data": planes.repeat(len(labels), axis=0), "fine_labels": labels}
+        content["filenames"] = [f"{split}_{index}.png" for index in range(len(labels))]
         monkeypatch.setattr(CIFAR100, f"{split}_list", [[split, md5_of(folder / split, content)]])
     meta = md5_of(folder / "meta", {"fine_label_names": ["apple", "bear"]})
     monkeypatch.setitem(CIFAR100.meta, "md5", meta)
@@ -149,6 +153,16 @@ def test_cifar100_is_downloaded_once(cifar_server, capsys):
     assert capsys.readouterr().out == ""
     assert [sample.class_name for sample in catalog.train] == ["bear", "apple", "bear"]
     assert catalog.test[0].image[5, 5].tolist() == [10, 20, 30]
+
+
+def test_the_small_protocol_is_cut_by_the_hash_of_the_file_names(cifar_server):
+    script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
+    script["KEPT"]["train"] = 1
+    script["cut_cifar"](Path("cache"), Path("small"))
+    first = min("train_0.png", "train_2.png", key=lambda x: hashlib.sha256(x.encode()).hexdigest())
+    found = sorted(x.relative_to("small").as_posix() for x in Path("small").rglob("*.png"))
+    assert found == ["test/apple/test_0.png", "train/apple/train_1.png", f"train/bear/{first}"]
+    assert read_image("small/test/apple/test_0.png").getpixel((5, 5)) == (10, 20, 30)
 
 
 def test_a_failed_download_says_what_to_put_where(cifar_server):

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
 import cl_lightning as cl
+from cl_lightning.contract.tiny import write_colours
 from cl_lightning.nn import ridge, subspaces
 from cl_lightning.nn.head import normalized_logits
 from tests.helpers import checkpoint, results
@@ -103,9 +105,28 @@ def test_infloras_update_leaves_the_directions_of_old_tasks_alone(cli, config):
     assert min(results()["diagnostics"]["used_directions"]) > 0
 
 
+@pytest.mark.parametrize("scenario", ["class", "domain"])
+def test_the_discriminant_is_that_of_all_data_at_once(cli, config, colours, scenario):
+    root = colours
+    if scenario == "domain":
+        for index in range(3):
+            write_colours((root := Path("domains")) / str(index), brightness=0.9 - 0.2 * index)
+    flags = [*flags_of(cl.LinearProbe, scenario), f"--data.root={root}"]
+    cli("fit", "--config", config, *flags, "--config=overlays/discriminant").ok()
+    predictor, files = cl.Predictor("run"), sorted(root.glob("**/train/*/*.png"))
+    images = torch.stack([predictor.prepare(file) for file in files])
+    features, labels = predictor.method.backbone(images).double(), [x.parent.name for x in files]
+    # Their (1 − s) Σ + s · mean variance · I, with divisor n, is ours up to a factor at s = 1/2.
+    theirs = LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features.numpy(), labels)
+    factor = (len(files) - 6) / len(files) / 2
+    wanted = factor * (theirs.decision_function(features.numpy()) - np.log(theirs.priors_))
+    np.testing.assert_allclose(predictor.method(images), wanted, atol=0.01 * abs(wanted).max())
+
+
 CALLBACKS = {
     "ClassifierAlignment": "{epochs: 1, statistics: variance}",
     "CompositionalInit": "{}",
+    "LinearDiscriminant": "{}",
     "TaskInference": "{epochs: 1, image_epochs: 1, statistics: variance}",
     "PromptFusion": "{}",
     "GroupRefinement": "{}",
@@ -114,6 +135,7 @@ HEADLESS = {cl.NME, cl.ESN, cl.RanPAC}
 WORKS_ON = {
     "ClassifierAlignment": set(SETTINGS) - HEADLESS,
     "CompositionalInit": set(SETTINGS) - HEADLESS,
+    "LinearDiscriminant": set(SETTINGS) - HEADLESS,
     "TaskInference": {cl.DualPrompt, cl.SPromptPlusPlus, cl.HiDePrompt},
     "PromptFusion": {cl.EvoPrompt},
     "GroupRefinement": {cl.AdaPromptCL},

@@ -44,6 +44,12 @@ def isolated(request, tmp_path, monkeypatch):
     os.environ.update(before)
 
 
+@pytest.fixture(autouse=True)
+def undrawn(monkeypatch):
+    """Drawing the matrix takes half of a tiny run, so only runs in other processes do it."""
+    monkeypatch.setattr("cl_lightning.engine.recorder.accuracy_matrix_png", lambda *_: b"")
+
+
 @pytest.fixture(scope="session")
 def vit(tmp_path_factory):
     return write_tiny_vit(tmp_path_factory.mktemp("vit"))

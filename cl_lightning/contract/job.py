@@ -69,13 +69,14 @@ class Job:
             "batch_size": 8,
             "augmentation": Augmentation(min_crop_area=0.5, flip=0.5),
         } | self.data
+        options: dict[str, Any] = {"accelerator": "cpu"} | self.trainer
         trainer = StreamTrainer(
             default_root_dir=self.folder,
             devices=self.devices,
             logger=False,
             enable_progress_bar=False,
             callbacks=list(self.callbacks),
-            **{"accelerator": "cpu"} | self.trainer,
+            **options,
         )
         # Drawing the matrix would take a quarter of such a run.
         undrawn = mock.patch("cl_lightning.engine.recorder.accuracy_matrix_png", return_value=b"")

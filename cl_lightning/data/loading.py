@@ -113,7 +113,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
             prepare, collate = self.transform.draw, self.transform.collate
         else:
             prepare, collate = self.transform, torch.stack
-        inputs = []
+        inputs: list[Any] = []
         with private_cpu_generators():
             for position, index in zip(positions, indices, strict=True):
                 seed_cpu_generators(batch.seeds[position])

@@ -30,7 +30,7 @@ class Ranks:
         self.is_first = seat.rank == 0
         self.alone = seat.world_size == 1
         self._stop = stop
-        self._group = None if self.alone else dist.new_group(backend="gloo", timeout=_PATIENCE)
+        self._group: Any = None if self.alone else dist.new_group(backend="gloo", timeout=_PATIENCE)
 
     def close(self) -> None:
         if self._group is not None and dist.is_initialized():

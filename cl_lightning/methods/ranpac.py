@@ -92,7 +92,7 @@ class RanPAC(Method):
         self.sums, self.readout = F.pad(self.sums, (0, new)), F.pad(self.readout, (0, new))
         if self.adapter and not task.index:
             # A cosine classifier, which only the adaptation uses.
-            self.first_rows = nn.Linear(self.backbone.width, new).weight
+            self.first_rows = nn.Parameter(nn.Linear(self.backbone.width, new).weight)
             self.first_scale = nn.Parameter(torch.ones(()))
 
     def stages(self, task: Task) -> list[Stage]:

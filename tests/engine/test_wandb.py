@@ -114,7 +114,7 @@ def test_a_resumed_stream_keeps_its_run_id(config):
 
 
 def test_a_rejected_key_does_not_stop_the_run(config, server):
-    done = command(
+    done = forked(
         "fit", "--config", config, "--trainer.logger=true", env={"WANDB_API_KEY": "0" * 40}
     )
     assert "cannot be used online" in done.ok().err
@@ -124,7 +124,7 @@ def test_a_rejected_key_does_not_stop_the_run(config, server):
 
 
 def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
-    command(
+    forked(
         "fit", "--config", config, "--trainer.logger=WandbLogger", "--trainer.logger.project=x"
     ).ok()
     assert server == []

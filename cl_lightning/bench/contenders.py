@@ -1,5 +1,6 @@
 """The work that is timed. Each contender lives in a process of its own, which gives its memory."""
 
+import gc
 import resource
 import sys
 import tempfile
@@ -66,6 +67,7 @@ _steps: dict[Workload, Callable[[], object]] = {}
 def time_run(contender: Contender, workload: Workload, root: Path) -> float:
     """Return the seconds of a whole stream, from a model that has been built."""
     torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    gc.collect()  # The model of the last repeat would count towards this one's memory.
     device, workers = contender.device, 4 if contender.gpu else 0
     if contender.trainer is None:
         plain = PlainDualPrompt(workload).to(device)

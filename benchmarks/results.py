@@ -25,19 +25,9 @@ KEPT = {"train": 50, "test": 20}
 
 THREE_SEEDS = ["best", "hide_prompt", "evoprompt"]
 ONE_SEED = ["dualprompt", "joint", "linear_probe", "nme", "ranpac", "ranpac_frozen"]
-ONE_SEED += ["s_iprompts", "s_prompt_plus_plus"]
-#: These keep no features, so evaluating after every task would make their runs a third longer.
-SCORED_ONCE = [
-    "adapromptcl",
-    "coda_prompt",
-    "esn",
-    "ft_seq",
-    "inflora",
-    "l2p",
-    "lae",
-    "slca",
-    "vpt",
-]
+#: Evaluating after every task would make these runs a third longer.
+SCORED_ONCE = ["adapromptcl", "coda_prompt", "esn", "ft_seq", "inflora", "l2p", "lae"]
+SCORED_ONCE += ["s_iprompts", "s_prompt_plus_plus", "slca", "vpt"]
 TASK_METHODS = [
     "meat",
     "adaptor_bert",
@@ -48,9 +38,8 @@ TASK_METHODS = [
     "lwf",
     "piggyback",
 ]
-#: That config's own rate is for six epochs on domains.
-EXTRA = {"s_iprompts": ["--model.lr=0.01"]}
-EXTRA |= {name: ["--trainer.evaluate_every_n_tasks=10"] for name in SCORED_ONCE}
+EXTRA = {name: ["--trainer.evaluate_every_n_tasks=10"] for name in SCORED_ONCE}
+EXTRA["s_iprompts"] += ["--model.lr=0.01"]  # Its config's rate is for six epochs on domains.
 
 
 def cut_cifar(root: Path, target: Path) -> None:

@@ -5,7 +5,7 @@ model:
   init_args:
     backbone: facebook/dinov2-small
     epochs: 2
-    lr: 1.0e-4
+    lr: 3.0e-5
     head_lr: 0.01
     clip_norm: 1.0
 data:

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -21,8 +22,16 @@ from cl_lightning.cli.main import main
 from cl_lightning.contract.tiny import write_colours, write_tiny_vit
 from tests.helpers import Finished, write_config
 
+# pytest gives handlers to loggers that do not propagate, which turns torch's slow tracing on.
+logging.getLogger("torch.__trace").propagate = True
+
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries' objects, as the command does."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

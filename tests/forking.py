@@ -1,5 +1,6 @@
 """Real processes that start at once: forks of a server that has only imported the libraries."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -20,6 +21,7 @@ SERVER.set_forkserver_preload(
 
 
 def _enter(function, arguments, environment, outputs):
+    gc.freeze()
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
@@ -73,6 +75,13 @@ def start_ranks(count, *arguments, env=None, function=run):
         Forked(*arguments, env=shared | {"LOCAL_RANK": str(rank)}, function=function)
         for rank in range(count)
     ]
+
+
+def on_two_ranks(*arguments):
+    """Run a command line on two devices, and return how rank 0 ended."""
+    first, second = (x.finish() for x in start_ranks(2, *arguments, "--trainer.devices=2"))
+    assert first.status == second.status, first.err + second.err
+    return first
 
 
 def run_in_forks(jobs, scratch):

@@ -25,7 +25,7 @@ class GivenBoundary:
     def sum(self, tensor):
         return tensor.double()
 
-    def map(self, function, items, label):
+    def map(self, function, items, label, threaded=False):
         return [function(item) for item in items]
 
     def log(self, metrics):

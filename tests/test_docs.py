@@ -12,6 +12,7 @@ import pytest
 from nbclient import NotebookClient
 from PIL import Image
 
+from tests.forking import forked
 from tests.helpers import COMMAND, ROOT, command, results
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,7 +32,7 @@ def test_the_method_of_the_guide_trains_and_keeps_the_contract(vit, colours):
     command("fit", "--config=mine.yaml", *flags, *extra).ok()
     assert results("runs/mine-seed1")["method"] == "my_method.PromptTuning"
     own = ["--ckpt_path=runs/mine-seed1", "--import=my_method"]
-    assert len(command("predict", *own, colours / "test").ok().out.splitlines()) == 31
+    assert len(forked("predict", *own, colours / "test").ok().out.splitlines()) == 31
     tested = command("-q", "test_my_method.py", program=[sys.executable, "-m", "pytest"])
     assert "10 passed" in tested.out, tested.out
 
@@ -77,7 +78,7 @@ def test_the_source_of_the_manual_trains(vit):
     labels = np.arange(20) % 4
     pixels = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9]], np.uint8)[labels]
     np.savez("scans.npz", images=np.tile(pixels[:, None, None], (1, 8, 8, 1)), labels=labels)
-    command("fit", "--config=mine.yaml", f"--model.backbone={vit}", "--data.image_size=16").ok()
+    forked("fit", "--config=mine.yaml", f"--model.backbone={vit}", "--data.image_size=16").ok()
     assert results("runs/mine-seed1")["provenance"]["class_order"] == list("0123")
     assert results("runs/mine-seed1")["final_average_accuracy"] == 100
 

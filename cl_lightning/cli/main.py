@@ -1,5 +1,6 @@
 """The `cl-lightning` command."""
 
+import gc
 import io
 import logging
 import os
@@ -83,6 +84,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def run() -> None:
     """The entry point."""
+    gc.freeze()  # Searching the libraries' objects for garbage would cost seconds, mostly at exit.
     # So that a `class_path` can name a file in the working folder. Last, to shadow nothing.
     sys.path.append(str(Path.cwd()))
     if isinstance(sys.stdout, io.TextIOWrapper):

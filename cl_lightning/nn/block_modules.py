@@ -58,7 +58,7 @@ class Prefix(BlockModule):
 def prepend(prefix: Tensor, rows: Tensor) -> Tensor:
     """Put [N, L, D] in front of [N, heads, T, D / heads]."""
     by_head = prefix.to(rows.dtype).unflatten(-1, (rows.shape[1], -1)).movedim(2, 1)
-    return torch.cat([by_head.expand(len(rows), -1, -1, -1), rows], dim=2)
+    return torch.cat([by_head.expand(rows.shape[0], -1, -1, -1), rows], dim=2)
 
 
 class LoRA(BlockModule):

@@ -4,24 +4,33 @@ from pathlib import Path
 
 import pytest
 
-from cl_lightning.cli.config_files import bundled_configs
+from cl_lightning.cli.config_files import bundled_configs, read_layers
 from cl_lightning.contract.tiny import write_colours
 from tests.clip_helpers import write_tiny_clip
 from tests.helpers import command, results
 
 
 @pytest.fixture(scope="module")
-def twenty_classes(tmp_path_factory):
-    return write_colours(tmp_path_factory.mktemp("twenty"), range(20), train_images=2)
+def folders(tmp_path_factory):
+    """Class folders, by their number of classes."""
+    return {
+        count: write_colours(tmp_path_factory.mktemp("classes"), range(count), train_images=2)
+        for count in (6, 20)
+    }
 
 
 @pytest.mark.parametrize("name", bundled_configs())
-def test_config_runs(name, cli, vit, twenty_classes):
+def test_config_runs(name, cli, vit, folders):
     is_overlay = name.startswith(("data/", "overlays/", "fast"))
     layers = ["evoprompt_s_cifar", name] if is_overlay else [name]
     flags = [f"--config=experiments/{layer}.yaml" for layer in layers]
     if name != "quickstart":
-        flags += ["--data.source=folder", f"--data.root={twenty_classes}"]
+        # Streams of classes stop at three tasks, but for the longest. The folders are one domain.
+        own = read_layers(bundled_configs()[name])
+        domains = any(x.get("data", {}).get("scenario") == "domain" for x in own)
+        whole = name.endswith("tasks_20")
+        flags += ["--data.source=folder", f"--data.root={folders[20 if whole else 6]}"]
+        flags += [] if whole or domains else ["--data.num_tasks=3"]
         flags += ["--data.max_test_images_per_class=1", "--trainer.evaluate_every_n_tasks=20"]
     flags += [f"--model.backbone={vit}", "--model.epochs=1", "--data.image_size=16"]
     if "best" in name:

@@ -16,8 +16,9 @@ from cl_lightning.core.task import class_names_of
 from cl_lightning.data import mixing
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.streams import Portion, number_tasks
+from tests.forking import forked
 from tests.grouping_helpers import GROUPING_CASES
-from tests.helpers import command, logged, results
+from tests.helpers import logged, results
 from tests.layouts import write_vtab
 
 
@@ -207,7 +208,7 @@ def test_a_recurring_stream_has_a_column_for_each_set_and_scores_the_groups(cli,
     assert [found["diagnostics"][name] for name in scores] == [1, 0, 0]
     assert logged("diagnostics/num_groups")[-1][1:] == (10, 1)
     # In a new process, only the checkpoint knows the seed that ordered the tasks.
-    assert f"{found['final_average_accuracy']:.2f}" in command("test", "--ckpt_path=run").ok().out
+    assert f"{found['final_average_accuracy']:.2f}" in forked("test", "--ckpt_path=run").ok().out
     cli("fit", "-c", "run/config.yaml").ok()
 
 

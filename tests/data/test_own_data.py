@@ -10,7 +10,8 @@ from PIL import Image
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
-from tests.helpers import checkpoint, command, results
+from tests.forking import on_two_ranks
+from tests.helpers import checkpoint, results
 
 
 def shades(*colours):
@@ -79,8 +80,8 @@ def test_a_read_only_folder_of_mixed_files_trains_and_stays_as_it_is(cli, config
 def test_a_task_smaller_than_the_number_of_ranks_has_finite_statistics(config):
     root = write_colours(Path("few"), [0, 2], train_images=1)
     quick = [f"--model.callbacks.{x}.epochs=1" for x in ("tii", "tap")]
-    stream = [f"--data.root={root}", "--data.num_tasks=2", "--trainer.devices=2"]
-    command("fit", "--config", config, "--model=HiDePrompt", *quick, *stream).ok()
+    stream = [f"--data.root={root}", "--data.num_tasks=2"]
+    on_two_ranks("fit", "--config", config, "--model=HiDePrompt", *quick, *stream).ok()
     assert all(x.isfinite().all() for x in checkpoint()["state_dict"].values())
     assert results()["evaluation_sizes"] == [5, 5]
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tests.custom import fault
+from tests.forking import on_two_ranks
 from tests.helpers import assert_same_run, command, logged, results
 
 
@@ -13,14 +14,14 @@ def test_two_ranks_stop_together_and_resume_exactly(config):
     stopped = command(*fit, fault(10, "SIGTERM", rank=1))
     assert stopped.status == 128 + signal.SIGTERM
     assert stopped.err.count("Stopped by SIGTERM") == 1
-    resumed = command(*fit).ok()
-    assert resumed.out.count("final_average_accuracy") == 1
+    on_two_ranks(*fit).ok()
     assert results()["provenance"]["world_size"] == 2
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     unbroken = "--trainer.default_root_dir=unbroken"
-    command(*fit, unbroken, program=[*torchrun, "-m", "cl_lightning"]).ok()
+    done = command(*fit, unbroken, program=[*torchrun, "-m", "cl_lightning"]).ok()
+    assert done.out.count("final_average_accuracy") == 1
     assert_same_run("run", "unbroken")
 
 
@@ -32,8 +33,8 @@ def test_a_dead_rank_ends_the_job_and_one_process_can_finish_it(cli, config):
 
 
 def test_a_missing_reduction_is_named(config):
-    flags = ["--trainer.devices=2", "--model.callbacks.bad=tests.custom.ForgetsToSum"]
-    stopped = command("fit", "--config", config, *flags)
+    flags = ["--model.callbacks.bad=tests.custom.ForgetsToSum"]
+    stopped = on_two_ranks("fit", "--config", config, *flags)
     stopped.refused("different states after ForgetsToSum.on_task_end", status=1)
 
 

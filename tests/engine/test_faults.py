@@ -9,7 +9,7 @@ import pytest
 
 from tests.custom import fault
 from tests.forking import forked
-from tests.helpers import assert_same_run, checkpoint, command, finish, results, start
+from tests.helpers import assert_same_run, checkpoint, finish, results, start
 
 # A task has 2 epochs of 3 steps, so step 10 lies in the second epoch of the second task.
 STEP = 10
@@ -23,11 +23,11 @@ def assert_resumes(cli, config, *flags):
 
 def test_kill_9_with_loader_workers(cli, config):
     flags = ["--data.num_workers=2", "--trainer.log_every_n_steps=1"]
-    assert command("fit", "--config", config, *flags, fault(STEP, "SIGKILL")).status == -9
+    assert forked("fit", "--config", config, *flags, fault(STEP, "SIGKILL")).status == -9
     state = checkpoint()["run_state"]
     assert (state["task"], state["step"], state["epoch"]) == (1, "fit:train", 1)
     assert results()["finished"] is False
-    assert "Resuming" in command("fit", "--config", config, *flags).ok().err
+    assert "Resuming" in forked("fit", "--config", config, *flags).ok().err
     cli("fit", "--config", config, flags[1], "--trainer.default_root_dir=unbroken").ok()
     assert_same_run("run", "unbroken")
 
@@ -48,7 +48,7 @@ def test_a_loss_that_is_not_finite(cli, config):
 
 
 def test_a_disk_that_takes_no_more(cli, config):
-    stopped = command("fit", "--config", config, fault(STEP, "fill_disk"))
+    stopped = forked("fit", "--config", config, fault(STEP, "fill_disk"))
     stopped.refused("Cannot write", "last.ckpt", "File too large", status=1)
     assert not list(Path("run").glob(".*partial"))
     assert_resumes(cli, config)

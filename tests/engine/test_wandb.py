@@ -124,7 +124,7 @@ def test_a_rejected_key_does_not_stop_the_run(config, server):
 
 
 def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
-    forked(
+    command(
         "fit", "--config", config, "--trainer.logger=WandbLogger", "--trainer.logger.project=x"
     ).ok()
     assert server == []

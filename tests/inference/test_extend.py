@@ -9,6 +9,7 @@ from lightning import seed_everything
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
 from tests.custom import fault
+from tests.forking import forked
 from tests.helpers import assert_same_run, checkpoint, command, files_of, results
 
 
@@ -28,7 +29,7 @@ def test_with_the_old_images_at_hand_the_results_are_those_of_one_run(cli, confi
     cli("fit", "--config", config, "--trainer.default_root_dir=whole").ok()
     fit_four(cli, config)
     before = files_of("run")
-    done = command(*extend("more")).ok()
+    done = forked(*extend("more")).ok()
     assert files_of("run") == before
     assert "task-3: 17 training, 10 test; 2 new: class04 (8), class05 (9)" in done.err
     for key in ("accuracy_matrix", "forgetting", "tasks", "diagnostics_per_task"):

@@ -12,6 +12,7 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.nn.grouping import ordered, without
+from tests.forking import on_two_ranks
 from tests.grouping_helpers import ADAPROMPT, GROUPING_CASES, unit, walk
 from tests.helpers import assert_same_run, checkpoint, command, logged, results
 from tests.method_helpers import GivenBoundary, task
@@ -252,5 +253,5 @@ def test_the_command_refines_a_greedy_split_and_resumes_across_it(cli, refining,
         cli(*refining, f"--trainer.default_root_dir={folder}").ok()
         assert_same_run(folder, "run")
 
-    command(*refining, "--trainer.devices=2", "--trainer.default_root_dir=two").ok()
+    on_two_ranks(*refining, "--trainer.default_root_dir=two").ok()
     assert results("two")["diagnostics"]["groups"] == found["groups"]

@@ -75,9 +75,9 @@ def test_prefixes_reach_their_blocks_only_and_add_no_token(vit, monkeypatch):
     model, rows = begun(DualPrompt(str(vit), general_length=2), 1), []
     attend = torch.nn.functional.scaled_dot_product_attention
 
-    def counting(queries, keys, values):
+    def counting(queries, keys, *rest):
         rows.append(keys.shape[2])
-        return attend(queries, keys, values)
+        return attend(queries, keys, *rest)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", counting)
     model.task_features(probe_images(), model.tasks[0])

@@ -89,6 +89,7 @@ def test_the_loss_mixes_prompts_only_and_contrasts_with_old_means(vit, kind):
         tensor.normal_()
     statistics, anchors = model.callbacks["tap"].statistics, torch.randn(3, 32)
     statistics.means[:3], statistics.filled[:3] = anchors, True
+    model.on_train_start()
     module = model.mixed_module() if kind == "prompt" else model.task_modules[1]
     features = model.backbone(probe_images(), model.attachment(for_all_images(module)))
     wanted = -model.head(features)[:, 2:].log_softmax(1)[:, 1]

@@ -10,7 +10,8 @@ import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.plots.masks import blacked_out
-from tests.helpers import checkpoint, command, results
+from tests.forking import forked
+from tests.helpers import checkpoint, results
 from tests.method_helpers import task
 from tests.task_helpers import RECIPE, TASK_METHODS, fit
 
@@ -103,7 +104,8 @@ def test_a_tasks_masks_do_not_depend_on_the_tasks_before_it(vit, tmp_path):
 def test_without_blocks_it_is_the_classifier_baseline(vit, colours, tmp_path):
     meat, _ = fit(cl.MEAT, RECIPE | {"blocks": ()}, vit, colours, tmp_path / "a", scenario="task")
     plain, _ = fit(cl.Classifier, RECIPE, vit, colours, tmp_path / "b", scenario="task")
-    torch.testing.assert_close(meat.head.state_dict(), plain.head.state_dict(), atol=0, rtol=0)
+    # Without hooks on its layers, the last block projects its queries apart, and rounds otherwise.
+    torch.testing.assert_close(meat.head.state_dict(), plain.head.state_dict(), atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_a_finished_deit_tiny_task_adds_under_half_a_megabyte():
     flags = ["--model.backbone=deit-tiny:random", "--model.epochs=1", "--data.num_workers=0"]
     flags += ["--data.source=folder", f"--data.root={root}", "--data.num_tasks=2"]
     flags += ["--data.max_test_images_per_class=1", "--trainer.logger=false"]
-    command("fit", "-c", "meat_deit_tiny", *flags, "--trainer.default_root_dir=run").ok()
+    forked("fit", "-c", "meat_deit_tiny", *flags, "--trainer.default_root_dir=run").ok()
     first, second = (Path(f"run/task-00{t}.ckpt").stat().st_size for t in (1, 2))
     assert 442_662 < second - first - 2 * 193 * 4 < 460_000
     assert checkpoint()["preprocessing"]["image_size"] == 224

@@ -12,6 +12,7 @@ import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.nn import ridge, subspaces
 from cl_lightning.nn.head import normalized_logits
+from cl_lightning.nn.prototypes import JITTER
 from tests.helpers import checkpoint, results
 from tests.shipped import SETTINGS
 from tests.speed_helpers import flags_of
@@ -118,9 +119,10 @@ def test_the_discriminant_is_that_of_all_data_at_once(cli, config, colours, scen
     features, labels = predictor.method.backbone(images).double(), [x.parent.name for x in files]
     # Their (1 − s) Σ + s · mean variance · I, with divisor n, is ours up to a factor at s = 1/2.
     theirs = LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features.numpy(), labels)
-    factor = (len(files) - 6) / len(files) / 2
-    wanted = factor * (theirs.decision_function(features.numpy()) - np.log(theirs.priors_))
-    np.testing.assert_allclose(predictor.method(images), wanted, atol=0.01 * abs(wanted).max())
+    covariance = 2 * len(files) / (len(files) - 6) * theirs.covariance_ + JITTER * np.eye(32)
+    weights = np.linalg.solve(covariance, theirs.means_.T)
+    wanted = features.numpy() @ weights - np.diag(theirs.means_ @ weights) / 2
+    np.testing.assert_allclose(predictor.method(images), wanted, atol=1e-4 * abs(wanted).max())
 
 
 CALLBACKS = {

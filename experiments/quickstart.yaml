@@ -6,5 +6,4 @@ model:
 data:
   source: digits
   num_tasks: 2
-  image_size: 56
   max_images_per_class: 110

@@ -1,5 +1,6 @@
 """A stream of 100 tasks holds no more than the method's own state."""
 
+import ctypes
 import gc
 import json
 import os
@@ -25,6 +26,8 @@ class Census(cl.BoundaryCallback):
         if boundary.task.index % 5 != 4:
             return
         gc.collect()
+        # glibc holds on to the freed buffers of pictures, some 10 to 30 MB, and then lets them go.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         threads = list(Path("/proc/self/task").iterdir())
         own = len(method.learned_state()) + len(method.backbone.cache._features)
         row = {
@@ -49,10 +52,10 @@ def test_nothing_grows_over_a_hundred_tasks(config):
     assert len(results()["accuracy_matrix"]) == 100
     rows = [json.loads(line) for line in Path("census").read_text().splitlines()]
     print(*rows, sep="\n")
-    # By task 30, the pictures have their full size and the bounded caches are full.
+    # By task 30, the pictures have their full size.
     early, late = (
         {x: median(row[x] for row in part) for x in rows[0]} for part in (rows[5:10], rows[-5:])
     )
     for name in ("files", "threads", "children", "tensors"):
         assert late[name] <= early[name], name
-    assert late["megabytes"] - early["megabytes"] < 15
+    assert late["megabytes"] - early["megabytes"] < 15  # W&B keeps its latest tables, which widen.

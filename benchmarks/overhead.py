@@ -1,0 +1,51 @@
+"""Splits the time of `cl-lightning fit ARGUMENTS` into the model's arithmetic and all the rest.
+
+Only the ViT's passes and the backward pass count as arithmetic. It is for one process on a CPU.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+#: What is timed. None of these calls another.
+PARTS = {
+    "arithmetic": ["cl_lightning.backbone.vit:Backbone._run", "torch:Tensor.backward"],
+    "reading and resizing images": ["cl_lightning.data.loading:DealtImages.__getitem__"],
+    "checkpoints": ["cl_lightning.engine.stream_run:StreamRun.save"],
+    "results and pictures": ["cl_lightning.engine.recorder:Recorder.publish"],
+    "checking the cache": ["cl_lightning.backbone.vit:Backbone.begin_pass"],
+}
+seconds = dict.fromkeys(PARTS, 0.0)
+
+
+def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            seconds[part] += time.perf_counter() - start
+
+    return call
+
+
+def main() -> None:
+    start = time.perf_counter()
+    command = resolve_name("cl_lightning.cli.main:main")
+    seconds["imports"] = time.perf_counter() - start
+    for part, names in PARTS.items():
+        for path, _, name in (x.rpartition(".") for x in names):
+            owner = resolve_name(path)
+            setattr(owner, name, timed(part, getattr(owner, name)))
+    if status := command(["fit", *sys.argv[1:]]):
+        sys.exit(status)
+    total = time.perf_counter() - start
+    rest = total - sum(seconds.values())
+    for part, taken in {**seconds, "the rest": rest, "total": total}.items():
+        print(f"{part:28} {taken:7.1f} s {100 * taken / total:5.1f}%")
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-faults gpu-check lint results bench-grouping bench-indexing
+.PHONY: install demo test test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead
 
 install: $(VENV)/.installed
 
@@ -39,6 +39,9 @@ lint: install
 # Some hours on a CPU, and it resumes. RESULTS_ARGS='--data FOLDER --out FOLDER' moves its files.
 results: install
 	$(BIN)/python benchmarks/results.py $(RESULTS_ARGS)
+
+bench-overhead: install
+	$(BIN)/python benchmarks/overhead.py $(FIT_ARGS)
 
 bench-grouping: install
 	$(BIN)/python benchmarks/grouping.py

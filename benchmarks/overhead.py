@@ -1,6 +1,6 @@
 """Splits the time of `cl-lightning fit ARGUMENTS` into the model's arithmetic and all the rest.
 
-Only the ViT's passes and the backward pass count as arithmetic. It is for one process on a CPU.
+Arithmetic is the ViT's passes, the loss, the backward pass and Adam. It is for one CPU process.
 """
 
 import sys
@@ -9,24 +9,33 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-#: What is timed. None of these calls another.
+#: What is timed, as an owner and its function.
 PARTS = {
-    "arithmetic": ["cl_lightning.backbone.vit:Backbone._run", "torch:Tensor.backward"],
-    "reading and resizing images": ["cl_lightning.data.loading:DealtImages.__getitem__"],
-    "checkpoints": ["cl_lightning.engine.stream_run:StreamRun.save"],
-    "results and pictures": ["cl_lightning.engine.recorder:Recorder.publish"],
-    "checking the cache": ["cl_lightning.backbone.vit:Backbone.begin_pass"],
+    "arithmetic": [
+        "cl_lightning.backbone.vit:Backbone _run",
+        "cl_lightning.methods.base:Method training_step",
+        "torch:Tensor backward",
+        "torch.optim.adam: adam",
+    ],
+    "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
+    "checkpoints": ["cl_lightning.engine.stream_run:StreamRun save"],
+    "results and pictures": ["cl_lightning.engine.recorder:Recorder publish"],
+    "checking the cache": ["cl_lightning.backbone.vit:Backbone begin_pass"],
 }
 seconds = dict.fromkeys(PARTS, 0.0)
+running: list[str] = []
 
 
 def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         start = time.perf_counter()
+        running.append(part)
         try:
             return function(*args, **kwargs)
         finally:
-            seconds[part] += time.perf_counter() - start
+            running.pop()
+            if not running:  # Otherwise the caller's time holds it.
+                seconds[part] += time.perf_counter() - start
 
     return call
 
@@ -36,7 +45,7 @@ def main() -> None:
     command = resolve_name("cl_lightning.cli.main:main")
     seconds["imports"] = time.perf_counter() - start
     for part, names in PARTS.items():
-        for path, _, name in (x.rpartition(".") for x in names):
+        for path, name in (x.split() for x in names):
             owner = resolve_name(path)
             setattr(owner, name, timed(part, getattr(owner, name)))
     if status := command(["fit", *sys.argv[1:]]):

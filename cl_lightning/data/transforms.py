@@ -12,6 +12,7 @@ from timm.data.random_erasing import RandomErasing
 from timm.data.transforms import str_to_pil_interp
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms.v2 import functional as TF
 
 from cl_lightning.core.errors import UserError, check_choice, check_range
 
@@ -86,8 +87,9 @@ def make_transform(
     """
     if augmentation.min_crop_area is None:
         short_side = round(size / crop_fraction)
-        resize = v2.Resize(short_side, InterpolationMode(interpolation))
-        steps = [trim, resize, v2.CenterCrop(size)]
+        # As functions: on small images, the classes' dispatch costs as much as their work.
+        resize = partial(TF.resize, size=short_side, interpolation=InterpolationMode(interpolation))
+        steps = [trim, resize, partial(TF.center_crop, output_size=[size, size])]
     else:
         mode = InterpolationMode(augmentation.crop_interpolation)
         steps = [v2.RandomResizedCrop(size, (augmentation.min_crop_area, 1), interpolation=mode)]
@@ -102,7 +104,7 @@ def make_transform(
         steps.append(v2.RandomApply([jitter], augmentation.color_jitter))
     if augmentation.grayscale:
         steps.append(v2.RandomGrayscale(augmentation.grayscale))
-    steps += [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
+    steps += [TF.pil_to_tensor, partial(TF.to_dtype, scale=True)]
     if augmentation.erasing:
         steps.append(
             partial(_erase, RandomErasing(augmentation.erasing, mode="pixel", device="cpu"))

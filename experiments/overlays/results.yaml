@@ -3,5 +3,3 @@ model:
   epochs: 2
 data:
   batch_size: 16
-trainer:
-  precision: bf16-mixed

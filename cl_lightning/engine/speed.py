@@ -18,7 +18,7 @@ class Speed:
     cache_megabytes: int = 1024
     compile: bool | str = False
     sync_every_n_steps: int = 1
-    diagnostics: bool = True
+    diagnostics: bool | None = None
     query_once: bool = False
     keep_patches: float = 1.0
 
@@ -40,6 +40,12 @@ class Speed:
         """The settings in use that change the arithmetic, and so the results."""
         query = {"query_once": True} if self.query_once else {}
         return query | ({"keep_patches": self.keep_patches} if self.keep_patches < 1 else {})
+
+    def diagnoses(self, method: Method, last_task: bool) -> bool:
+        """Decide whether an evaluation also measures the routing."""
+        if self.diagnostics is None:
+            return last_task or not method.diagnoses_slowly
+        return self.diagnostics
 
     def check(self, method: Method) -> None:
         """Refuse a shortcut that the method cannot take."""

@@ -206,13 +206,14 @@ class StreamRun:
 
     def _evaluate(self) -> None:
         state, seen = self.state, self._seen()
-        if len(seen) % self.evaluate_every_n_tasks and len(seen) < len(self.splits):
+        last = len(seen) == len(self.splits)
+        if len(seen) % self.evaluate_every_n_tasks and not last:
             state.counts.append([(0, 0)] * (state.task + 1))
             state.diagnostics.append({})
             return
         known = self._known()
         counts, diagnostics = self.passes.evaluate(
-            self.method, known, diagnose=self.speed.diagnostics
+            self.method, known, diagnose=self.speed.diagnoses(self.method, last)
         )
         measured = {split.task.index: count for split, count in zip(known, counts, strict=True)}
         state.counts.append([measured.get(index, (0, 0)) for index in range(state.task + 1)])

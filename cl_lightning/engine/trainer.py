@@ -58,7 +58,8 @@ class StreamTrainer(Trainer):
         compile: Run the backbone through `torch.compile`: true, or the name of a backend.
         sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
             not be waited for in between.
-        diagnostics: Measure the routing after each task, which can cost half an evaluation.
+        diagnostics: Measure the routing after each task. With null, a method for which that can
+            double an evaluation does so after the last task only.
         prefer_bf16: Use bf16-mixed if the device has it natively and `precision` is not set.
         query_once: Take each training image's query from its unaugmented form, once. This changes
             the results.
@@ -83,7 +84,7 @@ class StreamTrainer(Trainer):
         cache_megabytes: int = 1024,
         compile: bool | str = False,
         sync_every_n_steps: int = 1,
-        diagnostics: bool = True,
+        diagnostics: bool | None = None,
         prefer_bf16: bool = False,
         query_once: bool = False,
         keep_patches: float = 1.0,

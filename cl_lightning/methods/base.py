@@ -45,6 +45,8 @@ class Method(Configured, LightningModule, ABC):
     rehearses: ClassVar[bool] = False
     #: Whether it learns something for each patch position, so that training can drop none.
     needs_all_patches = False
+    #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
+    diagnoses_slowly = False
 
     def __init__(self, backbone: str, callbacks: Callbacks | None = None) -> None:
         super().__init__()

@@ -59,6 +59,7 @@ class DualPrompt(RoutedMethod):
         self.expert_blocks = expert_blocks
         self.expert_length = expert_length
         self.freezes_prompts = not general_blocks
+        self.diagnoses_slowly = not self.freezes_prompts
         general = Prefix.fresh(len(general_blocks), self.backbone.width, general_length)
         self.general = nn.ParameterDict(general if general_blocks else {})
 

@@ -32,6 +32,16 @@ def test_the_shortcuts_are_recorded_and_cannot_change_on_resume(cli, config):
     cli(*fit).refused("trainer.query_once", "trainer.keep_patches")
 
 
+def test_slow_diagnostics_wait_for_the_last_task_unless_asked_for(cli, config):
+    fit = ["fit", "--config", config, *flags_of(cl.DualPrompt)]
+    cli(*fit).ok()
+    cli(*fit, "--trainer.diagnostics=true", "--trainer.default_root_dir=always").ok()
+    always = results("always")["diagnostics_per_task"]
+    assert all("true_prompt_accuracy" in x for x in always)
+    assert results()["diagnostics_per_task"] == [{}, {}, always[-1]]
+    assert results()["accuracy_matrix"] == results("always")["accuracy_matrix"]
+
+
 @pytest.mark.parametrize(
     ("facts", "flags", "precision"),
     [

@@ -3,6 +3,7 @@
 The names exported here are the public API. Configs and checkpoints refer to classes by them.
 """
 
+import cl_lightning.core.preload  # noqa: F401
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment

@@ -1,4 +1,3 @@
-import gc
 import logging
 import os
 
@@ -20,6 +19,7 @@ from hypothesis import settings
 
 from cl_lightning.cli.main import main
 from cl_lightning.contract.tiny import write_colours, write_tiny_vit
+from tests import shortcuts
 from tests.helpers import Finished, write_config
 
 # pytest gives handlers to loggers that do not propagate, which turns torch's slow tracing on.
@@ -30,8 +30,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector the libraries' objects, as the command does."""
-    gc.freeze()
+    shortcuts.spare_the_process()
 
 
 @pytest.fixture(autouse=True)
@@ -54,14 +53,25 @@ def isolated(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def undrawn(monkeypatch):
-    """Drawing the matrix takes half of a tiny run, so only runs in other processes do it."""
-    monkeypatch.setattr("cl_lightning.engine.recorder.accuracy_matrix_png", lambda *_: b"")
+def undrawn(request, isolated):
+    if any(request.node.get_closest_marker(x) for x in ("draws", "faults", "gpu")):
+        os.environ[shortcuts.DRAWS] = "1"
+    with shortcuts.undrawn():
+        yield
 
 
 @pytest.fixture(scope="session")
 def vit(tmp_path_factory):
     return write_tiny_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory, vit):
+    """The folder of a tiny CLIP that passes for the other half of `vit`."""
+    from tests.clip_helpers import write_tiny_clip  # open_clip is slow to import.
+
+    write_tiny_clip(folder := tmp_path_factory.mktemp("clip"), vit)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Real processes that start at once: forks of a server that has only imported the libraries."""
 
-import gc
 import multiprocessing
 import os
 import pickle
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from cl_lightning.cli.main import run
 from cl_lightning.contract.job import serve
+from tests import shortcuts
 from tests.helpers import Finished
 
 SERVER = multiprocessing.get_context("forkserver")
@@ -21,7 +21,7 @@ SERVER.set_forkserver_preload(
 
 
 def _enter(function, arguments, environment, outputs):
-    gc.freeze()
+    shortcuts.spare_the_process()
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
@@ -29,7 +29,8 @@ def _enter(function, arguments, environment, outputs):
     for stream, name in enumerate(outputs, start=1):
         os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), stream)
     sys.argv = ["cl-lightning", *map(str, arguments)]
-    function()
+    with shortcuts.undrawn():
+        function()
 
 
 class Forked:

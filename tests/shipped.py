@@ -52,3 +52,21 @@ CLIP_SETTINGS = {
     "optimizer": "adam",
     "lr": 0.1,
 }
+
+#: A first, a middle and a last block halve the cost of the tests that every method takes.
+SHALLOW_DEPTH = 3
+_SHALLOW_BLOCKS = {
+    cl.DualPrompt: {"general_blocks": [0], "expert_blocks": [1]},
+    cl.SPromptPlusPlus: {"expert_blocks": [0, 1]},
+    **{
+        x: {"blocks": [0, 1]}
+        for x in (cl.AdaPromptCL, cl.CODAPrompt, cl.HiDePrompt, cl.LAE, cl.VPT)
+    },
+}
+
+
+def shallow(method):
+    """Return a method's settings for a ViT of `SHALLOW_DEPTH` blocks."""
+    settings = SETTINGS.get(method, {})
+    arguments = settings.get("arguments", {}) | _SHALLOW_BLOCKS.get(method, {})
+    return settings | {"arguments": arguments, "depth": SHALLOW_DEPTH}

@@ -45,6 +45,7 @@ class Job:
         modules: The modules that its classes may come from.
         data: Arguments of the data module.
         trainer: Those of the trainer.
+        draws: Whether the method draws its pictures, which can take longer than the run.
     """
 
     model: dict[str, Any] | Path
@@ -54,6 +55,7 @@ class Job:
     callbacks: list[Callback] = field(default_factory=list)
     devices: int = 1
     trainer: dict[str, Any] = field(default_factory=dict)
+    draws: bool = True
 
     def build(self) -> Method:
         seed_everything(1, verbose=False)
@@ -80,7 +82,12 @@ class Job:
         )
         # Drawing the matrix would take a quarter of such a run.
         undrawn = mock.patch("cl_lightning.engine.recorder.accuracy_matrix_png", return_value=b"")
-        with recorded_reads(method) as reads, undrawn:
+        pictures = method.pictures if self.draws else lambda _: {}
+        with (
+            recorded_reads(method) as reads,
+            undrawn,
+            mock.patch.object(method, "pictures", pictures),
+        ):
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]
         method.cpu()
         return Outcome(method.learned_state(), results, reads, before, _probe(method))

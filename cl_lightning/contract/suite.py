@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 from unittest import mock
@@ -11,9 +11,9 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from cl_lightning.contract.job import Job, probe_images, run_in_new_processes
+from cl_lightning.contract.job import Job, Outcome, probe_images, run_in_new_processes
 from cl_lightning.contract.probes import OptimizerOptions, ParameterWatch
-from cl_lightning.contract.tiny import CLASSES, write_colours, write_tiny_vit
+from cl_lightning.contract.tiny import CLASSES, DEPTH, write_colours, write_tiny_vit
 from cl_lightning.core.configured import class_path, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Scenario
@@ -23,13 +23,32 @@ from cl_lightning.methods.base import Method
 TASKS = 3
 
 
+@dataclass(frozen=True)
+class _Watched:
+    """A run with the usual settings, which several tests read and none changes.
+
+    Attributes:
+        stages: For each stage, the parameters that it claimed and those that it changed.
+        told: For the predictions, whether they were given the task.
+    """
+
+    method: Method
+    outcome: Outcome
+    stages: list[tuple[set[str], set[str]]]
+    told: set[bool]
+
+
+_WATCHED: dict[tuple[type, str], _Watched] = {}
+
+
 class Contract:
     """What every method must keep. Subclass it in a pytest file, under a name like `TestMine`.
 
     Attributes:
         method: The class under test. A new process must be able to import it.
         arguments: Its constructor's arguments, apart from `backbone`, for a ViT of width 32 and
-            depth 6 and tasks of 17 images.
+            tasks of 17 images.
+        depth: The number of that ViT's blocks.
         noiseless_arguments: Laid over `arguments` where one process is compared with two. They
             turn off noise that is drawn per rank, and losses that couple a batch's samples.
         tunes_backbone: Whether the method is meant to change the backbone.
@@ -39,6 +58,7 @@ class Contract:
 
     method: ClassVar[type[Method]]
     arguments: ClassVar[dict[str, Any]] = {}
+    depth: ClassVar[int] = DEPTH
     noiseless_arguments: ClassVar[dict[str, Any]] = {}
     tunes_backbone: ClassVar[bool] = False
     trainer: ClassVar[dict[str, Any]] = {}
@@ -47,15 +67,16 @@ class Contract:
     def test_learns_each_declared_scenario_and_refuses_the_others(self, tmp_path: Path) -> None:
         assert self.method.scenarios, "The method declares no scenario."
         for scenario in get_args(Scenario):
-            job = self._job(tmp_path / scenario, scenario)
             if scenario in self.method.scenarios:
-                accuracy = job.run().results["final_average_accuracy"]
+                results = self._watched(tmp_path, scenario).outcome.results
+                accuracy = results["final_average_accuracy"]
                 chance = 100 / (CLASSES // TASKS if scenario == "task" else CLASSES)
                 bar = chance + 0.4 * (100 - chance)
                 assert accuracy >= bar, (
                     f"{accuracy:.0f}% in the {scenario} scenario, not {bar:.0f}%"
                 )
                 continue
+            job = self._job(tmp_path / scenario, scenario)
             try:
                 job.run()
             except UserError:
@@ -64,15 +85,11 @@ class Contract:
                 raise AssertionError(f"The undeclared {scenario} scenario was not refused.")
 
     def test_what_a_stage_claims_to_train_changes(self, tmp_path: Path) -> None:
-        watch = ParameterWatch()
-        replace(self._job(tmp_path), callbacks=[watch]).run()
-        for claimed, changed in watch.stages:
+        for claimed, changed in self._watched(tmp_path).stages:
             assert claimed <= changed, f"These never moved: {sorted(claimed - changed)}"
 
     def test_logits_do_not_depend_on_the_batch(self, tmp_path: Path) -> None:
-        job = self._job(tmp_path)
-        job.run(method := job.build())
-        images = probe_images()
+        method, images = self._watched(tmp_path).method, probe_images()
         task = method.tasks[0] if method.tasks[0].scenario == "task" else None
         with torch.no_grad():
             alone = torch.cat([method.predict(image[None], task) for image in images])
@@ -92,15 +109,10 @@ class Contract:
 
     def test_prediction_gets_the_task_only_in_task_streams(self, tmp_path: Path) -> None:
         for scenario in self.method.scenarios:
-            job = self._job(tmp_path / scenario, scenario, online=True)
-            method = job.build()
-            with mock.patch.object(method, "trace", wraps=method.trace) as trace:
-                job.run(method)
-            told = {call.args[1] is not None for call in trace.call_args_list}
-            assert told == {scenario == "task"}
+            assert self._watched(tmp_path, scenario).told == {scenario == "task"}
 
     def test_test_images_do_not_influence_training(self, tmp_path: Path) -> None:
-        first = self._job(tmp_path / "first").run()
+        first = self._watched(tmp_path).outcome
         second = self._job(tmp_path / "second", images={"test_seed": 1}).run()
         _assert_identical(first.state, second.state, "Other test images changed the state")
 
@@ -131,12 +143,13 @@ class Contract:
         brief = replace(
             self._job(tmp_path / "brief", noiseless=True, online=True, batch_size=128),
             callbacks=[OptimizerOptions(eps=1.0)],
+            draws=True,
         )
         paired = [replace(x, devices=2, folder=x.folder.with_name("two")) for x in (whole, brief)]
         whole_ranks, brief_ranks = run_in_new_processes(paired, tmp_path)
         for first, second in (whole_ranks, brief_ranks):
             _assert_identical(first.state, second.state, "The ranks differ")
-        single = whole.run()
+        single = self._watched(tmp_path).outcome
         assert whole_ranks[0].results["provenance"]["world_size"] == 2
         assert whole_ranks[0].results["evaluation_sizes"] == single.results["evaluation_sizes"]
         reads = Counter(whole_ranks[0].reads + whole_ranks[1].reads)
@@ -163,7 +176,7 @@ class Contract:
             assert resumed.results["accuracy_matrix"] == unbroken.results["accuracy_matrix"]
 
     def test_the_checkpoint_is_enough(self, tmp_path: Path) -> None:
-        unbroken = self._job(tmp_path / "unbroken").run()
+        unbroken = self._watched(tmp_path).outcome
         old = self._job(tmp_path / "old", tasks=range(TASKS - 1))
         old_logits = old.run().logits
         shutil.rmtree(old.data["root"])
@@ -175,6 +188,20 @@ class Contract:
         )
         if not self.method.rehearses:
             _assert_identical(extended.state, unbroken.state, "A task added later differs")
+
+    def _watched(self, folder: Path, scenario: Scenario | None = None) -> _Watched:
+        """Return the usual run in a scenario. The first test that needs it trains it."""
+        scenario = scenario or self.method.scenarios[0]
+        settings = self.method, describe(self.arguments), self.depth, self.trainer, self.data
+        if (key := (type(self), repr((scenario, settings)))) not in _WATCHED:
+            watch = ParameterWatch()
+            job = replace(self._job(folder / scenario, scenario), callbacks=[watch], draws=True)
+            method = job.build()
+            with mock.patch.object(method, "trace", wraps=method.trace) as trace:
+                outcome = job.run(method)
+            told = {call.args[1] is not None for call in trace.call_args_list}
+            _WATCHED[key] = _Watched(method, outcome, watch.stages, told)
+        return _WATCHED[key]
 
     def _job(
         self,
@@ -196,15 +223,17 @@ class Contract:
         arguments = self.arguments | (self.noiseless_arguments if noiseless else {})
         callbacks = [x for x in (arguments.get("callbacks") or {}).values() if x is not None]
         classes = [self.method, *map(type, [*self.method.default_callbacks().values(), *callbacks])]
+        backbone = write_tiny_vit(folder / "vit", depth=self.depth)
         return Job(
             model={
                 "class_path": class_path(self.method),
-                "init_args": describe(arguments | {"backbone": write_tiny_vit(folder / "vit")}),
+                "init_args": describe(arguments | {"backbone": backbone}),
             },
             modules=[cls.__module__ for cls in classes],
             data={"root": root, "scenario": scenario, "num_tasks": len(tasks)} | self.data | data,
             trainer=self.trainer,
             folder=folder / "run",
+            draws=False,
         )
 
 

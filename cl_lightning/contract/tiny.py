@@ -13,15 +13,17 @@ from PIL import Image
 
 IMAGE_SIZE = 16
 CLASSES = 6
+DEPTH = 6
 
 _ARCHITECTURE = "vit_tiny_patch16_224"
-_SHAPE = {"img_size": IMAGE_SIZE, "patch_size": 4, "embed_dim": 32, "depth": 6, "num_heads": 2}
+_SHAPE = {"img_size": IMAGE_SIZE, "patch_size": 4, "embed_dim": 32, "num_heads": 2}
 
 
-def write_tiny_vit(folder: Path, seed: int = 0) -> Path:
-    """Write a random ViT of width 32 and depth 6, as a folder in timm's layout."""
+def write_tiny_vit(folder: Path, seed: int = 0, depth: int = DEPTH) -> Path:
+    """Write a random ViT of width 32, as a folder in timm's layout."""
     generator = torch.Generator().manual_seed(seed)
-    weights = timm.create_model(_ARCHITECTURE, **_SHAPE).state_dict()  # type: ignore[arg-type]
+    shape = _SHAPE | {"depth": depth}
+    weights = timm.create_model(_ARCHITECTURE, **shape).state_dict()  # type: ignore[arg-type]
     for tensor in weights.values():
         # timm's own scale is so small at this width that the class token would ignore the image.
         if tensor.ndim > 1:
@@ -30,7 +32,7 @@ def write_tiny_vit(folder: Path, seed: int = 0) -> Path:
         weights[name].zero_()
     folder.mkdir(parents=True, exist_ok=True)
     safetensors.torch.save_file(weights, folder / "model.safetensors")
-    config = {"architecture": _ARCHITECTURE, "model_args": _SHAPE}
+    config = {"architecture": _ARCHITECTURE, "model_args": shape}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

@@ -6,40 +6,33 @@ import pytest
 
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
-from tests.clip_helpers import write_tiny_clip
-from tests.forking import run_in_forks
 from tests.prompt_helpers import HIDE, ROUTED
-from tests.shipped import CLIP_SETTINGS, SETTINGS
-
-
-@pytest.fixture(autouse=True)
-def _forks(monkeypatch):
-    """`test_suite.py` starts its processes as a user's contract does."""
-    monkeypatch.setattr("cl_lightning.contract.suite.run_in_new_processes", run_in_forks)
-
+from tests.shipped import CLIP_SETTINGS, SETTINGS, SHALLOW_DEPTH, shallow
 
 for method in shipped_methods():
     name = f"Test{method.__name__}"
-    globals()[name] = type(name, (cl.Contract,), {"method": method, **SETTINGS.get(method, {})})
+    # ESN's heads vote too poorly on the shallow ViT's features to pass the bar.
+    settings = SETTINGS[method] if method is cl.ESN else shallow(method)
+    globals()[name] = type(name, (cl.Contract,), {"method": method, **settings})
 
 
 class TestSliPrompts(cl.Contract):
     method = cl.SliPrompts
 
     @pytest.fixture(autouse=True)
-    def _clip(self, tmp_path, vit):
-        write_tiny_clip(tmp_path / "clip", vit)
-        self.arguments = {"clip": str(tmp_path / "clip"), **CLIP_SETTINGS}
+    def _clip(self, clip):
+        self.arguments = {"clip": str(clip), **CLIP_SETTINGS}
 
 
 class TestEvoPromptOnTheGPUPath(cl.Contract):
+    depth = SHALLOW_DEPTH
     method, arguments = cl.EvoPrompt, SETTINGS[cl.EvoPrompt]["arguments"]
     trainer: ClassVar = {"sync_every_n_steps": 10, "query_once": True, "keep_patches": 0.75}
     data: ClassVar = {"augment_on_device": True}
 
 
 class TestLinearProbeWithADiscriminant(cl.Contract):
-    method = cl.LinearProbe
+    method, depth = cl.LinearProbe, SHALLOW_DEPTH
     arguments: ClassVar = {"epochs": 1, "callbacks": {"tap": cl.LinearDiscriminant()}}
 
 

@@ -19,6 +19,8 @@ from tests.forking import forked
 from tests.helpers import ROOT, assert_same_run, checkpoint, command, results
 from tests.speed_helpers import flags_of
 
+pytestmark = pytest.mark.draws
+
 BLOCK = 32768
 
 

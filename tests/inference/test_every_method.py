@@ -13,11 +13,11 @@ import torch
 
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
-from cl_lightning.contract.tiny import write_colours
+from cl_lightning.contract.tiny import write_colours, write_tiny_vit
 from cl_lightning.core.configured import describe
 from tests.clip_helpers import write_tiny_clip
 from tests.helpers import checkpoint, results
-from tests.shipped import CLIP_SETTINGS, SETTINGS
+from tests.shipped import CLIP_SETTINGS, SHALLOW_DEPTH, shallow
 from tests.speed_helpers import HEADLINE
 
 OTHERS = [x for x in [*shipped_methods(), cl.SliPrompts] if x not in HEADLINE]
@@ -33,11 +33,17 @@ def write_tasks(root, tasks, scenario):
     return root
 
 
+@pytest.fixture(scope="module")
+def shallow_vit(tmp_path_factory):
+    return write_tiny_vit(tmp_path_factory.mktemp("shallow"), depth=SHALLOW_DEPTH)
+
+
 def fit(cli, config, vit, method, name, tasks):
-    arguments = describe(SETTINGS.get(method, {}).get("arguments", {}))
+    arguments = describe(shallow(method)["arguments"])
     if method is cl.SliPrompts:
         write_tiny_clip(Path("clip"), vit)
         arguments = {"clip": str(Path("clip").absolute()), **CLIP_SETTINGS}
+    arguments["backbone"] = str(vit)
     scenario = method.scenarios[0]
     model = json.dumps({"class_path": method.__name__, "init_args": arguments})
     root = write_tasks(f"{name}-images", tasks, scenario)
@@ -49,9 +55,11 @@ def fit(cli, config, vit, method, name, tasks):
 
 
 @pytest.mark.parametrize("method", [x for x in HEADLINE + OTHERS if not x.rehearses])
-def test_two_tasks_and_an_extension_predict_as_three_tasks(cli, config, vit, colours, method):
-    fit(cli, config, vit, method, "whole", range(3))
-    scenario = fit(cli, config, vit, method, "old", range(2))
+def test_two_tasks_and_an_extension_predict_as_three_tasks(
+    cli, config, shallow_vit, colours, method
+):
+    fit(cli, config, shallow_vit, method, "whole", range(3))
+    scenario = fit(cli, config, shallow_vit, method, "old", range(2))
     shutil.rmtree("old-images")
     new = write_tasks("new-images", [2], scenario)
     cli("extend", "--ckpt_path=old", "--data.root", new, "--trainer.default_root_dir=new").ok()
@@ -70,8 +78,8 @@ def test_two_tasks_and_an_extension_predict_as_three_tasks(cli, config, vit, col
 
 
 @pytest.mark.parametrize("method", HEADLINE + OTHERS)
-def test_onnxruntime_gives_the_labels_of_predict(cli, config, vit, colours, method):
-    told = fit(cli, config, vit, method, "run", range(3))
+def test_onnxruntime_gives_the_labels_of_predict(cli, config, shallow_vit, colours, method):
+    told = fit(cli, config, shallow_vit, method, "run", range(3))
     task = "task-2" if told == "task" else None
     flags = ["--ckpt_path=run", *([f"--task={task}"] if task else [])]
     cli("export", *flags, "--out=model.onnx").ok()

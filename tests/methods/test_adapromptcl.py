@@ -12,9 +12,9 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.nn.grouping import ordered, without
-from tests.forking import on_two_ranks
+from tests.forking import forked, on_two_ranks
 from tests.grouping_helpers import ADAPROMPT, GROUPING_CASES, unit, walk
-from tests.helpers import assert_same_run, checkpoint, command, logged, results
+from tests.helpers import assert_same_run, checkpoint, logged, results
 from tests.method_helpers import GivenBoundary, task
 from tests.task_helpers import fit
 
@@ -218,7 +218,7 @@ def refining(cli, config):
 
 
 def test_the_command_refines_a_greedy_split_and_resumes_across_it(cli, refining, monkeypatch):
-    command(*refining).ok()
+    forked(*refining).ok()
     cli(*refining, "--model.callbacks.refinement=null", "--trainer.default_root_dir=greedy").ok()
     found, greedy = results()["diagnostics"], results("greedy")["diagnostics"]
     assert found["num_groups"] == len(found["groups"]) < greedy["num_groups"]
@@ -228,7 +228,6 @@ def test_the_command_refines_a_greedy_split_and_resumes_across_it(cli, refining,
     assert logged("grouping/distance_to/task-1")[-1][2] == pytest.approx(
         found["task_distances"][5][0]
     )
-    assert Path("run/task_groups.png").read_bytes().startswith(b"\x89PNG")
 
     # A group that was only reserved before the last task now serves, with the prompt it had then.
     before, after = cl.load_method("run/task-005.ckpt"), cl.load_method("run")

@@ -116,6 +116,7 @@ def test_the_papers_backbones_store_the_stated_bits(backbone, bits):
     assert begun(f"{backbone}:random").diagnostics()["mask_bytes"] == bits // 8
 
 
+@pytest.mark.draws
 def test_a_finished_deit_tiny_task_adds_under_half_a_megabyte():
     root = write_colours(Path("four"), range(4), train_images=1)
     flags = ["--model.backbone=deit-tiny:random", "--model.epochs=1", "--data.num_workers=0"]

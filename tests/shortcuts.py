@@ -1,0 +1,34 @@
+"""Work that tests skip, except in commands that they start as a user does."""
+
+import functools
+import gc
+import os
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+from lightning.fabric.utilities import registry
+
+#: Set in the environment, which forked processes get, by the mark `draws`.
+DRAWS = "TEST_DRAWS"
+PICTURES = [
+    "cl_lightning.engine.recorder.accuracy_matrix_png",
+    "cl_lightning.methods.adapromptcl.task_groups_png",
+    "cl_lightning.methods.meat.kept_share_png",
+    "cl_lightning.methods.meat.token_masks_png",
+]
+
+
+def spare_the_process():
+    """Collect garbage rarely, and search the installed packages for Lightning's plugins once."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    registry.entry_points = functools.cache(registry.entry_points)
+
+
+@contextmanager
+def undrawn():
+    """Drawing takes half of a tiny run. A test that looks at pictures is marked `draws`."""
+    with ExitStack() as patches:
+        for name in [] if DRAWS in os.environ else PICTURES:
+            patches.enter_context(mock.patch(name, return_value=b""))
+        yield

@@ -19,10 +19,11 @@ PICTURES = [
 
 
 def spare_the_process():
-    """Collect garbage rarely, and search the installed packages for Lightning's plugins once."""
+    """Collect garbage rarely, look for Lightning's plugins once, and never wait for the disk."""
     gc.freeze()
     gc.set_threshold(50_000)
     registry.entry_points = functools.cache(registry.entry_points)
+    os.fsync = lambda _: None  # It matters after a loss of power, and not after a kill.
 
 
 @contextmanager

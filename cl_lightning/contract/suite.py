@@ -117,8 +117,9 @@ class Contract:
         _assert_identical(first.state, second.state, "Other test images changed the state")
 
     def test_does_not_rehearse(self, tmp_path: Path) -> None:
-        few = self._job(tmp_path / "few", online=True, images={"train_images": 24}).run()
-        many = self._job(tmp_path / "many", online=True, images={"train_images": 48}).run()
+        brief: dict[str, Any] = {"online": True, "batch_size": 32}
+        few = self._job(tmp_path / "few", images={"train_images": 24}, **brief).run()
+        many = self._job(tmp_path / "many", images={"train_images": 48}, **brief).run()
         sizes = [outcome.results["stored_parameters"] for outcome in (few, many)]
         assert sizes[0] == sizes[1], f"The state grows with the number of images: {sizes}"
         training = {(task, key) for task, key in few.reads if "train" in Path(key).parts}
@@ -160,7 +161,7 @@ class Contract:
         torch.testing.assert_close(diagnostics[0], diagnostics[1], atol=1e-3, rtol=1e-3)
 
     def test_resumes_exactly_from_every_checkpoint(self, tmp_path: Path) -> None:
-        job = self._job(tmp_path, num_tasks=2)
+        job = self._job(tmp_path, tasks=range(2))
         copies: list[Path] = []
         save = Recorder.save
 

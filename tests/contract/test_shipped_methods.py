@@ -37,12 +37,13 @@ class TestLinearProbeWithADiscriminant(cl.Contract):
 
 
 class TestHiDeOverLoRAWithKeys(cl.Contract):
-    method = cl.HiDePrompt
+    method, depth = cl.HiDePrompt, SHALLOW_DEPTH
     arguments: ClassVar = (
         HIDE
         | ROUTED
         | {
             "module": "lora",
+            "blocks": [0, 1],
             "contrastive_weight": 0.0,
             "callbacks": {
                 "tii": None,

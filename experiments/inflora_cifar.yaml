@@ -8,6 +8,7 @@ model:
     epochs: 20
 data:
   crop_fraction: 1.0
+  interpolation: bilinear
   augmentation:
     min_crop_area: 0.08
   batch_size: 128

@@ -1,4 +1,4 @@
-# InfLoRA on ImageNet-R in 10 tasks: the authors' optimiser, on this project's split.
+# InfLoRA on ImageNet-R in 10 tasks: the authors' recipe, on this project's split.
 extends: data/plain_imagenet_r.yaml
 model:
   class_path: cl_lightning.InfLoRA
@@ -7,7 +7,7 @@ model:
     threshold: 0.98
     epochs: 50
 data:
-  crop_fraction: 1.0
+  interpolation: bilinear
   augmentation:
     min_crop_area: 0.08
   batch_size: 128

@@ -9,5 +9,5 @@ model:
     lr: 0.01
 data:
   crop_fraction: 1.0
-  class_order_seed: 1993
+  class_order: numpy:1993
   batch_size: 48

@@ -8,5 +8,5 @@ model:
     adapt: false
 data:
   crop_fraction: 1.0
-  class_order_seed: 1993
+  class_order: numpy:1993
   batch_size: 128

@@ -4,8 +4,9 @@ model:
   class_path: cl_lightning.SLCA
   init_args:
     backbone: vit_base_patch16_224.augreg_in21k
+    fresh_norm: true
     epochs: 20
     milestones: [18]
 data:
-  class_order_seed: 1993
+  class_order: numpy:1993
   batch_size: 128

@@ -13,6 +13,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.cli.config_files import find_config, parse_yaml, read_layers
 from cl_lightning.core.configured import class_path, describe, import_class
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
+from cl_lightning.data.class_order import ClassOrder
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.methods.base import Method
@@ -20,8 +21,14 @@ from cl_lightning.methods.base import Method
 _STRUCTURE = ("class_path", "init_args")
 #: What carries over when a later layer names another method.
 _SHARED_BY_METHODS = ("backbone", "epochs")
-#: jsonargparse would fill a new list's entries from those of an earlier list of the same length.
-_FORGET_DATASETS = "--data.datasets=null"
+#: A key of `data` → the key that a layer which sets it clears first.
+_CLEARS = {
+    # jsonargparse would fill a new list's entries from those of an earlier list of the same length.
+    "datasets": "datasets",
+    # Of the two ways to order classes, the later one wins.
+    "class_order": "class_order_seed",
+    "class_order_seed": "class_order",
+}
 
 
 def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> list[str]:
@@ -36,6 +43,8 @@ def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = 
         model.update(config.pop("model", None) or {})
         if isinstance(data := config.get("data"), dict):
             _check_source(data.get("source"))
+            if isinstance(order := data.get("class_order"), int):
+                ClassOrder(str(order)).check()  # jsonargparse would only list the types.
         expanded.extend([*_resets(config), _inline(config)])
 
     if base:
@@ -74,10 +83,13 @@ def _check_source(source: Any) -> None:
 
 
 def _resets(config: dict[str, Any]) -> list[str]:
-    """Return the flags that must precede a layer, so that its lists replace the earlier ones."""
+    """Return the flags that must precede a layer, so that it replaces the earlier ones."""
     data = config.get("data")
-    sets_datasets = "data.datasets" in config or (isinstance(data, dict) and "datasets" in data)
-    return [_FORGET_DATASETS] if sets_datasets else []
+    return [
+        f"--data.{cleared}=null"
+        for key, cleared in _CLEARS.items()
+        if f"data.{key}" in config or (isinstance(data, dict) and key in data)
+    ]
 
 
 def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:

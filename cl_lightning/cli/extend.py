@@ -18,7 +18,8 @@ from cl_lightning.engine.stored_stream import data_arguments
 
 #: They say which images the old run had, and how those were cut into tasks.
 _OF_THE_OLD_STREAM = (
-    *("source", "root", "num_tasks", "first_task_classes", "class_order_seed", "task_name"),
+    *("source", "root", "num_tasks", "first_task_classes", "task_name"),
+    *("class_order", "class_order_seed", "max_classes"),
     *("datasets", "task_order", "shuffle_tasks", "borrowed_percent", "pure_datasets", "vtab_split"),
 )
 _OF_THE_TRAINER = ("precision", "accumulate_grad_batches", "limit_train_batches")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +60,17 @@ class Catalog:
     def domains(self) -> list[str]:
         """The domains in order of appearance; empty if the source has none."""
         return list(dict.fromkeys(x.domain for x in self.train if x.domain is not None))
+
+    def only(self, classes: Iterable[str]) -> "Catalog":
+        """Return the catalog without the images of other classes."""
+        if len(kept := set(classes)) == len(self.classes):
+            return self
+        return replace(
+            self,
+            classes=[name for name in self.classes if name in kept],
+            train=[x for x in self.train if x.class_name in kept],
+            test=self.test and [x for x in self.test if x.class_name in kept],
+        )
 
 
 def draw_per_class(

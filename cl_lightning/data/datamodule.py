@@ -18,6 +18,7 @@ from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data import mixing, streams
 from cl_lightning.data.catalog import Catalog
+from cl_lightning.data.class_order import ClassOrder
 from cl_lightning.data.dataset_spec import DatasetSpec, in_order
 from cl_lightning.data.device_augmentation import DeviceTransform, can_run_on_device
 from cl_lightning.data.images import read_image
@@ -51,7 +52,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             tasks bring new classes, and prediction is told the task.
         num_tasks: The number of tasks. If null: one per domain or data set, or else 10.
         first_task_classes: The size of the first task, if it differs from the others.
-        class_order_seed: Shuffles the classes. If null, they keep the source's order.
+        class_order_seed: Shuffles the classes by their names. A paper's order is `class_order`.
         online: Train on each image once: stages on images last one epoch.
         max_images_per_class: Keep at most this many training images of each class.
         max_test_images_per_class: Keep at most this many test images of each class.
@@ -82,6 +83,10 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         task_name: The name of the task, if there is only one.
         augment_on_device: Send training images to the device as uint8, and resize and augment
             them there. RandAugment and erasing keep all of that in the loader.
+        class_order: The classes in order, by name or by position in the source. Or "numpy:SEED",
+            the permutation of NumPy's legacy generator, which most papers mean by a seed. If this
+            and `class_order_seed` are null, the classes keep the source's order.
+        max_classes: Keep only the first so many classes of that order.
     """
 
     def __init__(
@@ -117,6 +122,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         extension: bool = False,
         task_name: str | None = None,
         augment_on_device: bool = False,
+        class_order: list[str | int] | str | None = None,
+        max_classes: int | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -139,6 +146,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         check_range("data.test_fraction", test_fraction, above=0, below=1)
         check_range("data.crop_fraction", crop_fraction, above=0, at_most=1)
         check_range("data.num_workers", num_workers, at_least=0)
+        ClassOrder(class_order, class_order_seed, max_classes).check()
         if (mean is None) != (std is None):
             raise UserError("data.mean and data.std must be given together.")
         for centre, spread in zip(mean or (), std or (), strict=True):
@@ -163,6 +171,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.num_tasks = num_tasks
         self.first_task_classes = first_task_classes
         self.class_order_seed = class_order_seed
+        self.class_order = class_order
+        self.max_classes = max_classes
         self.online = online
         self.max_images_per_class = max_images_per_class
         self.max_test_images_per_class = max_test_images_per_class
@@ -274,8 +284,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         catalog = read_source(source, self.root, self.scenario, self.vtab_split, track)
         if catalog.pretrained:
             raise UserError(f"{source} has no images to train on, so list it in data.datasets.")
-        catalog = splitter.split(catalog, self.root)
-        classes = streams.class_order(catalog.classes, self.class_order_seed)
+        order = ClassOrder(self.class_order, self.class_order_seed, self.max_classes)
+        classes = order.of(catalog.classes)
+        catalog = splitter.split(catalog.only(classes), self.root)
         own_tasks = catalog.lists_tasks or (self.scenario == "task" and catalog.domains)
         if self.scenario == "domain" or own_tasks:
             if self.first_task_classes is not None:
@@ -309,7 +320,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         return portions[: self.num_tasks]
 
     def _check_datasets(self) -> None:
-        for key in ("first_task_classes", "class_order_seed"):
+        for key in ("first_task_classes", "class_order_seed", "class_order", "max_classes"):
             if getattr(self, key) is not None:
                 raise UserError(f"data.{key} cannot be used when tasks are whole data sets.")
         if self.borrowed_percent and not any(spec.family for spec in self.datasets):

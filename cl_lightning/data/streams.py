@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.core.seeding import derive_seed
 from cl_lightning.core.task import Scenario, Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.data.catalog import Catalog, Sample
@@ -72,13 +71,6 @@ class _WithLabels(Sequence[Labelled]):
         if isinstance(index, slice):
             return _WithLabels(self.samples[index], self.labels)
         return self.samples[index], self.labels[self.samples[index].class_name]
-
-
-def class_order(classes: Sequence[str], seed: int | None) -> list[str]:
-    """Shuffle the classes by a seed. Without one, keep their natural order."""
-    if seed is None:
-        return list(classes)
-    return sorted(classes, key=lambda name: derive_seed(seed, "class order", name))
 
 
 def task_sizes(classes: int, tasks: int, first: int | None) -> list[int]:

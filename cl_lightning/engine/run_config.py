@@ -55,7 +55,8 @@ def refuse_changes(
         raise UserError(
             f"{folder} holds a run with other settings:\n  "
             + "\n  ".join(lines)
-            + "\nRestore them to resume it, or choose another --trainer.default_root_dir."
+            + "\nTo resume it, restore them or give its config.yaml as --config. Or choose another "
+            "--trainer.default_root_dir."
         )
 
 

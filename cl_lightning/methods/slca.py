@@ -29,6 +29,7 @@ class SLCA(HeadMethod):
         weight_decay: The decay of all that trains.
         clip_norm: The limit on the gradient's L2 norm.
         callbacks: Changes to the boundary callback `alignment`; null switches it off.
+        fresh_norm: Discard the pretrained final norm for a new one, as the authors' code does.
     """
 
     def __init__(
@@ -41,11 +42,14 @@ class SLCA(HeadMethod):
         weight_decay: float = 5e-4,
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
+        fresh_norm: bool = False,
     ) -> None:
         check_range("weight_decay", weight_decay, at_least=0)
         for milestone in milestones:
             check_range("a milestone", milestone, at_least=1)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
+        if fresh_norm:
+            self.backbone.vit.norm = nn.LayerNorm(self.backbone.width).requires_grad_(False)
         self.optimizer = partial(torch.optim.SGD, momentum=0.9, weight_decay=weight_decay)
         self.schedule = lambda epoch, rate: rate * 0.1 ** sum(epoch >= x for x in milestones)
 

@@ -1,9 +1,11 @@
 """RanPAC, SLCA and InfLoRA, and every callback on every method."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -160,3 +162,16 @@ def test_each_callback_works_on_a_method_or_is_refused_by_name(cli, config, meth
     state = checkpoint()["state_dict"]
     for name, _ in fitting:
         assert any(x.any() for key, x in state.items() if key.startswith(f"callbacks.{name}."))
+
+
+def test_slca_can_start_from_a_fresh_final_norm(cli, config, vit):
+    weights = safetensors.torch.load_file(vit / "model.safetensors")
+    weights["norm.weight"] += 2
+    shutil.copytree(vit, "vit")
+    safetensors.torch.save_file(weights, "vit/model.safetensors")
+    fit = ["fit", "--config", config, *flags_of(cl.SLCA), "--model.backbone=vit"]
+    for fresh, scale in ((False, 3), (True, 1)):
+        cli(*fit, f"--model.fresh_norm={fresh}", f"--trainer.default_root_dir={scale}").ok()
+        norm = cl.load_method(str(scale)).backbone.vit.norm
+        assert 0 < (norm.weight - scale).abs().max() < 0.2
+        assert norm.eps == (1e-5 if fresh else 1e-6)

@@ -1,0 +1,79 @@
+"""The order in which a stream brings its classes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cl_lightning.core.errors import UserError, check_range, did_you_mean, listing
+from cl_lightning.core.seeding import derive_seed
+from cl_lightning.core.text import composed
+
+_NUMPY = re.compile(r"numpy\s*:\s*([0-9]{1,10})", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ClassOrder:
+    """The data module's `class_order`, `class_order_seed` and `max_classes`."""
+
+    given: str | Sequence[str | int] | None = None
+    seed: int | None = None
+    limit: int | None = None
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever the classes are."""
+        check_range("data.max_classes", self.limit, at_least=1)
+        if self.given is not None and self.seed is not None:
+            raise UserError("Give data.class_order or data.class_order_seed, not both.")
+        if isinstance(self.given, str | int):
+            _numpy_seed(str(self.given))
+
+    def of(self, classes: Sequence[str]) -> list[str]:
+        """Return the classes of the stream, given all of the source's in its own order."""
+        if isinstance(self.given, str):
+            legacy = np.random.RandomState(_numpy_seed(self.given))
+            order = [classes[label] for label in legacy.permutation(len(classes))]
+        elif self.given is not None:
+            order = self._listed(self.given, classes)
+        elif self.seed is not None:
+            seed = self.seed
+            order = sorted(classes, key=lambda name: derive_seed(seed, "class order", name))
+        else:
+            order = list(classes)
+        return order[: self.limit]
+
+    def _listed(self, entries: Sequence[str | int], classes: Sequence[str]) -> list[str]:
+        """Read the entries as names, or else as positions, which is how papers print an order."""
+        known = {composed(name): name for name in classes}
+        names = [composed(str(entry)) for entry in entries]
+        positions = {str(position): name for position, name in enumerate(classes)}
+        if not known.keys() >= set(names) and positions.keys() >= set(names):
+            known = positions
+        if unknown := [name for name in names if name not in known and name not in positions]:
+            raise UserError(
+                f"data.class_order lists {listing(unknown)}, but the data has no such class, and "
+                f"its positions are 0 to {len(classes) - 1}.{did_you_mean(unknown[0], known)}"
+            )
+        if numbers := [name for name in names if name not in known]:
+            raise UserError(f"data.class_order mixes names with the positions {listing(numbers)}.")
+        order = [known[name] for name in names]
+        counts = Counter(order)
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise UserError(f"data.class_order lists {listing(twice)} more than once.")
+        if len(order) < min(len(classes), self.limit or len(classes)):
+            raise UserError(
+                f"data.class_order lacks {listing(x for x in classes if x not in counts)}. To "
+                f"learn only the listed classes, set data.max_classes to {len(order)}."
+            )
+        return order
+
+
+def _numpy_seed(text: str) -> int:
+    if not (found := _NUMPY.fullmatch(text.strip())) or int(found[1]) >= 2**32:
+        raise UserError(
+            f"data.class_order is '{text}', but must be a list such as [cat, dog], or NumPy's "
+            "order for a seed below 2³², such as numpy:1993."
+        )
+    return int(found[1])

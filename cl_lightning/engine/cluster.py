@@ -64,6 +64,9 @@ def requeueing(trainer: Trainer, ranks: Ranks) -> Iterator[None]:
 
 def _requeue() -> None:
     job = os.environ.get("SLURM_JOB_ID", "")
+    # One job of an array has the array's own number, which alone would name all of its jobs.
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     logger.info("Asking SLURM to requeue job %s.", job)
     try:
         subprocess.run(["scontrol", "requeue", job], check=True, timeout=60)

@@ -46,6 +46,13 @@ def test_only_sigusr1_requeues_and_fewer_devices_go_on(cli, config, slurm, name,
     assert results()["finished"]
 
 
+def test_a_job_of_an_array_requeues_itself_alone(config, slurm):
+    # One job of each array has the array's own number, which alone would name all of them.
+    array = {"SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "3"}
+    forked("fit", "--config", config, fault(4, "SIGUSR1"), env=slurm(0, 1) | array)
+    assert Path("asked").read_text() == "requeue 77_3\n"
+
+
 def test_a_refused_requeue_is_reported(config, slurm):
     stopped = forked(
         "fit", "--config", config, fault(4, "SIGUSR1"), env=slurm(0, 1) | {"REFUSE": "1"}

@@ -56,6 +56,10 @@ class RunState:
     parent: dict[str, str] | None = None
     earlier_streams: list[Any] = field(default_factory=list)
 
+    def task_number(self) -> int:
+        """Return the number of the present task, from 1."""
+        return self.task + 1
+
     def advance(self, steps: Sequence[str]) -> None:
         """Move to the step after the present one."""
         self.epoch = 0

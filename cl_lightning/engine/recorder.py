@@ -57,13 +57,13 @@ class Recorder:
             text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
             self.folder.write(run_folder.CONFIG, text.encode())
         self._metrics_file = MetricsFile(
-            path / run_folder.METRICS, state.metrics_bytes, lambda: state.task + 1
+            path / run_folder.METRICS, state.metrics_bytes, state.task_number
         )
         self.loggers = [self._metrics_file]
         for logger in [None] if self._wanted is None else self._wanted:
             if logger is None or isinstance(logger, WandbLogger):
                 try:
-                    self.loggers.append(self._start_wandb(logger, state.run_id, experiment))
+                    self.loggers.append(self._start_wandb(logger, state, experiment))
                 except Exception as error:  # Whatever is wrong with W&B, training can do without.
                     warn_of_failure(error)
             else:
@@ -73,13 +73,14 @@ class Recorder:
             self._exits.callback(logger.save)
 
     def _start_wandb(
-        self, own: WandbLogger | None, run_id: str, experiment: str
+        self, own: WandbLogger | None, state: RunState, experiment: str
     ) -> StreamWandbLogger:
         path = self.folder.path
         if own is not None:
             wandb_run.stay_offline_without_key()
-            return StreamWandbLogger(own.experiment, path, internals.prefix_of(own))
-        tracker = StreamWandbLogger(wandb_run.start_wandb(path, run_id, experiment), path)
+            return StreamWandbLogger(own.experiment, path, state.task_number, internals.prefix_of(own))
+        run = wandb_run.start_wandb(path, state.run_id, experiment)
+        tracker = StreamWandbLogger(run, path, state.task_number)
         self._exits.push(lambda kind, *_: tracker.finish(exit_code=0 if kind is None else 1))
         return tracker
 

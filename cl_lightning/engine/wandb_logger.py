@@ -1,11 +1,13 @@
 """What goes to a Weights & Biases run."""
 
 import io
+import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
@@ -16,39 +18,82 @@ from cl_lightning.engine.run_folder import write_whole
 logger = logging.getLogger(__name__)
 
 STEP = "trainer/global_step"
+#: What is plotted against the task, and not against the step.
+_BY_TASK = ("accuracy/", "stream/", "class_distance/", "diagnostics/")
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """How far a run has logged: the latest step and task, the names there, and its rows in all."""
+
+    step: int = 0
+    task: int = 0
+    names: Sequence[str] = ()
+    rows: int = 0
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with suppress(OSError, ValueError, TypeError):
+            stored = json.loads(path.read_bytes())
+            return cls(stored) if isinstance(stored, int) else cls(**stored)
+        return cls()
+
+    def covers(self, step: int, task: int, name: str) -> bool:
+        position, own = (step, task), (self.step, self.task)
+        return position < own or (position == own and name in self.names)
+
+    def after_row(self, step: int, task: int, names: Collection[str]) -> "_Sent":
+        if (step, task) < (self.step, self.task):  # Lightning's own `log` lags by one step.
+            return replace(self, rows=self.rows + 1)
+        earlier = self.names if (step, task) == (self.step, self.task) else ()
+        return _Sent(step, task, sorted({*earlier, *names}), self.rows + 1)
 
 
 class StreamWandbLogger(WandbLogger):
-    """A `WandbLogger` whose steps never fall, and whose failure never ends training.
+    """A `WandbLogger` that sends each row once, and whose failure never ends training.
 
     Args:
         run: The W&B run.
-        folder: The run folder, which remembers the highest step that has been sent.
+        folder: The run folder, which remembers what has been sent.
+        task: Returns the number of the present task.
         prefix: As in `WandbLogger`.
     """
 
-    def __init__(self, run: Any, folder: Path, prefix: str = "") -> None:
+    def __init__(self, run: Any, folder: Path, task: Callable[[], int], prefix: str = "") -> None:
         super().__init__(save_dir=folder, experiment=run, prefix=prefix)
         self._failed = False
         self._mark = folder / ".wandb-step"
-        self._resumed_at = 0
-        with suppress(OSError, ValueError):
-            self._resumed_at = int(self._mark.read_text())
-        self._highest = self._resumed_at
+        self._task = task
+        self._prefixed = bool(prefix)
+        self._defined: set[str] = set()
+        self._before = _Sent.read(self._mark)
+        # Offline, W&B would count its rows from 0 again.
+        self._sent = replace(self._before, rows=max(self._before.rows, run.step))
+        if self._sent.rows > run.step:
+            run.log({}, step=self._sent.rows, commit=False)
 
     def log_hyperparams(self, params: Any) -> None:
         with self._guarded():
             super().log_hyperparams(params)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        position = self._sent.step if step is None else step, self._task()
         # A resumed run repeats work whose rows W&B has, and cannot take back.
-        if self._failed or (step is not None and step < self._resumed_at):
+        new = {name: x for name, x in metrics.items() if not self._before.covers(*position, name)}
+        if self._failed or not new:
             return
         with self._guarded():
-            if step is not None and step > self._highest:
-                self._highest = step
-                write_whole(self._mark, str(step).encode())
-            super().log_metrics(metrics, self._highest)
+            self._define_axes(new)
+            self._sent = self._sent.after_row(*position, new)
+            write_whole(self._mark, json.dumps(asdict(self._sent)).encode())
+            super().log_metrics(new, self._sent.step)
+
+    def _define_axes(self, names: Collection[str]) -> None:
+        """Define each metric by its name. Of two patterns that match, W&B takes either."""
+        for name in () if self._prefixed else names:
+            if name.startswith(_BY_TASK) and name not in self._defined and "*" not in name:
+                self.experiment.define_metric(name, step_metric="task")
+                self._defined.add(name)
 
     def log_rows(
         self, name: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], step: int

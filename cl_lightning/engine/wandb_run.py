@@ -28,7 +28,7 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> Any:
             group=os.environ.get("WANDB_RUN_GROUP", experiment),
             dir=folder,
             mode="offline" if offline else None,
-            resume=None if offline else "allow",
+            resume="allow",  # Offline, this tells `wandb sync` to append the part to the others.
             reinit="create_new",
             settings=wandb.Settings(
                 silent=True,
@@ -56,8 +56,6 @@ def start_wandb(folder: Path, run_id: str, experiment: str) -> Any:
     run.define_metric(STEP)
     run.define_metric("*", step_metric=STEP)
     run.define_metric("task")
-    for name in ("accuracy/*", "stream/*", "class_distance/*", "diagnostics/*"):
-        run.define_metric(name, step_metric="task")
     return run
 
 

@@ -2,7 +2,9 @@
 
 import http.server
 import json
+import shutil
 import struct
+import sys
 import threading
 from pathlib import Path
 
@@ -16,8 +18,9 @@ import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
 from tests.custom import fault
 from tests.forking import forked
-from tests.helpers import ROOT, assert_same_run, checkpoint, command, results
+from tests.helpers import ROOT, assert_same_run, checkpoint, command, logged, results
 from tests.speed_helpers import flags_of
+from tests.wandb_host import wandb_host
 
 pytestmark = pytest.mark.draws
 
@@ -160,8 +163,53 @@ def test_steps_only_rise_across_a_restart(config, name):
     parts = [history(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
     steps = [row["trainer/global_step"] for part in parts for row in part]
     assert steps == sorted(steps)
-    # The repeated epoch starts at step 3, but W&B has had all up to step 5.
-    assert parts[1][0]["trainer/global_step"] == 5
+    losses = [row["trainer/global_step"] for part in parts for row in part if "train/loss" in row]
+    # A kill also takes the rows that W&B's service has not written yet.
+    lost = 5 - len([row for row in parts[0] if "train/loss" in row]) if name == "SIGKILL" else 0
+    assert losses == [step for step, _, _ in logged("train/loss") if not 5 - lost < step <= 5]
+    own_steps = [row["_step"] for part in parts for row in part]  # By these W&B files its rows.
+    assert own_steps == sorted(set(own_steps))
+
+
+def test_a_method_without_steps_logs_each_task_once_across_a_restart(config):
+    fit = ["fit", "--config", config, "--trainer.logger=true", "--model=NME"]
+    forked(*fit).ok()
+    shutil.copy("run/task-001.ckpt", "run/last.ckpt")
+    forked(*fit).ok()
+    parts = [history(read_records(x)) for x in sorted(Path("run/wandb").glob("offline-run-*"))]
+    assert [[row["task"] for row in part if "task" in row] for part in parts] == [[1, 2, 3], []]
+
+
+def test_the_mark_of_the_first_release_still_holds_back_repeated_rows(config):
+    fit = ["fit", "--config", config, "--trainer.logger=true", "--trainer.log_every_n_steps=1"]
+    assert forked(*fit, fault(5, "SIGTERM")).status == 143
+    Path("run/.wandb-step").write_text("5")
+    forked(*fit).ok()
+    _, second = sorted(Path("run/wandb").glob("offline-run-*"))
+    assert history(read_records(second))[0]["trainer/global_step"] == 5
+
+
+def test_the_parts_of_an_offline_run_sync_into_one_history(config):
+    fit = ["fit", "--config", config, "--trainer.logger=true", "--trainer.log_every_n_steps=1"]
+    assert forked(*fit, fault(10, "SIGTERM")).status == 143
+    forked(*fit).ok()
+    with wandb_host() as (environment, rows):
+        parts = Path("run/wandb").glob("offline-run-*")
+        command("sync", *parts, program=[sys.executable, "-m", "wandb"], env=environment).ok()
+    kept = [rows[line] for line in range(len(rows))]
+    assert [x["trainer/global_step"] for x in kept if "train/loss" in x] == list(range(1, 19))
+    assert [x["_step"] for x in kept] == list(range(len(kept)))
+
+
+def test_each_metric_has_one_axis(config):
+    """Of two patterns that match a name, W&B takes either at random."""
+    forked("fit", "--config", config, "--trainer.logger=true", "--model=L2P").ok()
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    defined = [x.metric for x in read_records(folder) if x.HasField("metric")]
+    assert {x.glob_name for x in defined if x.glob_name} == {"*"}
+    axes = {(x.name, x.step_metric) for x in defined}
+    for name in ("accuracy/task-3", "stream/forgetting"):
+        assert {axis for known, axis in axes if known == name} == {"task"}
 
 
 def test_the_final_checkpoint_is_an_artifact_if_asked_for(config):

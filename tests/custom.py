@@ -61,16 +61,17 @@ class TwoStage(cl.Method):
     def draw(self, generator):
         for _ in range(3):
             labels = torch.randint(len(self.means), (7,), generator=generator)
-            yield self.means[labels] + 0.1 * torch.randn(7, 32, generator=generator), labels
+            yield self.means[labels].cpu() + 0.1 * torch.randn(7, 32, generator=generator), labels
 
     def on_stage_end(self, boundary, stage):
         if stage == "images":
-            sums, counts = torch.zeros(self.means.shape), torch.zeros(len(self.means))
+            sums, counts = torch.zeros_like(self.means), self.means.new_zeros(len(self.means))
             for batch in boundary.batches("means"):
                 sums.index_add_(0, batch.labels, self.features(batch.inputs))
                 counts += batch.labels.bincount(minlength=len(counts))
             new = list(boundary.task.classes)
-            self.means[new] = (boundary.sum(sums) / boundary.sum(counts)[:, None])[new].float()
+            means = boundary.sum(sums) / boundary.sum(counts)[:, None]
+            self.means[new] = means[new].to(self.means)
             self.replay_epochs.fill_(2 * boundary.task.index)
 
     def forward(self, images):
@@ -88,6 +89,17 @@ class BatchVote(cl.LinearProbe):
     def forward(self, images):
         logits = super().forward(images)
         return logits if self.training else logits + logits.mean(0)
+
+
+class ZerosOnTheCPU(cl.LinearProbe):
+    def forward(self, images):
+        logits = super().forward(images)
+        return logits + torch.zeros(logits.shape[1])
+
+
+class SendsDeviceTensors(cl.LinearProbe):
+    def on_task_end(self, boundary):
+        boundary.map(torch.clone, list(self.head.weights), "copies")
 
 
 class VotedRoutes(cl.DualPrompt):

@@ -34,7 +34,7 @@ def test_the_method_of_the_guide_trains_and_keeps_the_contract(vit, colours):
     own = ["--ckpt_path=runs/mine-seed1", "--import=my_method"]
     assert len(forked("predict", *own, colours / "test").ok().out.splitlines()) == 31
     tested = command("-q", "test_my_method.py", program=[sys.executable, "-m", "pytest"])
-    assert "10 passed" in tested.out, tested.out
+    assert "11 passed" in tested.out, tested.out
 
 
 def test_the_python_example_runs_in_a_notebook(vit):

@@ -13,6 +13,10 @@ BranchName = Literal["attention", "mlp"]
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
     """Return fused attention. On a CPU it is in float32, whose backward pass is much the faster."""
+    if mask is not None and mask.requires_grad and not queries.requires_grad:
+        # CUDA's kernel prepares its backward pass only if queries, keys or values need a gradient
+        # (pytorch/pytorch#148476). An empty sum makes the queries need one, and adds exactly 0.
+        queries = queries + mask[..., :0].sum().to(queries.dtype)
     if not (queries.is_cpu and torch.is_autocast_enabled("cpu")):
         return F.scaled_dot_product_attention(queries, keys, values, mask)
     if mask is not None and mask.is_floating_point():

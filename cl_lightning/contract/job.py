@@ -65,7 +65,7 @@ class Job:
 
     def run(self, method: Method | None = None) -> Outcome:
         method = method or self.build()
-        before = _probe(method) if method.tasks else None
+        before = probe(method) if method.tasks else None
         data = {
             "image_size": IMAGE_SIZE,
             "batch_size": 8,
@@ -90,7 +90,7 @@ class Job:
         ):
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]
         method.cpu()
-        return Outcome(method.learned_state(), results, reads, before, _probe(method))
+        return Outcome(method.learned_state(), results, reads, before, probe(method))
 
 
 def probe_images() -> Tensor:
@@ -98,10 +98,11 @@ def probe_images() -> Tensor:
     return coloured_images(12, IMAGE_SIZE)
 
 
-def _probe(method: Method) -> Tensor:
-    task = method.tasks[-1]
+def probe(method: Method) -> Tensor:
+    """Return the logits of `probe_images`, computed where the method is."""
+    task, images = method.tasks[-1], probe_images().to(method.device)
     with torch.no_grad():
-        return method.predict(probe_images(), task if task.scenario == "task" else None)
+        return method.predict(images, task if task.scenario == "task" else None).cpu()
 
 
 def run_in_new_processes(jobs: Sequence[Job], scratch: Path) -> list[list[Outcome]]:

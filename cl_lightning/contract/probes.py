@@ -1,14 +1,21 @@
 """Instruments that the contract attaches to a run."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_device, tensors_in
 from cl_lightning.data.loading import DealtImages, GlobalBatch
+from cl_lightning.engine.checkpoint import Checkpoint
+from cl_lightning.engine.ranks import Ranks
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.base import Method
 
 
@@ -27,6 +34,43 @@ def recorded_reads(method: Method) -> Iterator[list[tuple[int, str]]]:
 
     with mock.patch.object(DealtImages, "__getitem__", recording):
         yield reads
+
+
+@contextmanager
+def copied_checkpoints(scratch: Path) -> Iterator[list[Path]]:
+    """Copy the run folder into `scratch` whenever a checkpoint has been written."""
+    copies: list[Path] = []
+    save = Recorder.save
+
+    def save_and_copy(recorder: Recorder, checkpoint: Checkpoint, *names: str) -> None:
+        _assert_on_the_cpu(checkpoint, "A checkpoint holds a tensor of the device.")
+        save(recorder, checkpoint, *names)
+        copies.append(Path(shutil.copytree(recorder.folder.path, scratch / f"copy{len(copies)}")))
+
+    with mock.patch.object(Recorder, "save", save_and_copy):
+        yield copies
+
+
+@contextmanager
+def on_a_second_device() -> Iterator[dict[str, Any]]:
+    """Simulate a second device, and yield the arguments that put a trainer on it."""
+    gather = Ranks.gather
+
+    def checked_gather(ranks: Ranks, value: Any) -> Any:
+        _assert_on_the_cpu(value, "A tensor of the device is sent to other ranks. Call .cpu().")
+        return gather(ranks, value)
+
+    with (
+        SecondDevice(),
+        mock.patch.object(Ranks, "gather", checked_gather),
+        # The simulation does not reach into other threads.
+        mock.patch.object(torch, "get_num_threads", return_value=1),
+    ):
+        yield {"accelerator": "cpu", "strategy": SingleDeviceStrategy(DEVICE)}
+
+
+def _assert_on_the_cpu(value: Any, message: str) -> None:
+    assert not any(map(is_on_device, tensors_in(value))), message
 
 
 class OptimizerOptions(Callback):

@@ -11,13 +11,20 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from cl_lightning.contract.job import Job, Outcome, probe_images, run_in_new_processes
-from cl_lightning.contract.probes import OptimizerOptions, ParameterWatch
+from cl_lightning.contract.job import Job, Outcome, probe, probe_images, run_in_new_processes
+from cl_lightning.contract.probes import (
+    OptimizerOptions,
+    ParameterWatch,
+    copied_checkpoints,
+    on_a_second_device,
+)
+from cl_lightning.contract.second_device import DEVICE
 from cl_lightning.contract.tiny import CLASSES, DEPTH, write_colours, write_tiny_vit
 from cl_lightning.core.configured import class_path, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Scenario
-from cl_lightning.engine.recorder import Recorder
+from cl_lightning.engine.checkpoint import read_checkpoint
+from cl_lightning.engine.run_folder import LAST
 from cl_lightning.methods.base import Method
 
 TASKS = 3
@@ -162,19 +169,28 @@ class Contract:
 
     def test_resumes_exactly_from_every_checkpoint(self, tmp_path: Path) -> None:
         job = self._job(tmp_path, tasks=range(2))
-        copies: list[Path] = []
-        save = Recorder.save
-
-        def save_and_copy(recorder: Recorder, *arguments: Any) -> None:
-            save(recorder, *arguments)
-            copies.append(Path(shutil.copytree(job.folder, tmp_path / f"copy{len(copies)}")))
-
-        with mock.patch.object(Recorder, "save", save_and_copy):
+        with copied_checkpoints(tmp_path) as copies:
             unbroken = job.run()
         for index, copy in enumerate(copies):
             resumed = replace(job, folder=copy).run()
             _assert_identical(resumed.state, unbroken.state, f"Resuming checkpoint {index} differs")
             assert resumed.results["accuracy_matrix"] == unbroken.results["accuracy_matrix"]
+
+    def test_runs_on_a_second_device(self, tmp_path: Path) -> None:
+        def run(job: Job) -> None:
+            with on_a_second_device() as there:
+                trainer = job.trainer | there | {"diagnostics": True, "class_distances": True}
+                replace(job, trainer=trainer).run()
+
+        for scenario in self.method.scenarios:
+            images = {"train_images": 3}
+            job = self._job(tmp_path / scenario, scenario, range(2), images, batch_size=32)
+            with copied_checkpoints(tmp_path / scenario) as copies:
+                run(replace(job, draws=True))
+        within_a_stage = [x for x in copies if read_checkpoint(x / LAST)["run_state"]["epoch"]]
+        run(replace(job, folder=(within_a_stage or copies[:-1])[-1]))
+        with on_a_second_device():
+            probe(replace(job, model=job.folder).build().to(DEVICE))
 
     def test_the_checkpoint_is_enough(self, tmp_path: Path) -> None:
         unbroken = self._watched(tmp_path).outcome

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from cl_lightning.core.configured import rebuild
@@ -55,7 +56,7 @@ def make_checkpoint(
         class_names=method.class_names,
         state_dict={key: tensor.cpu() for key, tensor in method.learned_state().items()},
         run_state=asdict(state),
-        training_state=training_state,
+        training_state=move_data_to_device(training_state, "cpu"),
     )
 
 

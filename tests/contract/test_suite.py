@@ -15,6 +15,8 @@ class TestTwoStage(Contract):
     ("method", "test", "message"),
     [
         (custom.BatchVote, "test_logits_do_not_depend_on_the_batch", "depend on its batch"),
+        (custom.ZerosOnTheCPU, "test_runs_on_a_second_device", "add mixes devices"),
+        (custom.SendsDeviceTensors, "test_runs_on_a_second_device", "sent to other ranks"),
         (custom.Hoarder, "test_does_not_rehearse", "grows with the number of images"),
         (custom.HiddenState, "test_resumes_exactly_from_every_checkpoint", "Resuming checkpoint"),
         (custom.Thawed, "test_frozen_means_frozen_under_weight_decay", "backbone changed"),

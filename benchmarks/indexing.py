@@ -56,7 +56,7 @@ def measure(root: Path, check: bool) -> None:
             f"each; peak {peak_gigabytes():.2f} GB, of which imports {imported:.2f}"
         )
         if check:
-            readable(portions, False, display.track)
+            readable(portions, root, False, display.track)
             line += f"; decoding them takes {time.perf_counter() - start - seconds:.1f} s more"
     print(line, flush=True)
 

@@ -38,6 +38,7 @@ def isolated(request, tmp_path, monkeypatch):
     """Each test gets its own folder and environment, and no hub unless it is marked."""
     before = dict(os.environ)
     monkeypatch.chdir(tmp_path)
+    os.environ["CL_LIGHTNING_CACHE"] = str(tmp_path / ".cache")
     for name in ("CONFIG", "CACHE", "DATA"):
         os.environ[f"WANDB_{name}_DIR"] = str(tmp_path / ".wandb-home")
     if not request.node.get_closest_marker("network"):

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.backbone.repository import cache_first
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError, first_line
 
@@ -38,8 +39,10 @@ class ClipText(nn.Module):
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)
         try:
             with torch.random.fork_rng(devices=[]):
-                clip = open_clip.create_model(model_name, tag or None, require_pretrained=True)
-            self.tokenizer = open_clip.get_tokenizer(model_name)
+                clip = cache_first(
+                    lambda: open_clip.create_model(model_name, tag or None, require_pretrained=True)
+                )
+            self.tokenizer = cache_first(lambda: open_clip.get_tokenizer(model_name))
         except Exception as error:  # Downloads raise the errors of several HTTP libraries.
             raise UserError(
                 f"The CLIP model '{name}' could not be loaded ({first_line(error)}).\nCheck the "

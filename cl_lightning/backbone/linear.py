@@ -1,5 +1,7 @@
-"""Linear layers that use the faster of PyTorch's two CPU libraries."""
+"""Linear layers on the fastest arithmetic that a device has for their precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,21 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 def uses_onednn() -> bool:
     """Tell whether `linear` goes through oneDNN. `torch.backends.mkldnn.enabled` turns that off."""
     return _mkl_is_slow() and bool(torch.backends.mkldnn.enabled)
+
+
+@contextmanager
+def tensor_float_32(allowed: bool) -> Iterator[None]:
+    """Let CUDA round the factors of float32 products to TF32, which keeps 11 of their 24 bits."""
+    matmul = torch.backends.cuda.matmul
+    if not allowed or matmul.fp32_precision == "tf32":
+        yield
+        return
+    # The older of torch's two switches sets both. Code that reads it fails if they disagree.
+    matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = False
 
 
 @cache

@@ -10,7 +10,7 @@ import torch
 
 from cl_lightning.backbone import published, t2t
 from cl_lightning.backbone.block import check_plain
-from cl_lightning.backbone.repository import load_repository, not_downloaded
+from cl_lightning.backbone.repository import cache_first, load_repository, not_downloaded
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.backbone.weights import Weights, fill, read_weights
 from cl_lightning.core.errors import UserError, did_you_mean
@@ -107,7 +107,7 @@ def _from_timm(name: str) -> Backbone:
         )
     try:
         # With its own classifier left in place, timm loads strictly.
-        model = timm.create_model(name, pretrained=True)
+        model = cache_first(lambda: timm.create_model(name, pretrained=True))
     except Exception as error:  # Downloads raise the errors of several HTTP libraries.
         if "state_dict" in str(error):
             raise UserError(f"The weights of '{name}' do not fit the backbone: {error}") from error

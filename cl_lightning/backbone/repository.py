@@ -1,8 +1,10 @@
 """Models that come with a `config.json`: a local folder or a Hugging Face repository."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import huggingface_hub
 import timm
@@ -14,6 +16,8 @@ from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.backbone.weights import fill, read_weights
 from cl_lightning.core.errors import UserError, first_line
+
+Loaded = TypeVar("Loaded")
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -41,11 +45,27 @@ def load_repository(name: str) -> Backbone:
     raise UserError(f"'{name}' has no config.json that describes a Transformers or timm model.")
 
 
+def cache_first(load: Callable[[], Loaded]) -> Loaded:
+    """Let another library load from the hub's cache alone, and only failing that from the hub.
+
+    By itself it would ask the hub at every start, and on a compute node wait for a time-out.
+    """
+    if not huggingface_hub.constants.HF_HUB_OFFLINE:
+        huggingface_hub.constants.HF_HUB_OFFLINE = True
+        try:
+            with suppress(Exception):  # Whatever is wrong, the second try reports it.
+                return load()
+        finally:
+            huggingface_hub.constants.HF_HUB_OFFLINE = False
+    return load()
+
+
 def not_downloaded(name: str, error: Exception) -> UserError:
     """Word a failed download."""
     return UserError(
         f"The weights of '{name}' are not in the cache ({huggingface_hub.constants.HF_HUB_CACHE}) "
         f"and could not be downloaded ({first_line(error)}).\nCheck the name and the network. "
+        "On a cluster, run `cl-lightning prepare` with the same flags on a node that has access. "
         f"Or run `hf download {name} --local-dir FOLDER` on a machine with access, copy the "
         "folder here, and pass --model.backbone FOLDER."
     )

@@ -13,7 +13,7 @@ from cl_lightning.backbone import t2t
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import check_plain, run_blocks
 from cl_lightning.backbone.cache import FeatureCache
-from cl_lightning.backbone.linear import round_weights, speed_up
+from cl_lightning.backbone.linear import round_weights, speed_up, tensor_float_32
 from cl_lightning.backbone.weights import find_classifier
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
@@ -36,6 +36,7 @@ class Backbone(nn.Module):
         classifier: The one among the `loaded` tensors, if any. It is no part of the state.
         cache: What has been computed for the images of the present run.
         keep_patches: The share of each image's patches that a training pass sees.
+        tf32: Whether its float32 passes may use TF32. What is computed from features does not.
     """
 
     mean: Tensor
@@ -61,6 +62,7 @@ class Backbone(nn.Module):
         self.classifier = find_classifier(loaded or {}, self.width)
         self.cache = FeatureCache()
         self.keep_patches = 1.0
+        self.tf32 = False
         self._resized = self._noisy = False
         self._blocks: Callable[..., Tensor] = run_blocks
         speed_up(vit.blocks)
@@ -212,7 +214,8 @@ class Backbone(nn.Module):
         # A frozen pass without attachments is a query, and sees the whole image.
         if training and not (attachment is NOTHING and self.is_fixed):
             tokens = drop_patches(tokens, self.vit.num_prefix_tokens, self.keep_patches)
-        return self._blocks(self.vit.blocks, tokens, attachment, rows)
+        with tensor_float_32(self.tf32):
+            return self._blocks(self.vit.blocks, tokens, attachment, rows)
 
     def _stem(self, images: Tensor) -> Tensor:
         vit = self.vit

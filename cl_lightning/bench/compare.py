@@ -49,7 +49,7 @@ def benchmark(
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
-        "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device.type),
+        "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device),
         "workloads": {"step": asdict(step), "run": asdict(run)},
         "step": steps,
         "run": runs,

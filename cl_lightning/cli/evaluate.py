@@ -36,10 +36,12 @@ def evaluate(arguments: Sequence[str]) -> None:
     config, flags, stream = checkpoint["config"], section(given, "data"), own_stream(checkpoint)
     seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
     method = method_from(checkpoint, given["model.backbone"], given["import"])
+    options = section(given, "trainer")
+    if "precision" not in options:
+        stored = config["trainer"]
+        options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
     try:
-        trainer = StreamTrainer(
-            **{"precision": config["trainer"]["precision"]} | section(given, "trainer")
-        )
+        trainer = StreamTrainer(**options)
     except ValueError as error:
         raise UserError(str(error)) from error
 

@@ -56,6 +56,7 @@ def _settings_of(
     trainer = {key: config["trainer"][key] for key in _OF_THE_TRAINER}
     if not all(isinstance(value, str | int | float | None) for value in trainer.values()):
         raise UserError(f"{run} is damaged: its trainer's settings are not plain values.")
+    trainer["tf32"] = bool(config["trainer"].get("tf32"))
     # A run that was kept from W&B stays so.
     with suppress(UserError, KeyError, TypeError):
         if read_yaml((run if run.is_dir() else run.parent) / CONFIG)["trainer"]["logger"] is False:

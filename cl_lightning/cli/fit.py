@@ -1,6 +1,6 @@
 """`cl-lightning fit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,14 @@ from cl_lightning.methods.base import Method
 class FitParser(LightningCLI):
     """Builds the trainer, the method and the data module from a command line."""
 
-    def __init__(self, arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        base: Mapping[str, Any] | None = None,
+        command: Callable[..., None] | None = None,
+    ) -> None:
         self._arguments, self._base = arguments, base
+        command = command or fit
         super().__init__(
             Method,
             TaskStreamDataModule,
@@ -35,8 +41,8 @@ class FitParser(LightningCLI):
             load_from_checkpoint_support=False,
             run=False,
             parser_kwargs={
-                "prog": "cl-lightning fit",
-                "description": fit.__doc__,
+                "prog": f"cl-lightning {command.__name__}",
+                "description": command.__doc__,
                 "exit_on_error": False,
                 "allow_abbrev": False,
             },
@@ -56,7 +62,7 @@ class FitParser(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if not self._arguments:
-            raise UserError("Give an experiment, as in: cl-lightning fit --config quickstart")
+            raise UserError(f"Give an experiment, as in: {parser.prog} --config quickstart")
         if any(word.startswith("--ckpt_path") for word in self._arguments):
             raise UserError(
                 "fit resumes by itself: give the run as --trainer.default_root_dir. "

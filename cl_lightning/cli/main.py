@@ -18,11 +18,13 @@ from cl_lightning.cli.extend import extend
 from cl_lightning.cli.fit import fit
 from cl_lightning.cli.listing import list_bundled
 from cl_lightning.cli.predict import predict
+from cl_lightning.cli.prepare import prepare
 from cl_lightning.cli.report import report
 from cl_lightning.core.errors import CLLightningError, Interrupted, UserError, did_you_mean
 
 COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "fit": fit,
+    "prepare": prepare,
     "test": evaluate,
     "predict": predict,
     "extend": extend,

@@ -18,6 +18,7 @@ from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
 from cl_lightning.core.configured import rebuild
 from cl_lightning.core.tensors import coloured_images
+from cl_lightning.data import checked
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.transforms import Augmentation
 from cl_lightning.engine.checkpoint import load_method
@@ -86,6 +87,7 @@ class Job:
         with (
             recorded_reads(method) as reads,
             undrawn,
+            mock.patch.object(checked, "cache_folder", lambda: self.folder.with_name("cache")),
             mock.patch.object(method, "pictures", pictures),
         ):
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]

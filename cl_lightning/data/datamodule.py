@@ -213,7 +213,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
     def setup(self, stage: str = "fit", track: Track = untracked) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
         portions = self.index(run_seed(), track)
-        self.portions, self.skipped_images = readable(portions, self.skip_unreadable, track)
+        self.portions, self.skipped_images = readable(
+            portions, self.root, self.skip_unreadable, track
+        )
 
     def index(self, seed: int, track: Track = untracked) -> list[streams.Portion]:
         """List the source and cut it as a run with this seed does, without opening an image."""

@@ -56,7 +56,7 @@ class LabelledData(TaskStreamDataModule):
                 "a folder with their task's name, or give the manifest a column 'task'."
             )
         whole = [Portion(None, [], [], samples)]
-        self.portions, self.skipped_images = readable(whole, self.skip_unreadable, track)
+        self.portions, self.skipped_images = readable(whole, self.root, self.skip_unreadable, track)
 
     def learned_splits(self, tasks: Sequence[Task]) -> list[TaskSplit]:
         """Make a set of each domain. Without domains, or if tasks are told, one of each task."""

@@ -2,18 +2,21 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tracking import Track
-from cl_lightning.data.images import find_faults
+from cl_lightning.data.checked import new_faults
 from cl_lightning.data.streams import Portion
 
 logger = logging.getLogger(__name__)
 
 
-def readable(portions: list[Portion], skip: bool, track: Track) -> tuple[list[Portion], int]:
+def readable(
+    portions: list[Portion], root: Path, skip: bool, track: Track
+) -> tuple[list[Portion], int]:
     """Return the portions without their unreadable images, and the number of those."""
     files = {
         sample.key: sample.image
@@ -21,8 +24,8 @@ def readable(portions: list[Portion], skip: bool, track: Track) -> tuple[list[Po
         for sample in (*portion.train, *portion.evaluation)
         if not isinstance(sample.image, np.ndarray)
     }
-    found = track(find_faults(list(files.values())), "checking images", len(files))
-    faults = {key: fault for key, fault in zip(files, found, strict=True) if fault}
+    found = new_faults(list(files.values()), root, track)
+    faults = {key: found[position] for position, key in enumerate(files) if position in found}
     if not faults:
         return portions, 0
     lines = "".join(f"\n  {files[key]}: {fault}" for key, fault in faults.items())

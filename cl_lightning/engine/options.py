@@ -8,6 +8,7 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.engine import internals
+from cl_lightning.engine.precision import PRECISIONS
 
 _EPOCHS = "Set model.epochs, which counts per task."
 _SMALLER = "For a smaller run, set data.max_images_per_class or data.max_test_images_per_class."
@@ -31,7 +32,6 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "reload_dataloaders_every_n_epochs": (0, "Each stage gets its own loader."),
     "barebones": (False, "Set trainer.logger and trainer.enable_progress_bar to false."),
 }
-_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
 def refuse_options(options: Mapping[str, Any]) -> None:
@@ -53,8 +53,8 @@ def refuse_setup(trainer: Trainer) -> None:
             "This trainer.strategy cannot run a stream, whose ranks must live from task to task. "
             "Use 'ddp' or 'auto'; in a notebook, use one device."
         )
-    if trainer.precision not in _PRECISIONS:
+    if trainer.precision not in PRECISIONS:
         raise UserError(
             f"trainer.precision is '{trainer.precision}', which would convert the frozen weights. "
-            f"Use one of {listing(_PRECISIONS)}."
+            f"Use one of {listing(PRECISIONS)}."
         )

@@ -73,17 +73,3 @@ class RunState:
         if len(self.seconds) <= self.task - self.first_task:
             self.seconds.append({})
         self.seconds[-1][self.step] = self.seconds[-1].get(self.step, 0.0) + seconds
-
-    def seconds_left(self, train_sizes: Sequence[int], test_sizes: Sequence[int]) -> float | None:
-        """Estimate the rest of the stream from its finished tasks, given all tasks' sizes."""
-        done = self.task - self.first_task
-        if not sum(train_sizes[:done]):
-            return None
-        tested = [sum(test_sizes[: index + 1]) for index in range(len(test_sizes))]
-        evaluating = sum(times[EVALUATE] for times in self.seconds[:done])
-        learning = sum(sum(times.values()) for times in self.seconds[:done]) - evaluating
-        return (
-            learning * sum(train_sizes[done:]) / sum(train_sizes[:done])
-            + evaluating * sum(tested[done:]) / max(1, sum(tested[:done]))
-            - sum(sum(times.values()) for times in self.seconds[done:])
-        )

@@ -9,6 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from cl_lightning.engine.forecast import Outlook
+
 Item = TypeVar("Item")
 
 _SECONDS_BETWEEN_LINES = 30
@@ -35,23 +37,24 @@ class ProgressDisplay:
         self._stream_bar = self._bars.add_task("setting up", total=None, left="")
         self._activity_bar = self._bars.add_task("", total=None, left="")
         self._task = self._activity = ""
-        self._stream_ends: float | None = None
+        self._outlook: Outlook | None = None
+        self._ends_step = False
         self._done = self._total = 0
-        self._started = self._printed = time.monotonic()
+        self._step_started = self._started = self._first_done = self._printed = time.monotonic()
 
     @contextmanager
     def shown(self) -> Iterator[None]:
         with self._bars:
             yield
 
-    def set_task(self, label: str, done: int, total: int, seconds_left: float | None) -> None:
-        """Name the present task, and give an estimate for the rest of the stream."""
-        self._task = label
-        self._stream_ends = None if seconds_left is None else time.monotonic() + seconds_left
+    def set_task(self, label: str, done: int, total: int, outlook: Outlook) -> None:
+        """Begin a step of the plan: name its task, and give what is known of the time left."""
+        self._task, self._outlook, self._step_started = label, outlook, time.monotonic()
         self._bars.update(self._stream_bar, description=label, completed=done, total=total)
 
-    def start(self, activity: str, total: int) -> None:
-        """Begin an activity of `total` steps."""
+    def start(self, activity: str, total: int, ends_step: bool = False) -> None:
+        """Begin an activity of `total` parts, which may be all that is left of the plan's step."""
+        self._ends_step = ends_step
         self._done, self._total, self._started = 0, total, time.monotonic()
         self._bars.reset(self._activity_bar, total=total)
         self.rename(activity)
@@ -63,6 +66,8 @@ class ProgressDisplay:
 
     def advance(self) -> None:
         self._done += 1
+        if self._done == 1:
+            self._first_done = time.monotonic()
         self._show(print_line=time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES)
 
     def track(self, items: Iterable[Item], activity: str, total: int) -> Iterator[Item]:
@@ -77,13 +82,23 @@ class ProgressDisplay:
         """Print a line that stays."""
         self._console.print(line, soft_wrap=True, emoji=False)
 
+    def _seconds_per_part(self, now: float) -> float:
+        """The first part counts only while it is alone: it waits for workers and the compiler."""
+        if self._done > 1:
+            return (now - self._first_done) / (self._done - 1)
+        return (self._first_done - self._started) * self._done
+
     def _show(self, print_line: bool) -> None:
         now = time.monotonic()
         left = stream_left = ""
+        seconds = self._seconds_per_part(now) * (self._total - self._done)
         if self._done:
-            left = f"{_clock((now - self._started) * (self._total / self._done - 1))} left"
-        if self._stream_ends is not None:
-            stream_left = f"about {_clock(self._stream_ends - now)} left in the stream"
+            left = f"{_clock(seconds)} left"
+        if (outlook := self._outlook) and (self._done or outlook.others):
+            ends_step = self._ends_step and self._done > 1
+            seconds = outlook.seconds_left(now - self._step_started, seconds, ends_step)
+            about = "about" if outlook.complete else "at least"
+            stream_left = f"{about} {_clock(seconds)} left in the stream"
         self._bars.update(self._stream_bar, left=stream_left)
         self._bars.update(
             self._activity_bar, description=self._activity, completed=self._done, left=left

@@ -78,7 +78,9 @@ class Recorder:
         path = self.folder.path
         if own is not None:
             wandb_run.stay_offline_without_key()
-            return StreamWandbLogger(own.experiment, path, state.task_number, internals.prefix_of(own))
+            return StreamWandbLogger(
+                own.experiment, path, state.task_number, internals.prefix_of(own)
+            )
         run = wandb_run.start_wandb(path, state.run_id, experiment)
         tracker = StreamWandbLogger(run, path, state.task_number)
         self._exits.push(lambda kind, *_: tracker.finish(exit_code=0 if kind is None else 1))

@@ -63,6 +63,7 @@ def make_results(
             "commit": _commit(),
             "world_size": world_size,
             "precision": precision,
+            "tf32": method.backbone.tf32,
             "shortcuts": shortcuts,
             "parent": state.parent,
         },

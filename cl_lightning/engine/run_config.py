@@ -28,6 +28,7 @@ def run_config(
         "data": describe_data(data),
         "trainer": {
             "precision": trainer.precision,
+            **({"tf32": True} if method.backbone.tf32 else {}),
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
             "limit_train_batches": None

@@ -62,18 +62,16 @@ class Speed:
         backbone.set_compiler("inductor" if self.compile is True else self.compile or None)
 
 
-def has_native_bfloat16(accelerator: object) -> bool:
+def has_native_bfloat16(device: torch.device) -> bool:
     """Tell whether the device has instructions for bfloat16. Without them it is the slower type."""
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.cuda.get_device_capability() >= (8, 0)
-    if accelerator != "cpu" and torch.backends.mps.is_available():
-        return False
-    return "avx512_bf16" in processor_facts()
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and "avx512_bf16" in processor_facts()
 
 
 def undo_speed(method: Method) -> None:
     """Leave the backbone as it would load from a checkpoint."""
     backbone = method.backbone
-    backbone.cache, backbone.keep_patches = FeatureCache(), 1.0
+    backbone.cache, backbone.keep_patches, backbone.tf32 = FeatureCache(), 1.0, False
     backbone.set_compiler(None)
     round_weights(backbone, None)

@@ -54,7 +54,7 @@ class StageDriver(Callback):
         if self.optimizer_state is not None:
             optimizer.load_state_dict(self.optimizer_state)
         batches = int(trainer.num_training_batches) * (self.epochs - self.state.epoch)
-        self.passes.display.start(self._label(), batches)
+        self.passes.display.start(self._label(), batches, ends_step=True)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         reseed(self.epoch_seed())
@@ -72,6 +72,9 @@ class StageDriver(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
+        # Only now, so that this batch was loaded and sent while the device ran the last step.
+        if len(self._unread) >= self.speed.sync_every_n_steps:
+            self._read_losses()
         reseed(self.epoch_seed(), batch_idx, trainer.global_rank)
 
     def on_train_batch_end(
@@ -82,9 +85,8 @@ class StageDriver(Callback):
         stepped = step > self.state.global_step
         logged = stepped and every and step % every == 0
         self._unread.append(outputs["share"])
-        if logged or len(self._unread) == self.speed.sync_every_n_steps:
-            self._read_losses()
         if logged:
+            self._read_losses()
             self.record({f"{self.stage.name}/loss": self._losses[-1]}, step)
         self.passes.display.advance()
         if stepped:

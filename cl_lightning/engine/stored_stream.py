@@ -58,7 +58,7 @@ def find_splits(record: StreamRecord, tasks: Sequence[Task]) -> list[TaskSplit]:
             raise UserError(f"{data.root} is gone.")
         portions = data.index(record["seed"])
         if data.skip_unreadable:
-            portions, _ = readable(portions, True, untracked)
+            portions, _ = readable(portions, data.root, True, untracked)
     try:
         unchanged = split_hash(portions) == record["split_hash"]
     except OSError:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -18,6 +18,7 @@ from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams import TaskSplit
 from cl_lightning.engine import plan
 from cl_lightning.engine.checkpoint import make_checkpoint
+from cl_lightning.engine.forecast import Forecast
 from cl_lightning.engine.passes import Passes, TaskBoundary, evaluating
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.recorder import Recorder
@@ -60,6 +61,18 @@ class StreamRun:
     @property
     def finished(self) -> bool:
         return self.state.task > self.splits[-1].task.index
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        data = self.passes.data
+        sizes, tested = {x.task.set_name: len(x.evaluation) for x in data.earlier_splits}, []
+        for count, split in enumerate(self.splits, start=1):
+            sizes[split.task.set_name] = len(split.evaluation)
+            tested.append(sum(sizes.values()) if self._evaluates_after(count) else 0)
+        planned = [self.method.planned_epochs(split.task) for split in self.splits]
+        once = data.online or self.passes.max_batches
+        epochs = [min(x, 1) if once else x for x in planned]
+        return Forecast([len(split.train) for split in self.splits], epochs, tested)
 
     def walk(self) -> None:
         """Do all remaining steps, with a checkpoint after each."""
@@ -151,6 +164,8 @@ class StreamRun:
         epochs = min(stage.epochs, 1) if once else stage.epochs
         if epochs <= state.epoch:
             return
+        if stage.data != "task":
+            self.forecast.growing.add(state.step)
         trainable = sum(parameter.numel() for parameter in stage.parameters)
         state.trainable_parameters = max(state.trainable_parameters, trainable)
 
@@ -207,7 +222,7 @@ class StreamRun:
     def _evaluate(self) -> None:
         state, seen = self.state, self._seen()
         last = len(seen) == len(self.splits)
-        if len(seen) % self.evaluate_every_n_tasks and not last:
+        if not self._evaluates_after(len(seen)):
             state.counts.append([(0, 0)] * (state.task + 1))
             state.diagnostics.append({})
             return
@@ -238,6 +253,9 @@ class StreamRun:
         if (average := matrix.final_average_accuracy) is not None:
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")
 
+    def _evaluates_after(self, tasks: int) -> bool:
+        return tasks % self.evaluate_every_n_tasks == 0 or tasks == len(self.splits)
+
     def _seen(self) -> list[TaskSplit]:
         """Return this run's tasks up to and including the present one."""
         return self.splits[: self.state.task - self.state.first_task + 1]
@@ -257,11 +275,11 @@ class StreamRun:
         return f"task {self.state.task + 1}/{self.state.first_task + len(self.splits)}"
 
     def _show_position(self) -> None:
-        left = self.state.seconds_left(
-            [len(x.train) for x in self.splits], [len(x.evaluation) for x in self.splits]
-        )
         self.passes.display.set_task(
-            self._position(), len(self._seen()) - 1, len(self.splits), left
+            self._position(),
+            len(self._seen()) - 1,
+            len(self.splits),
+            self.forecast.outlook(self.state),
         )
 
 

@@ -3,15 +3,17 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import DDPStrategy
 
+from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
@@ -22,13 +24,14 @@ from cl_lightning.data.streams import number_tasks
 from cl_lightning.engine import cluster, extension, internals, options, preparation
 from cl_lightning.engine.announcement import announce
 from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
 from cl_lightning.engine.progress import ProgressDisplay
 from cl_lightning.engine.quiet import quiet_lightning
 from cl_lightning.engine.ranks import Ranks
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.run_config import run_config
 from cl_lightning.engine.signals import StopRequest
-from cl_lightning.engine.speed import Speed, has_native_bfloat16, undo_speed
+from cl_lightning.engine.speed import Speed, undo_speed
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.wandb_run import sweep_trial
 from cl_lightning.methods.base import Method
@@ -60,11 +63,14 @@ class StreamTrainer(Trainer):
             not be waited for in between.
         diagnostics: Measure the routing after each task. With null, a method for which that can
             double an evaluation does so after the last task only.
-        prefer_bf16: Use bf16-mixed if the device has it natively and `precision` is not set.
+        prefer_bf16: If `precision` is not set, use bf16-mixed on a CPU that has it natively, as is
+            the default on such a GPU.
         query_once: Take each training image's query from its unaugmented form, once. This changes
             the results.
         keep_patches: The share of an image's patches that a training pass sees in all epochs but
             a stage's last. Below 1, this changes the results.
+        tf32: Let the backbone's float32 products use TF32. If null, they do on a card that has it,
+            unless `precision` is 32-true.
     """
 
     callbacks: list[Callback]
@@ -88,6 +94,7 @@ class StreamTrainer(Trainer):
         prefer_bf16: bool = False,
         query_once: bool = False,
         keep_patches: float = 1.0,
+        tf32: bool | None = None,
         **kwargs: Any,
     ) -> None:
         check_range("trainer.evaluate_every_n_tasks", evaluate_every_n_tasks, at_least=1)
@@ -97,9 +104,6 @@ class StreamTrainer(Trainer):
         self._speed = Speed(
             cache_megabytes, compile, sync_every_n_steps, diagnostics, query_once, keep_patches
         )
-        unset = kwargs.get("precision") is None
-        if prefer_bf16 and unset and has_native_bfloat16(kwargs.get("accelerator")):
-            kwargs["precision"] = "bf16-mixed"
         with quiet_lightning():
             super().__init__(
                 default_root_dir=default_root_dir,
@@ -112,6 +116,8 @@ class StreamTrainer(Trainer):
                 **kwargs,
             )
         options.refuse_setup(self)
+        given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
+        self._wish = PrecisionWish(self.precision if given else None, tf32, prefer_bf16)
         if any(isinstance(callback, BoundaryCallback) for callback in self.callbacks):
             raise UserError("Boundary callbacks belong in model.callbacks, not trainer.callbacks.")
         internals.keep_signal_handlers(self)
@@ -181,16 +187,27 @@ class StreamTrainer(Trainer):
                 exits.enter_context(display.shown())
                 ranks.each(partial(data.setup, track=display.track))
                 exits.enter_context(stop.listening())
-                autocast = self.precision_plugin.forward_context
                 self._speed.apply(model)
                 exits.callback(undo_speed, model)
-                passes = Passes(model.backbone, data, ranks, display, autocast, self._dev_batches)
+                self._set_precision(model, began_with={})
+                passes = Passes(
+                    model.backbone, data, ranks, display, self._autocast, self._dev_batches
+                )
                 with cluster.requeueing(self, ranks):
                     return work(passes, exits)
 
         with quiet_lightning():
             launcher = self.strategy.launcher
             return launcher.launch(on_each_rank, trainer=self) if launcher else on_each_rank()
+
+    def _set_precision(self, model: Method, began_with: Mapping[str, Any]) -> None:
+        device = self.strategy.root_device
+        precision, model.backbone.tf32 = self._wish.settle(device, began_with)
+        if precision != self.precision:
+            self.strategy.precision_plugin = plugin_for(precision, device)
+
+    def _autocast(self) -> AbstractContextManager[None]:
+        return self.precision_plugin.forward_context()
 
     def _fit_stream(
         self,
@@ -209,9 +226,11 @@ class StreamTrainer(Trainer):
             data.portions = data.portions[:2]
         if parent:
             ranks.first(partial(extension.refuse_same_folder, parent, folder))
-        config = run_config(self, model, data, self._speed.shortcuts)
         recorder = Recorder(folder, self._wanted_loggers, exits)
         checkpoint = ranks.first(recorder.open)
+        if checkpoint:
+            self._set_precision(model, began_with=checkpoint["config"]["trainer"])
+        config = run_config(self, model, data, self._speed.shortcuts)
 
         if checkpoint:
             state = preparation.resume(checkpoint, config, self, model, data, ranks, folder)
@@ -275,7 +294,9 @@ class StreamTrainer(Trainer):
         self.callbacks = [*model.boundary_callbacks, *own, driver]
         self.fit_loop.max_epochs = self.current_epoch + epochs
         try:
-            super().fit(model, train_dataloaders=loader)
+            # Autocast's backward pass has no float32 products that TF32 would speed up.
+            with tensor_float_32(model.backbone.tf32 and self.precision == FLOAT32):
+                super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation
         # Lightning leaves the model on the CPU.

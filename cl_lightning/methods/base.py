@@ -86,6 +86,11 @@ class Method(Configured, LightningModule, ABC):
         """Return the task's stages. It is asked before each, so they may depend on earlier ones."""
         return []
 
+    def planned_epochs(self, task: Task) -> int:
+        """Say how often a later task's images will be trained on, to estimate the time left."""
+        epochs = getattr(self, "epochs", None)
+        return epochs if isinstance(epochs, int) else 1
+
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
         """Score all classes seen so far: images [N, 3, S, S] in [0, 1] → [N, C]."""

@@ -95,8 +95,11 @@ class RanPAC(Method):
             self.first_rows = nn.Parameter(nn.Linear(self.backbone.width, new).weight)
             self.first_scale = nn.Parameter(torch.ones(()))
 
+    def planned_epochs(self, task: Task) -> int:
+        return self.epochs if self.adapter and not task.index else 0
+
     def stages(self, task: Task) -> list[Stage]:
-        if task.index or not self.adapter:
+        if not self.adapter or not self.planned_epochs(task):
             return []
         trained = [*self.adapter.parameters(), self.first_rows, self.first_scale]
         schedule = half_cosine(self.epochs)

@@ -112,6 +112,7 @@ def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: 
         "scenario": results["scenario"],
         "image size": config.get("data", {}).get("image_size"),
         "precision": source.get("precision", config.get("trainer", {}).get("precision")),
+        "TF32": source.get("tf32", False),
         "shortcuts": source.get("shortcuts", {}),
         # An unfinished run lists only the classes so far.
         "class order": source["class_order"] if results["finished"] else None,

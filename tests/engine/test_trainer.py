@@ -9,7 +9,6 @@ from lightning.pytorch import seed_everything
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours, write_tiny_vit
-from cl_lightning.engine.plan import RunState
 from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, command, files_of, logged, results
 
@@ -52,11 +51,6 @@ def test_the_progress_bar_on_a_terminal(cli, config, monkeypatch):
     shown = cli("fit", "--config", config).ok().err
     for text in ("━", "task 2/3", "stage train, epoch 1/2", "fusion", "left in the stream"):
         assert text in shown
-
-
-def test_the_estimate_counts_that_evaluation_grows():
-    state = RunState("", 0, task=1, seconds=[{"fit:train": 10, "evaluate": 2}, {"start": 1}])
-    assert state.seconds_left([100, 100, 200], [10, 10, 10]) == 30 + 2 * (2 + 3) - 1
 
 
 def test_a_finished_run_prints_its_results_and_changes_nothing(cli, config):

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
+from cl_lightning.core.tracking import untracked
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.images import find_faults
+from cl_lightning.data.checked import new_faults
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.packed import read_cifar10, read_fashion_mnist, read_mnist, read_svhn
 
@@ -49,10 +50,8 @@ def read_not_mnist(root: Path) -> Catalog:
             f"Fetch {NOT_MNIST_URL} and unpack it in {root}."
         )
     keys = [sample.key for sample in (*catalog.train, *catalog.test)]
-    faults = find_faults(
-        [x.image for x in (*catalog.train, *catalog.test) if isinstance(x.image, str | Path)]
-    )
-    if broken := {key for key, fault in zip(keys, faults, strict=True) if fault}:
+    files = [str(sample.image) for sample in (*catalog.train, *catalog.test)]
+    if broken := {keys[position] for position in new_faults(files, root, untracked)}:
         logger.info("notMNIST's broken files are left out: %s", listing(sorted(broken)))
     train, test = (
         [x for x in part if x.key not in broken] for part in (catalog.train, catalog.test)

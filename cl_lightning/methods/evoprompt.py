@@ -36,6 +36,8 @@ class EvoPrompt(Method):
         train_mask: Limit the loss to the current task's head rows.
         domain_reduce: How prediction merges the rows that a class has in several domains.
         callbacks: Changes to the boundary callbacks `cci` and `fusion`; null switches one off.
+        first_task_epochs: The first task's epochs, if they differ. The memory starts at random, so
+            short tasks leave it unsettled, and its features still move under the first head rows.
     """
 
     scenarios = ("class", "domain", "task")
@@ -52,16 +54,19 @@ class EvoPrompt(Method):
         train_mask: bool = True,
         domain_reduce: Reduction = "mean",
         callbacks: Callbacks | None = None,
+        first_task_epochs: int | None = None,
     ) -> None:
         check_range("hidden_nodes", hidden_nodes, at_least=1)
         check_range("prompt_length", prompt_length, at_least=1)
         check_range("epochs", epochs, at_least=1)
+        check_range("first_task_epochs", first_task_epochs, at_least=1)
         check_range("lr", lr, above=0)
         check_range("head_lr", head_lr, above=0)
         check_range("clip_norm", clip_norm, above=0)
         check_choice("domain_reduce", domain_reduce, Reduction)
         super().__init__(backbone, callbacks)
         self.epochs = epochs
+        self.first_task_epochs = first_task_epochs
         self.lr = lr
         self.head_lr = head_lr or lr
         self.clip_norm = clip_norm
@@ -79,6 +84,9 @@ class EvoPrompt(Method):
         # A known class in a new domain gets a new row too.
         self.head.add_rows(task.classes)
 
+    def planned_epochs(self, task: Task) -> int:
+        return self.epochs if task.index else self.first_task_epochs or self.epochs
+
     def stages(self, task: Task) -> list[Stage]:
         memory = list(self.memory.parameters())
         classes = task.classes if self.train_mask else None
@@ -87,7 +95,7 @@ class EvoPrompt(Method):
         return [
             Stage(
                 name="train",
-                epochs=self.epochs,
+                epochs=self.planned_epochs(task),
                 parameters=memory + head,
                 optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
                 loss=partial(self.loss, classes=classes),

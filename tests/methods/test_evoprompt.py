@@ -131,3 +131,8 @@ def test_every_switch_changes_the_result(cli, config):
     assert len(memories) == len(switches)
     assert not any("fusion" in key for key in checkpoint("fusion")["state_dict"])
     assert not any("cci" in key for key in checkpoint("cci")["state_dict"])
+
+
+def test_the_first_task_can_have_its_own_epochs(cli, config):
+    cli("fit", "--config", config, "--model.first_task_epochs=3", "--model.epochs=1").ok()
+    assert [task for _, task, _ in logged("train/epoch")] == [1, 1, 1, 2, 3]

@@ -94,7 +94,7 @@ class ProgressDisplay:
         seconds = self._seconds_per_part(now) * (self._total - self._done)
         if self._done:
             left = f"{_clock(seconds)} left"
-        if (outlook := self._outlook) and (self._done or outlook.others):
+        if (outlook := self._outlook) and (self._done or outlook.complete or outlook.others > 1):
             ends_step = self._ends_step and self._done > 1
             seconds = outlook.seconds_left(now - self._step_started, seconds, ends_step)
             about = "about" if outlook.complete else "at least"

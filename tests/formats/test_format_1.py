@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.formats.surface import write_images
 from tests.helpers import checkpoint, results
 
 STORED = Path(__file__).with_name("format-1")
@@ -24,18 +25,6 @@ def expected(request):
     shutil.copytree(STORED / request.param, "run")
     assert checkpoint()["format_version"] == results()["format_version"] == 1
     return json.loads(Path("run/expected.json").read_text())
-
-
-def write_images(folder, classes):
-    """Write the runs' images. The size of a PPM file, which is hashed, depends on no library."""
-    for label in classes:
-        for split, seeds in (("train", range(8)), ("test", range(8, 11))):
-            (target := Path(folder, split, f"class{label}")).mkdir(parents=True)
-            for seed in seeds:
-                base = [30 + 170 * ((label + 1) >> bit & 1) for bit in range(3)] * 64
-                pixels = bytes(x + (i * i + 7 * seed * i) % 41 for i, x in enumerate(base))
-                (target / f"{seed}.ppm").write_bytes(b"P6 8 8 255\n" + pixels)
-    return folder
 
 
 def test_it_predicts_as_it_did(cli, expected):

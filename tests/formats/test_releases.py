@@ -1,0 +1,125 @@
+"""The two promises, against what `record.py` took from each release. Its folders never change."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.formats import surface
+from tests.helpers import checkpoint, results
+
+RELEASE = Path(__file__).with_name("78421ef")
+VIT = f"--model.backbone={surface.VIT}"
+
+_NUMPY_ORDER = {"data.class_order_seed": None, "data.class_order": "numpy:1993"}
+#: Settings that did not follow the authors' code, with their values since.
+CORRECTED = {
+    "ranpac_cifar": _NUMPY_ORDER,
+    "ranpac_frozen_cifar": _NUMPY_ORDER,
+    "slca_cifar": _NUMPY_ORDER | {"model.fresh_norm": True},
+    "slca_imagenet_r": {
+        **_NUMPY_ORDER,
+        "model.fresh_norm": True,
+        "data.mean": [0.485, 0.456, 0.406],
+        "data.std": [0.229, 0.224, 0.225],
+        "data.augmentation.min_crop_area": 0.08,
+        "data.augmentation.crop_interpolation": "bicubic",
+    },
+    "inflora_cifar": {"data.interpolation": "bilinear"},
+    "inflora_imagenet_r": {"data.interpolation": "bilinear", "data.crop_fraction": 0.875},
+}
+
+
+def recorded(name):
+    return json.loads((RELEASE / f"{name}.json").read_text())
+
+
+CONFIGS, PREDICTIONS = recorded("configs"), recorded("predictions")
+USUAL = CONFIGS.pop("")
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """Copy a stored run to ./run, with all that it needs."""
+
+    def copy(kind, method):
+        shutil.copytree(RELEASE / kind / method, "run")
+        surface.write_tasks("images", results()["scenario"], range(2))
+        if method == "SliPrompts":
+            surface.write_clip(Path("clip"))
+
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(RELEASE)
+    return copy
+
+
+def assert_predicts(run, method, tolerance):
+    found = surface.predictions(run, "images")
+    assert found == [pytest.approx(x, abs=tolerance) for x in PREDICTIONS[method]]
+
+
+def losses(run):
+    with Path(run, "metrics.csv").open(newline="") as file:
+        rows = [x for x in csv.DictReader(file) if x["name"].endswith("/epoch_loss")]
+    return {(x["task"], x["name"], x["step"]): float(x["value"]) for x in rows}
+
+
+def fit(cli, folder):
+    flags = [VIT, "--data.root=images", f"--trainer.default_root_dir={folder}"]
+    return cli("fit", "--config=run/config.yaml", *flags).ok()
+
+
+@pytest.mark.parametrize("method", PREDICTIONS)
+def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
+    stored("finished", method)
+    assert_predicts("run", method, 1e-4)
+    assert "finished already" in fit(cli, "run").err
+    flags = ["--ckpt_path=run", VIT, "--import=my_method", "--trainer.default_root_dir=next"]
+    new = surface.write_tasks("new", results()["scenario"], [2])
+    done = cli("extend", *flags, f"--data.root={new}")
+    if method == "JointTraining":
+        done.refused("cannot be extended without")
+        return
+    done.ok()
+    assert [row[:2] for row in results("next")["accuracy_matrix"][:2]] == results()[
+        "accuracy_matrix"
+    ]
+    assert results("next")["accuracy_matrix"][2][2] is not None
+
+
+@pytest.mark.parametrize("method", PREDICTIONS)
+def test_the_same_seed_gives_the_same_numbers(cli, stored, method):
+    stored("finished", method)
+    fit(cli, "again")
+    assert losses("again") == pytest.approx(losses("run"), rel=1e-3, abs=1e-4)
+    assert_predicts("again", method, 1e-3)
+
+
+@pytest.mark.parametrize("method", sorted(x.name for x in (RELEASE / "stopped").iterdir()))
+def test_a_run_stopped_within_a_stage_ends_as_it_would_have(cli, stored, method):
+    stored("stopped", method)
+    assert checkpoint()["training_state"]["optimizer"]["state"]
+    assert "Resuming" in fit(cli, "run").err
+    assert_predicts("run", method, 1e-3)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_resolves_as_it_did(name):
+    wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), surface.resolved(name)
+    assert {key: found.get(key, "gone") for key in wanted} == wanted
+
+
+def test_every_call_of_an_exported_name_still_binds():
+    for name, before in recorded("signatures").items():
+        now = surface.arguments_of(name)
+        in_order = [x for x in before if not x.startswith("*")]
+        assert now[: len(in_order)] == in_order, name
+        assert set(before) <= set(now), name
+        assert all("=" in x or x.startswith("**") for x in set(now) - set(before)), name
+
+
+@pytest.mark.parametrize(("command", "flags"), recorded("flags").items())
+def test_every_flag_is_still_there(command, flags):
+    assert set(flags) <= set(surface.flags(command))

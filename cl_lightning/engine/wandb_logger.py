@@ -67,9 +67,8 @@ class StreamWandbLogger(WandbLogger):
         self._prefixed = bool(prefix)
         self._defined: set[str] = set()
         self._before = _Sent.read(self._mark)
-        # Offline, W&B would count its rows from 0 again.
-        self._sent = replace(self._before, rows=max(self._before.rows, run.step))
-        if self._sent.rows > run.step:
+        self._sent = self._before
+        if run.offline and self._sent.rows > run.step:  # It would count its rows from 0 again.
             run.log({}, step=self._sent.rows, commit=False)
 
     def log_hyperparams(self, params: Any) -> None:

@@ -99,7 +99,7 @@ class RanPAC(Method):
         return self.epochs if self.adapter and not task.index else 0
 
     def stages(self, task: Task) -> list[Stage]:
-        if not self.adapter or not self.planned_epochs(task):
+        if task.index or not self.adapter:
             return []
         trained = [*self.adapter.parameters(), self.first_rows, self.first_scale]
         schedule = half_cosine(self.epochs)

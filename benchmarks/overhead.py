@@ -13,13 +13,13 @@ from typing import Any
 PARTS = {
     "arithmetic": [
         "cl_lightning.backbone.vit:Backbone _run",
-        "cl_lightning.methods.base:Method training_step",
+        "cl_lightning.methods.bases.method:Method training_step",
         "torch:Tensor backward",
         "torch.optim.adam: adam",
     ],
     "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
     "checkpoints": ["cl_lightning.engine.stream_run:StreamRun save"],
-    "results and pictures": ["cl_lightning.engine.recorder:Recorder publish"],
+    "results and pictures": ["cl_lightning.engine.storage.recorder:Recorder publish"],
     "checking the cache": ["cl_lightning.backbone.vit:Backbone begin_pass"],
 }
 seconds = dict.fromkeys(PARTS, 0.0)

@@ -17,7 +17,7 @@ from pathlib import Path
 from PIL import Image
 
 from cl_lightning.data.datamodule import DEFAULT_ROOT
-from cl_lightning.data.sources.packed import read_cifar100
+from cl_lightning.data.sources.named.packed import read_cifar100
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIGURES = PAGE.with_suffix("")

@@ -19,37 +19,37 @@ from cl_lightning.core.errors import CLLightningError, Interrupted, RunError, Us
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.dataset_spec import DatasetSpec
-from cl_lightning.data.images import UnreadableImage
+from cl_lightning.data.images.decoding import UnreadableImage
+from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.data.sources.custom import ImageSource, LabelledImage
-from cl_lightning.data.transforms import Augmentation
-from cl_lightning.engine.checkpoint import load_method
+from cl_lightning.data.streams.dataset_spec import DatasetSpec
+from cl_lightning.engine.storage.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.inference.export import export_onnx
 from cl_lightning.inference.predictor import Prediction, Predictor
 from cl_lightning.methods.adapromptcl import AdaPromptCL
-from cl_lightning.methods.adaptor_bert import AdaptorBert
-from cl_lightning.methods.base import Method
-from cl_lightning.methods.coda_prompt import CODAPrompt
-from cl_lightning.methods.dualprompt import DualPrompt, SPromptPlusPlus
-from cl_lightning.methods.esn import ESN
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.methods.evoprompt import EvoPrompt
-from cl_lightning.methods.hat import HAT
 from cl_lightning.methods.hide_prompt import HiDePrompt
 from cl_lightning.methods.inflora import InfLoRA
-from cl_lightning.methods.l2p import L2P
 from cl_lightning.methods.lae import LAE
 from cl_lightning.methods.linear import FineTuning, JointTraining, LinearProbe
-from cl_lightning.methods.lwf import LwF
 from cl_lightning.methods.meat import MEAT
 from cl_lightning.methods.nme import NME
-from cl_lightning.methods.piggyback import Piggyback
+from cl_lightning.methods.per_task.adaptor_bert import AdaptorBert
+from cl_lightning.methods.per_task.hat import HAT
+from cl_lightning.methods.per_task.lwf import LwF
+from cl_lightning.methods.per_task.piggyback import Piggyback
+from cl_lightning.methods.per_task.task_baselines import Classifier, Individual, TaskFineTuning
+from cl_lightning.methods.prompts.coda_prompt import CODAPrompt
+from cl_lightning.methods.prompts.dualprompt import DualPrompt, SPromptPlusPlus
+from cl_lightning.methods.prompts.esn import ESN
+from cl_lightning.methods.prompts.l2p import L2P
+from cl_lightning.methods.prompts.s_liprompts import SliPrompts
+from cl_lightning.methods.prompts.s_prompts import SiPrompts
+from cl_lightning.methods.prompts.vpt import VPT
 from cl_lightning.methods.ranpac import RanPAC
-from cl_lightning.methods.s_liprompts import SliPrompts
-from cl_lightning.methods.s_prompts import SiPrompts
 from cl_lightning.methods.slca import SLCA
-from cl_lightning.methods.task_baselines import Classifier, Individual, TaskFineTuning
-from cl_lightning.methods.vpt import VPT
 from cl_lightning.nn.head import GrowingHead
 
 __all__ = [

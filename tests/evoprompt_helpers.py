@@ -21,7 +21,9 @@ def golden_backbone():
 
 def golden_method(monkeypatch, tasks, method=EvoPrompt, **arguments):
     """Build a method on the golden backbone, and begin `tasks`."""
-    monkeypatch.setattr("cl_lightning.methods.base.load_backbone", lambda _: golden_backbone())
+    monkeypatch.setattr(
+        "cl_lightning.methods.bases.method.load_backbone", lambda _: golden_backbone()
+    )
     if method is EvoPrompt:
         arguments |= {"hidden_nodes": 3, "prompt_length": 2}
     model = method("golden", **arguments)

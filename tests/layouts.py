@@ -7,7 +7,7 @@ import scipy.io
 from PIL import Image
 
 from cl_lightning.data.sources.lists import DOMAINNET_DOMAINS
-from cl_lightning.data.sources.vtab import CLASSES
+from cl_lightning.data.sources.named.vtab import CLASSES
 
 
 def write_image(path, shade=0):

@@ -49,7 +49,7 @@ def on_golden_vit(monkeypatch, method, tasks=1, **arguments):
     state[stem] = torch.nn.functional.pad(state[stem], (0, 0, 0, 0, 0, 2))
     vit.load_state_dict(state)
     backbone = Backbone(vit, "golden", (0, 0, 0), (1, 1, 1))
-    monkeypatch.setattr("cl_lightning.methods.base.load_backbone", lambda _: backbone)
+    monkeypatch.setattr("cl_lightning.methods.bases.method.load_backbone", lambda _: backbone)
     return begun(method("golden", **arguments), tasks), given.images.expand(-1, 3, -1, -1)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cl_lightning.cli.config_files import bundled_configs
+from cl_lightning.config.files import bundled_configs
 from tests.helpers import ROOT, command, results
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.backbone.repository import cache_first
+from cl_lightning.backbone.loading.repository import cache_first
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError, first_line
 

@@ -14,7 +14,7 @@ from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import check_plain, run_blocks
 from cl_lightning.backbone.cache import FeatureCache
 from cl_lightning.backbone.linear import round_weights, speed_up, tensor_float_32
-from cl_lightning.backbone.weights import find_classifier
+from cl_lightning.backbone.loading.weights import find_classifier
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
 

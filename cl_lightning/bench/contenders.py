@@ -20,10 +20,10 @@ from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TAS
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.transforms import Augmentation
+from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.engine.speed import Speed
 from cl_lightning.engine.trainer import StreamTrainer
-from cl_lightning.methods.dualprompt import DualPrompt
+from cl_lightning.methods.prompts.dualprompt import DualPrompt
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import torch
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_choice, check_range
-from cl_lightning.nn.group_bank import GroupBank
-from cl_lightning.nn.grouping import Grouping, candidates, holding, ordered, refine, without
+from cl_lightning.nn.routing.group_bank import GroupBank
+from cl_lightning.nn.routing.grouping import Grouping, candidates, holding, ordered, refine, without
 
 #: The stage that gives a task its representation.
 WARMUP = "warmup"

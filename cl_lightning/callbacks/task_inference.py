@@ -13,8 +13,8 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError, check_choice, check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.nn.block_modules import ModuleBank
-from cl_lightning.nn.router import Router, RouterBranch
+from cl_lightning.nn.attachments.block_modules import ModuleBank
+from cl_lightning.nn.routing.router import Router, RouterBranch
 from cl_lightning.nn.statistics import StatisticsKind
 
 

@@ -7,9 +7,9 @@ import torch
 
 from cl_lightning.bench.compare import benchmark
 from cl_lightning.bench.workload import SIZES
-from cl_lightning.cli.config_files import BUNDLED, read_yaml
 from cl_lightning.cli.parser import CommandParser
 from cl_lightning.cli.printing import print_benchmark
+from cl_lightning.config.files import BUNDLED, read_yaml
 from cl_lightning.core.errors import UserError, check_range
 
 

@@ -14,8 +14,8 @@ from cl_lightning.core.tracking import untracked
 from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
 from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
-from cl_lightning.engine.checkpoint import method_from, read_finished
-from cl_lightning.engine.stored_stream import (
+from cl_lightning.engine.storage.checkpoint import method_from, read_finished
+from cl_lightning.engine.storage.stored_stream import (
     StreamRecord,
     data_arguments,
     find_earlier,

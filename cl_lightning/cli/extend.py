@@ -5,16 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cl_lightning.cli.config_files import read_yaml
 from cl_lightning.cli.fit import run_fit
 from cl_lightning.cli.stored_run import RunParser
+from cl_lightning.config.files import read_yaml
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.checkpoint import Checkpoint, method_from, read_finished
-from cl_lightning.engine.run_config import describe_data
-from cl_lightning.engine.run_folder import CONFIG
-from cl_lightning.engine.stored_stream import data_arguments
+from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished
+from cl_lightning.engine.storage.run_config import describe_data
+from cl_lightning.engine.storage.run_folder import CONFIG
+from cl_lightning.engine.storage.stored_stream import data_arguments
 
 #: They say which images the old run had, and how those were cut into tasks.
 _OF_THE_OLD_STREAM = (

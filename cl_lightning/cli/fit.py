@@ -9,14 +9,14 @@ from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from cl_lightning.cli.arguments import expand_arguments
-from cl_lightning.cli.parse_errors import explain
 from cl_lightning.cli.printing import print_results
+from cl_lightning.config.layers import expand_arguments
+from cl_lightning.config.mistakes import explain
 from cl_lightning.core.errors import CLLightningError, UserError, check_range
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.quiet import quiet_lightning
+from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.engine.trainer import StreamTrainer
-from cl_lightning.methods.base import Method
+from cl_lightning.methods.bases.method import Method
 
 
 class FitParser(LightningCLI):

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Sequence
 
 import cl_lightning
-from cl_lightning.backbone.loading import PRESETS
-from cl_lightning.backbone.published import PUBLISHED
-from cl_lightning.cli.config_files import bundled_configs
+from cl_lightning.backbone.loading.names import PRESETS
+from cl_lightning.backbone.loading.published import PUBLISHED
 from cl_lightning.cli.parser import CommandParser
-from cl_lightning.methods.base import Method
+from cl_lightning.config.files import bundled_configs
+from cl_lightning.methods.bases.method import Method
 
 
 def shipped_methods() -> list[type[Method]]:

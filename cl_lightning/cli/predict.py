@@ -13,7 +13,7 @@ from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from cl_lightning.cli.stored_run import RunParser
 from cl_lightning.core.errors import RunError, UserError, check_range, listing
 from cl_lightning.core.text import no_formula
-from cl_lightning.data.images import UnreadableImage
+from cl_lightning.data.images.decoding import UnreadableImage
 from cl_lightning.inference.predictor import Prediction, Predictor
 
 logger = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from cl_lightning.cli.fit import FitParser
-from cl_lightning.data.streams import number_tasks
-from cl_lightning.engine.announcement import announce_stream
+from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine.preparation import fit_to_data
-from cl_lightning.engine.progress import ProgressDisplay
-from cl_lightning.engine.quiet import quiet_lightning
+from cl_lightning.engine.tracking.announcement import announce_stream
+from cl_lightning.engine.tracking.progress import ProgressDisplay
+from cl_lightning.engine.tracking.quiet import quiet_lightning
 
 
 class _WithoutTrainer(FitParser):

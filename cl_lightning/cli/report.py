@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cl_lightning.cli.parser import CommandParser
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.engine.run_folder import write_whole
+from cl_lightning.engine.storage.run_folder import write_whole
 from cl_lightning.reporting.groups import group_runs, warnings_about
 from cl_lightning.reporting.page import as_page
 from cl_lightning.reporting.runs import find_runs

@@ -18,12 +18,12 @@ from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
 from cl_lightning.core.configured import rebuild
 from cl_lightning.core.tensors import coloured_images
-from cl_lightning.data import checked
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.transforms import Augmentation
-from cl_lightning.engine.checkpoint import load_method
+from cl_lightning.data.images import checked
+from cl_lightning.data.images.transforms import Augmentation
+from cl_lightning.engine.storage.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
-from cl_lightning.methods.base import Method
+from cl_lightning.methods.bases.method import Method
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class Job:
             **options,
         )
         # Drawing the matrix would take a quarter of such a run.
-        undrawn = mock.patch("cl_lightning.engine.recorder.accuracy_matrix_png", return_value=b"")
+        undrawn = mock.patch(
+            "cl_lightning.engine.storage.recorder.accuracy_matrix_png", return_value=b""
+        )
         pictures = method.pictures if self.draws else lambda _: {}
         with (
             recorded_reads(method) as reads,

@@ -13,10 +13,10 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_device, tensors_in
 from cl_lightning.data.loading import DealtImages, GlobalBatch
-from cl_lightning.engine.checkpoint import Checkpoint
-from cl_lightning.engine.ranks import Ranks
-from cl_lightning.engine.recorder import Recorder
-from cl_lightning.methods.base import Method
+from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.storage.checkpoint import Checkpoint
+from cl_lightning.engine.storage.recorder import Recorder
+from cl_lightning.methods.bases.method import Method
 
 
 @contextmanager

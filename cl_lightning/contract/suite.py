@@ -23,9 +23,9 @@ from cl_lightning.contract.tiny import CLASSES, DEPTH, write_colours, write_tiny
 from cl_lightning.core.configured import class_path, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Scenario
-from cl_lightning.engine.checkpoint import read_checkpoint
-from cl_lightning.engine.run_folder import LAST
-from cl_lightning.methods.base import Method
+from cl_lightning.engine.storage.checkpoint import read_checkpoint
+from cl_lightning.engine.storage.run_folder import LAST
+from cl_lightning.methods.bases.method import Method
 
 TASKS = 3
 

@@ -16,19 +16,24 @@ from cl_lightning.core.errors import UserError, check_choice, check_range, listi
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
-from cl_lightning.data import mixing, streams
 from cl_lightning.data.catalog import Catalog
-from cl_lightning.data.class_order import ClassOrder
-from cl_lightning.data.dataset_spec import DatasetSpec, in_order
-from cl_lightning.data.device_augmentation import DeviceTransform, can_run_on_device
-from cl_lightning.data.images import read_image
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.images.device_augmentation import DeviceTransform, can_run_on_device
+from cl_lightning.data.images.transforms import (
+    Augmentation,
+    Interpolation,
+    Transform,
+    make_transform,
+)
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
-from cl_lightning.data.readable import readable
 from cl_lightning.data.sources.custom import ImageSource
+from cl_lightning.data.sources.named.vtab import VTABSplit
 from cl_lightning.data.sources.registry import LAYOUTS, Reader, locate, read_source
-from cl_lightning.data.sources.vtab import VTABSplit
-from cl_lightning.data.splitting import Splitter
-from cl_lightning.data.transforms import Augmentation, Interpolation, Transform, make_transform
+from cl_lightning.data.streams import cutting, mixing
+from cl_lightning.data.streams.class_order import ClassOrder
+from cl_lightning.data.streams.dataset_spec import DatasetSpec, in_order
+from cl_lightning.data.streams.readable import readable
+from cl_lightning.data.streams.splitting import Splitter
 
 logger = logging.getLogger(__name__)
 
@@ -203,12 +208,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self._check_datasets()
 
         #: What `setup` finds: each task's images, how they were split, and how many were skipped.
-        self.portions: list[streams.Portion] = []
+        self.portions: list[cutting.Portion] = []
         self.evaluation_split = "validation" if validation_fraction else "test"
         self.test_split: Literal["source", "seeded"] = "source"
         self.skipped_images = 0
         #: Tasks that the model learned before this stream, if their images are still there.
-        self.earlier_splits: list[streams.TaskSplit] = []
+        self.earlier_splits: list[cutting.TaskSplit] = []
 
     def setup(self, stage: str = "fit", track: Track = untracked) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
@@ -217,7 +222,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             portions, self.root, self.skip_unreadable, track
         )
 
-    def index(self, seed: int, track: Track = untracked) -> list[streams.Portion]:
+    def index(self, seed: int, track: Track = untracked) -> list[cutting.Portion]:
         """List the source and cut it as a run with this seed does, without opening an image."""
         splitter = Splitter(
             self.test_fraction,
@@ -238,11 +243,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             for x in portions
         ]
 
-    def learned_splits(self, tasks: Sequence[Task]) -> list[streams.TaskSplit]:
+    def learned_splits(self, tasks: Sequence[Task]) -> list[cutting.TaskSplit]:
         """Find the stream's tasks among those of a model."""
         for start in range(len(tasks)):
             with suppress(UserError):
-                splits = streams.number_tasks(self.portions, self.scenario, tasks[:start])
+                splits = cutting.number_tasks(self.portions, self.scenario, tasks[:start])
                 splits = splits[: len(tasks) - start]
                 if [x.task for x in splits] == list(tasks[start : start + len(splits)]):
                     return [*self.earlier_splits, *splits]
@@ -250,7 +255,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     def loader(
         self,
-        images: Sequence[streams.Labelled],
+        images: Sequence[cutting.Labelled],
         seat: Seat,
         epoch_seed: Callable[[], int] | None = None,
         device: torch.device = _CPU,
@@ -272,7 +277,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             transform = self._transform(self.augmentation if epoch_seed else Augmentation())
         return ImageLoader(DealtImages(images, transform, seat), batches, self.num_workers, device)
 
-    def example(self, images: Sequence[streams.Labelled]) -> Tensor | None:
+    def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""
         return self._transform(Augmentation())(read_image(images[0][0].image)) if images else None
 
@@ -281,7 +286,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     def _cut(
         self, source: Reader | ImageSource, splitter: Splitter, track: Track
-    ) -> list[streams.Portion]:
+    ) -> list[cutting.Portion]:
         """Cut one source into tasks."""
         catalog = read_source(source, self.root, self.scenario, self.vtab_split, track)
         if catalog.pretrained:
@@ -296,11 +301,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
                     "data.first_task_classes cannot be used when the data "
                     "has its own tasks or domains."
                 )
-            return streams.cut_by_domain(catalog, classes, self.num_tasks)
+            return cutting.cut_by_domain(catalog, classes, self.num_tasks)
         num_tasks = self.num_tasks or (1 if self.extension else None)
-        return streams.cut_by_class(catalog, classes, num_tasks, self.first_task_classes)
+        return cutting.cut_by_class(catalog, classes, num_tasks, self.first_task_classes)
 
-    def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[streams.Portion]:
+    def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[cutting.Portion]:
         """Make tasks of several data sets."""
 
         def read(spec: DatasetSpec) -> tuple[Catalog, Path]:

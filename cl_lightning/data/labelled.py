@@ -11,11 +11,11 @@ from cl_lightning.core.text import composed
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.readable import readable
 from cl_lightning.data.sources.folder import read_test_folder
 from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.registry import is_manifest
-from cl_lightning.data.streams import Labelled, Portion, TaskSplit
+from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit
+from cl_lightning.data.streams.readable import readable
 
 
 class KnownClasses:

@@ -16,10 +16,10 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
-from cl_lightning.data.device_augmentation import DeviceTransform, Drawn
-from cl_lightning.data.images import read_image
-from cl_lightning.data.streams import Labelled
-from cl_lightning.data.transforms import Transform
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn
+from cl_lightning.data.images.transforms import Transform
+from cl_lightning.data.streams.cutting import Labelled
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import coloured_images, hash_tensors
 from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
-from cl_lightning.engine.checkpoint import Checkpoint, method_from, read_finished, restore
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.run_config import changed_settings
-from cl_lightning.engine.stored_stream import find_earlier, own_stream
-from cl_lightning.methods.base import Method
+from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished, restore
+from cl_lightning.engine.storage.run_config import changed_settings
+from cl_lightning.engine.storage.stored_stream import find_earlier, own_stream
+from cl_lightning.methods.bases.method import Method
 
 
 def refuse_same_folder(parent: Path, folder: Path) -> None:

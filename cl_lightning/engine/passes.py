@@ -19,10 +19,10 @@ from cl_lightning.core.seeding import derive_seed, run_seed
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader
-from cl_lightning.data.streams import Labelled, TaskSplit
-from cl_lightning.engine.progress import ProgressDisplay
-from cl_lightning.engine.ranks import Ranks
-from cl_lightning.methods.base import Method
+from cl_lightning.data.streams.cutting import Labelled, TaskSplit
+from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.tracking.progress import ProgressDisplay
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.metrics.distances import ClassDistances

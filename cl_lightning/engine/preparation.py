@@ -9,14 +9,14 @@ from lightning.pytorch import Trainer
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams import split_hash
+from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.engine import extension
-from cl_lightning.engine.checkpoint import Checkpoint, read_finished, restore
+from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.ranks import Ranks
-from cl_lightning.engine.run_config import refuse_changes
+from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished, restore
+from cl_lightning.engine.storage.run_config import refuse_changes
 from cl_lightning.engine.stream_run import users_callbacks
-from cl_lightning.methods.base import Method
+from cl_lightning.methods.bases.method import Method
 
 
 def agreed_split_hash(data: TaskStreamDataModule, ranks: Ranks) -> str:

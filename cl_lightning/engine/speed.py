@@ -8,7 +8,7 @@ import torch
 from cl_lightning.backbone.cache import FeatureCache
 from cl_lightning.backbone.linear import processor_facts, round_weights
 from cl_lightning.core.errors import UserError, check_range
-from cl_lightning.methods.base import Method
+from cl_lightning.methods.bases.method import Method
 
 
 @dataclass(frozen=True)

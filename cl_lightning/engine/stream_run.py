@@ -15,18 +15,18 @@ from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
-from cl_lightning.data.streams import TaskSplit
+from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.engine import plan
-from cl_lightning.engine.checkpoint import make_checkpoint
-from cl_lightning.engine.forecast import Forecast
 from cl_lightning.engine.passes import Passes, TaskBoundary, evaluating
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.recorder import Recorder
-from cl_lightning.engine.results import make_results
-from cl_lightning.engine.run_folder import task_checkpoint
 from cl_lightning.engine.speed import Speed
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
-from cl_lightning.methods.base import Method
+from cl_lightning.engine.storage.checkpoint import make_checkpoint
+from cl_lightning.engine.storage.recorder import Recorder
+from cl_lightning.engine.storage.results import make_results
+from cl_lightning.engine.storage.run_folder import task_checkpoint
+from cl_lightning.engine.tracking.forecast import Forecast
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
 

@@ -20,21 +20,22 @@ from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
-from cl_lightning.data.streams import number_tasks
-from cl_lightning.engine import cluster, extension, internals, options, preparation
-from cl_lightning.engine.announcement import announce
+from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.engine import extension, internals, options, preparation
+from cl_lightning.engine.launch import cluster
+from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
-from cl_lightning.engine.progress import ProgressDisplay
-from cl_lightning.engine.quiet import quiet_lightning
-from cl_lightning.engine.ranks import Ranks
-from cl_lightning.engine.recorder import Recorder
-from cl_lightning.engine.run_config import run_config
-from cl_lightning.engine.signals import StopRequest
 from cl_lightning.engine.speed import Speed, undo_speed
+from cl_lightning.engine.storage.recorder import Recorder
+from cl_lightning.engine.storage.run_config import run_config
 from cl_lightning.engine.stream_run import StreamRun
-from cl_lightning.engine.wandb_run import sweep_trial
-from cl_lightning.methods.base import Method
+from cl_lightning.engine.tracking.announcement import announce
+from cl_lightning.engine.tracking.progress import ProgressDisplay
+from cl_lightning.engine.tracking.quiet import quiet_lightning
+from cl_lightning.engine.tracking.wandb_run import sweep_trial
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 
 log = logging.getLogger(__name__)

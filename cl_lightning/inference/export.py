@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cl_lightning.core.errors import RunError, UserError, first_line
 from cl_lightning.core.tensors import coloured_images
-from cl_lightning.engine.run_folder import write_whole
+from cl_lightning.engine.storage.run_folder import write_whole
 from cl_lightning.inference.predictor import Predictor
 
 OPSET = 18

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.core.task import Task
-from cl_lightning.data.images import ImageLike, UnreadableImage, read_image
+from cl_lightning.data.images.decoding import ImageLike, UnreadableImage, read_image
+from cl_lightning.data.images.transforms import make_transform
 from cl_lightning.data.sources.files import walk
-from cl_lightning.data.transforms import make_transform
-from cl_lightning.engine.checkpoint import method_from, read_finished
+from cl_lightning.engine.storage.checkpoint import method_from, read_finished
 
 Item = TypeVar("Item")
 

@@ -15,14 +15,14 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, within
-from cl_lightning.methods.head_method import HeadMethod
-from cl_lightning.methods.traced import TracedMethod
-from cl_lightning.nn.block_modules import Prefix, Tensors
-from cl_lightning.nn.group_bank import GroupBank, representation
-from cl_lightning.nn.grouping import Group, assign, holding, main_epochs, without
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.nn.attachments.block_modules import Prefix, Tensors
 from cl_lightning.nn.head import TrainMask
-from cl_lightning.nn.keys import cosines, key_loss
+from cl_lightning.nn.routing.group_bank import GroupBank, representation
+from cl_lightning.nn.routing.grouping import Group, assign, holding, main_epochs, without
+from cl_lightning.nn.routing.keys import cosines, key_loss
 from cl_lightning.plots.task_groups import task_groups_png
 
 

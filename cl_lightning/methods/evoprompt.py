@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_lightning.backbone.loading import DEFAULT_BACKBONE
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
@@ -14,10 +14,10 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import check_choice, check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, Method
+from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
 from cl_lightning.nn.head import GrowingHead, Reduction
 from cl_lightning.nn.prompt_memory import PromptMemory
-from cl_lightning.nn.prompt_tokens import AccumulatingPrompts
 
 
 class EvoPrompt(Method):

@@ -13,10 +13,10 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError, check_choice, check_range
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks
-from cl_lightning.methods.routed import RoutedMethod
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.bases.routed import RoutedMethod
 from cl_lightning.nn import decomposition
-from cl_lightning.nn.block_modules import KINDS, ModuleKind, Tensors, for_all_images
+from cl_lightning.nn.attachments.block_modules import KINDS, ModuleKind, Tensors, for_all_images
 from cl_lightning.nn.schedules import ScheduleName, lagged
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks
-from cl_lightning.methods.head_method import HeadMethod
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.nn.schedules import quarter_cosine
 from cl_lightning.nn.subspaces import KeyValueUpdate, enlarged, free_directions
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_choice, check_range
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, within
-from cl_lightning.methods.head_method import HeadMethod
-from cl_lightning.nn.block_modules import for_all_images
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.nn.attachments.block_modules import for_all_images
+from cl_lightning.nn.attachments.lae_modules import LAE_KINDS, LAEModule
 from cl_lightning.nn.head import TrainMask
-from cl_lightning.nn.lae_modules import LAE_KINDS, LAEModule
 from cl_lightning.nn.weight_set import RunningAverage, WeightSet
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from torch import nn
 
-from cl_lightning.backbone.loading import DEFAULT_BACKBONE
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks
-from cl_lightning.methods.head_method import HeadMethod
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks
 
 
 class LinearProbe(HeadMethod):

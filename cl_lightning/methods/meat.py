@@ -11,9 +11,17 @@ from torch import Tensor
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.task import Task
-from cl_lightning.methods.task_method import TaskMethod
+from cl_lightning.methods.bases.task_method import TaskMethod
+from cl_lightning.nn.attachments.gates import (
+    Masked,
+    decide,
+    drop_control,
+    gap,
+    gate_name,
+    gumbel_gap,
+    sample,
+)
 from cl_lightning.nn.by_task import ByTask
-from cl_lightning.nn.gates import Masked, decide, drop_control, gap, gate_name, gumbel_gap, sample
 from cl_lightning.nn.packed_masks import PackedMasks
 from cl_lightning.nn.weight_set import WeightSet
 from cl_lightning.plots.masks import kept_share_png, token_masks_png

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_lightning.backbone.loading import DEFAULT_BACKBONE
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, Method
+from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.nn.prototypes import class_sums, nearest_mean_scores
 
 logger = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks, Method
-from cl_lightning.nn.adaptformer import AdaptFormer
-from cl_lightning.nn.keys import cosines
+from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.nn.attachments.adaptformer import AdaptFormer
 from cl_lightning.nn.ridge import best_ridge, random_features, solve
+from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.schedules import half_cosine
 from cl_lightning.nn.weight_set import WeightSet
 

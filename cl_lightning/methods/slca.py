@@ -10,8 +10,8 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.task import Task
-from cl_lightning.methods.base import Callbacks
-from cl_lightning.methods.head_method import HeadMethod
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks
 
 
 class SLCA(HeadMethod):

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from cl_lightning.core.errors import UserError, first_line
-from cl_lightning.engine.results import FORMAT_VERSION
-from cl_lightning.engine.run_folder import CONFIG, PICTURE, RESULTS
+from cl_lightning.engine.storage.results import FORMAT_VERSION
+from cl_lightning.engine.storage.run_folder import CONFIG, PICTURE, RESULTS
 from cl_lightning.metrics.accuracy import mean
 
 #: The figures of `results.json` that a report averages.

@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 
 from cl_lightning.backbone import linear as module
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.backbone.vit import drop_patches
-from cl_lightning.nn.block_modules import Prefix, for_all_images
+from cl_lightning.nn.attachments.block_modules import Prefix, for_all_images
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="No oneDNN.")

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from cl_lightning import UserError
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading.names import load_backbone
 
 SHAPE = {
     "hidden_size": 24,

@@ -10,8 +10,8 @@ import timm
 import torch
 
 from cl_lightning import UserError
-from cl_lightning.backbone import published
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading import published
+from cl_lightning.backbone.loading.names import load_backbone
 from tests import custom
 
 TINY = "vit_tiny_patch16_224"

@@ -5,7 +5,7 @@ import torch
 
 import cl_lightning as cl
 from cl_lightning.backbone import t2t
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading.names import load_backbone
 from tests.helpers import assert_golden
 from tests.method_helpers import task
 from tests.task_helpers import case

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from timm.layers import SwiGLUPacked
 
 from cl_lightning import Attachment, UserError
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.backbone.vit import Backbone
 
 SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 2, "num_heads": 2}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cl_lightning.cli.config_files import bundled_configs, read_layers
+from cl_lightning.config.files import bundled_configs, read_layers
 from cl_lightning.contract.tiny import write_colours
 from tests.clip_helpers import write_tiny_clip
 from tests.helpers import command, results

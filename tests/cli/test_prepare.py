@@ -10,7 +10,7 @@ import pytest
 import safetensors.torch
 import timm
 
-from cl_lightning.data import checked
+from cl_lightning.data.images import checked
 from tests.forking import start_ranks
 from tests.helpers import command, results
 

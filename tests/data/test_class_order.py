@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 import cl_lightning as cl
-from cl_lightning.data.class_order import ClassOrder
+from cl_lightning.data.streams.class_order import ClassOrder
 from tests.helpers import results
 
 NAMES = [f"class0{label}" for label in range(6)]

@@ -7,9 +7,9 @@ from PIL import Image
 from torchvision.transforms.v2 import functional as TF
 
 import cl_lightning as cl
-from cl_lightning.data.device_augmentation import DeviceTransform, blend, turn_hue
+from cl_lightning.data.images.device_augmentation import DeviceTransform, blend, turn_hue
+from cl_lightning.data.images.transforms import make_transform
 from cl_lightning.data.loading import Seat
-from cl_lightning.data.transforms import make_transform
 
 
 def pictures(*sizes):

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from cl_lightning import Augmentation
-from cl_lightning.data import images
-from cl_lightning.data.images import find_faults, read_image
-from cl_lightning.data.transforms import make_transform
+from cl_lightning.data.images import decoding
+from cl_lightning.data.images.decoding import find_faults, read_image
+from cl_lightning.data.images.transforms import make_transform
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_faults_are_found_before_training(monkeypatch):
     Path("cut.jpg").write_bytes(Path("good.jpg").read_bytes()[:-500])
     Path("empty.png").touch()
     Image.new("L", (100, 100)).save("huge.png")
-    monkeypatch.setattr(images, "MAX_PIXELS", 5000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 5000)
     names = ["good.jpg", "cut.jpg", "empty.png", "huge.png", "gone.png"]
     good, cut, empty, huge, gone = find_faults([Path(name) for name in names])
     assert good is None

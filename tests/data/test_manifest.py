@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cl_lightning import TaskStreamDataModule, UserError
 from cl_lightning.data.sources.manifest import read_manifest
-from cl_lightning.data.streams import number_tasks
+from cl_lightning.data.streams.cutting import number_tasks
 from tests.helpers import assert_same_run
 
 CLEAN = "path,label,split\nim/a.png,007,train\nim/é.png,NA,train\nim/c.png,007,test\n"

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from lightning.pytorch import seed_everything
 
 from cl_lightning import DatasetSpec, TaskStreamDataModule, UserError
-from cl_lightning.cli.config_files import find_config, read_layers
+from cl_lightning.config.files import find_config, read_layers
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.core.task import class_names_of
-from cl_lightning.data import mixing
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.streams import Portion, number_tasks
+from cl_lightning.data.streams import mixing
+from cl_lightning.data.streams.cutting import Portion, number_tasks
 from tests.forking import forked
 from tests.grouping_helpers import GROUPING_CASES
 from tests.helpers import logged, results

@@ -14,9 +14,9 @@ import scipy.io
 from torchvision import datasets
 
 from cl_lightning import TaskStreamDataModule, UserError
-from cl_lightning.data.images import read_image
-from cl_lightning.data.sources.cub200 import read_cub200
-from cl_lightning.data.sources.packed import read_fashion_mnist
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.sources.named.cub200 import read_cub200
+from cl_lightning.data.sources.named.packed import read_fashion_mnist
 from tests.layouts import write_image
 
 DEBIAN_FILES = Path("/usr/share/datasets/fashion-mnist")

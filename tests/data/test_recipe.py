@@ -11,9 +11,9 @@ from timm.data.distributed_sampler import RepeatAugSampler
 
 from cl_lightning import Augmentation, TaskStreamDataModule, UserError
 from cl_lightning.core.seeding import seed_cpu_generators
+from cl_lightning.data.images.transforms import make_transform
 from cl_lightning.data.loading import GlobalBatches, Seat
-from cl_lightning.data.streams import number_tasks
-from cl_lightning.data.transforms import make_transform
+from cl_lightning.data.streams.cutting import number_tasks
 
 POLICY = "rand-m9-mstd0.5-inc1"
 

@@ -14,11 +14,11 @@ import torch
 from torchvision.datasets import CIFAR100
 
 from cl_lightning import UserError
-from cl_lightning.data.images import read_image
-from cl_lightning.data.sources.digits import read_digits
+from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.sources.folder import read_folder
-from cl_lightning.data.sources.imagenet_r import read_imagenet_r
-from cl_lightning.data.sources.packed import read_cifar100
+from cl_lightning.data.sources.named.digits import read_digits
+from cl_lightning.data.sources.named.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.named.packed import read_cifar100
 from tests.helpers import ROOT
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cl_lightning import Augmentation, ImageSource, LabelledImage, TaskStreamDataModule, UserError
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.loading import Seat
-from cl_lightning.data.streams import number_tasks, split_hash, task_sizes
+from cl_lightning.data.streams.cutting import number_tasks, split_hash, task_sizes
 
 PIXELS = np.zeros((2, 2), np.uint8)
 

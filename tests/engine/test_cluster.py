@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cl_lightning.backbone import published
+from cl_lightning.backbone.loading import published
 from tests.custom import fault
 from tests.forking import Forked, forked, free_port, start_ranks
 from tests.helpers import ROOT, results

@@ -8,8 +8,8 @@ import pytest
 import cl_lightning as cl
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.engine.forecast import Forecast
 from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.nn import fusion
 from tests.speed_helpers import flags_of
 
@@ -47,10 +47,10 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(Backbone, "_run", lambda x, *rest: timed(len(rest[0]), run(x, *rest)))
     monkeypatch.setattr(fusion, "align", lambda *nodes: timed(30, align(*nodes)))
-    for module in ("progress", "stream_run"):
+    for module in ("tracking.progress", "stream_run"):
         fake = SimpleNamespace(monotonic=lambda: clock.now)
         monkeypatch.setattr(f"cl_lightning.engine.{module}.time", fake)
-    say = "cl_lightning.engine.progress.ProgressDisplay.say"
+    say = "cl_lightning.engine.tracking.progress.ProgressDisplay.say"
     clock.lines = []
     monkeypatch.setattr(say, lambda _, line: clock.lines.append((clock.now, line)))
     return clock

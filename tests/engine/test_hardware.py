@@ -11,9 +11,9 @@ from lightning.pytorch import Callback
 import cl_lightning as cl
 from cl_lightning.backbone import vit as backbone_module
 from cl_lightning.data.loading import DealtImages
-from cl_lightning.engine import hardware
+from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.precision import PrecisionWish
-from cl_lightning.engine.ranks import Ranks
+from cl_lightning.engine.tracking import hardware
 from cl_lightning.nn.statistics import ClassStatistics
 from tests.custom import fault
 from tests.forking import forked, free_port

@@ -68,9 +68,9 @@ def write_lines(path, entries):
 
 
 def record(checkout, folder):
-    from cl_lightning.cli.config_files import bundled_configs
     from cl_lightning.cli.listing import shipped_methods
     from cl_lightning.cli.main import COMMANDS
+    from cl_lightning.config.files import bundled_configs
     from tests.formats import surface
 
     folder.mkdir()

@@ -3,9 +3,9 @@ import torch
 
 from cl_lightning import HiDePrompt, load_method
 from cl_lightning.contract.job import probe_images
-from cl_lightning.data.images import read_image
-from cl_lightning.data.transforms import make_transform
-from cl_lightning.nn.block_modules import KINDS, for_all_images
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.images.transforms import make_transform
+from cl_lightning.nn.attachments.block_modules import KINDS, for_all_images
 from cl_lightning.nn.decomposition import contrastive_loss
 from tests.helpers import checkpoint, logged, results
 from tests.prompt_helpers import HIDE, batch_of, begun, train

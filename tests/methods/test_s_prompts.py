@@ -13,7 +13,7 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.nn.centres import fit_centres, nearest_owner
+from cl_lightning.nn.routing.centres import fit_centres, nearest_owner
 from tests.clip_helpers import write_tiny_clip
 from tests.method_helpers import task
 from tests.task_helpers import fit

@@ -8,8 +8,8 @@ from lightning.pytorch import Callback
 
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
-from cl_lightning.nn.block_modules import for_all_images
-from cl_lightning.nn.lae_modules import LAE_KINDS, calibrated
+from cl_lightning.nn.attachments.block_modules import for_all_images
+from cl_lightning.nn.attachments.lae_modules import LAE_KINDS, calibrated
 from tests.prompt_helpers import begun
 from tests.task_helpers import fit
 

@@ -4,9 +4,9 @@ from timm.layers import Attention
 
 from cl_lightning import Attachment
 from cl_lightning.backbone.block import _attend
-from cl_lightning.backbone.loading import load_backbone
+from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.contract.job import probe_images
-from cl_lightning.nn.block_modules import (
+from cl_lightning.nn.attachments.block_modules import (
     KINDS,
     Adapter,
     FiLM,

@@ -14,7 +14,7 @@ from cl_lightning.nn.decomposition import (
     grouped_contrastive_loss,
     task_entropy,
 )
-from cl_lightning.nn.router import Router
+from cl_lightning.nn.routing.router import Router
 from tests.helpers import assert_golden
 from tests.prompt_helpers import CASES, case
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from cl_lightning.nn import gates
+from cl_lightning.nn.attachments import gates
 from cl_lightning.nn.packed_masks import PackedMasks
 from cl_lightning.nn.schedules import lagged
 from tests.helpers import assert_golden

@@ -12,7 +12,7 @@ from PIL import Image
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.images import ImageLike, read_image
+from cl_lightning.data.images.decoding import ImageLike, read_image
 from cl_lightning.data.sources.rows import Listing, Row, check_rows
 
 

@@ -7,16 +7,17 @@ from typing import Literal
 from cl_lightning.core.task import Scenario
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog
-from cl_lightning.data.sources import class_folders, fine_grained, lists, packed
-from cl_lightning.data.sources.core50 import read_core50
-from cl_lightning.data.sources.cub200 import read_cub200
+from cl_lightning.data.sources import lists
 from cl_lightning.data.sources.custom import ImageSource, read_custom
-from cl_lightning.data.sources.digits import read_digits
-from cl_lightning.data.sources.five_datasets import read_five_datasets, read_not_mnist
 from cl_lightning.data.sources.folder import has_training_folder, read_folder
-from cl_lightning.data.sources.imagenet_r import read_imagenet_r
 from cl_lightning.data.sources.manifest import read_manifest
-from cl_lightning.data.sources.vtab import VTABSplit, read_vtab
+from cl_lightning.data.sources.named import class_folders, fine_grained, packed
+from cl_lightning.data.sources.named.core50 import read_core50
+from cl_lightning.data.sources.named.cub200 import read_cub200
+from cl_lightning.data.sources.named.digits import read_digits
+from cl_lightning.data.sources.named.five_datasets import read_five_datasets, read_not_mnist
+from cl_lightning.data.sources.named.imagenet_r import read_imagenet_r
+from cl_lightning.data.sources.named.vtab import VTABSplit, read_vtab
 
 Reader = Literal[
     "folder",

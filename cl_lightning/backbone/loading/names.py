@@ -1,0 +1,152 @@
+"""From the string in `--model.backbone` to a `Backbone`."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from cl_lightning.backbone import t2t
+from cl_lightning.backbone.block import check_plain
+from cl_lightning.backbone.loading import published
+from cl_lightning.backbone.loading.repository import cache_first, load_repository, not_downloaded
+from cl_lightning.backbone.loading.weights import Weights, fill, read_weights
+from cl_lightning.backbone.vit import Backbone
+from cl_lightning.core.errors import UserError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+PRESETS = {
+    # With the tag spelt out: timm 1.x resolves the bare name to other weights than timm 0.6 did.
+    "vit-b16-augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "dinov2-small": "facebook/dinov2-small",
+    "deit-tiny": "deit_tiny_patch16_224.fb_in1k",
+    "deit-small": "deit_small_patch16_224.fb_in1k",
+}
+DEFAULT_BACKBONE = "vit-b16-augreg"
+
+_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
+_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".npz")
+
+
+def load_backbone(name: str) -> Backbone:
+    """Load a preset, timm name, repository, folder, file, `TIMM_NAME:FILE` or `TIMM_NAME:random`.
+
+    A published backbone that has been fetched by hand is `NAME:FILE`. Loading draws nothing from
+    the global random generator.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return _load(PRESETS.get(name, name).removeprefix("hf-hub:"))
+
+
+def _load(name: str) -> Backbone:
+    architecture, colon, source = name.partition(":")
+    if colon and timm.is_model(PRESETS.get(architecture, architecture)):
+        architecture = PRESETS.get(architecture, architecture)
+    if architecture in published.PUBLISHED:
+        if source == "random":
+            file = published.PUBLISHED[architecture]
+            return Backbone(_create(file.architecture), name, file.mean, file.std)
+        return _from_publisher(architecture, _existing(source) if colon else None)
+    if colon and timm.is_model(architecture):
+        if source == "random":
+            return _wrap(_create(architecture), name)
+        return _from_file(_existing(source), architecture)
+    if timm.is_model(name) and not name.endswith(_WEIGHT_SUFFIXES):
+        return _from_timm(name)
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return load_repository(str(path.resolve()))
+    if path.is_file() or name.endswith(_WEIGHT_SUFFIXES) or name.startswith(("/", "~", ".")):
+        return _from_file(_existing(name), None)
+    if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
+        return load_repository(name)
+    raise _unknown(name)
+
+
+def _unknown(name: str) -> UserError:
+    known = [*PRESETS, *published.PUBLISHED, *timm.list_models(), *timm.list_pretrained()]
+    return UserError(
+        f"The backbone '{name}' is not a preset, a timm name, a repository, a folder or a file."
+        + did_you_mean(name.partition(":")[0], known)
+    )
+
+
+def _existing(name: str) -> Path:
+    # Not `resolve`: a file in a download cache is a link to a blob without a suffix.
+    path = Path(name).expanduser().absolute()
+    if not path.is_file():
+        raise UserError(f"The backbone's weights {path} do not exist.")
+    return path
+
+
+def _create(name: str) -> Any:
+    if name == t2t.ARCHITECTURE:
+        return t2t.build()
+    try:
+        timm.models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise _unknown(name) from error
+    model = timm.create_model(name)
+    check_plain(model, name)
+    return model
+
+
+def _wrap(model: Any, name: str, loaded: Weights | None = None) -> Backbone:
+    return Backbone(model, name, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], loaded)
+
+
+def _from_timm(name: str) -> Backbone:
+    config = _create(name).pretrained_cfg
+    if not (config.get("hf_hub_id") or config.get("url")):
+        raise UserError(
+            f"timm has no pretrained weights for '{name}'. Give a file as '{name}:FILE', or ask "
+            f"for random weights with '{name}:random'."
+        )
+    try:
+        # With its own classifier left in place, timm loads strictly.
+        model = cache_first(lambda: timm.create_model(name, pretrained=True))
+    except Exception as error:  # Downloads raise the errors of several HTTP libraries.
+        if "state_dict" in str(error):
+            raise UserError(f"The weights of '{name}' do not fit the backbone: {error}") from error
+        raise not_downloaded(config.get("hf_hub_id", name), error) from error
+    return _wrap(model, name, model.state_dict())
+
+
+def _from_publisher(name: str, path: Path | None) -> Backbone:
+    file, source = published.PUBLISHED[name], path or published.fetch(name)
+    model = _create(file.architecture)
+    if file.architecture == t2t.ARCHITECTURE:
+        weights = t2t.to_timm_names(read_weights(source, ema=True))
+    else:
+        weights = read_weights(source, file.entry, file.prefix)
+    fill(model, weights, str(source))
+    return Backbone(model, f"{name}:{path}" if path else name, file.mean, file.std, weights)
+
+
+def _from_file(path: Path, architecture: str | None) -> Backbone:
+    weights = read_weights(path)
+    if architecture is None:
+        architecture = _standard_architecture(weights, path)
+        logger.info("Reading %s as %s; TIMM_NAME:FILE names another.", path.name, architecture)
+    model = _create(architecture)
+    fill(model, weights, str(path))
+    return _wrap(model, f"{architecture}:{path}", weights)
+
+
+def _standard_architecture(weights: Weights, path: Path) -> str:
+    """Name the usual model of these shapes. No tensor shows the number of heads."""
+    stem = weights.get("patch_embed.proj.weight")
+    if stem is not None and (size := _SIZES.get(len(stem))):
+        registers = "reg4_" if "reg_token" in weights else ""
+        ending = f"{registers}dinov2" if "blocks.0.ls1.gamma" in weights else "224"
+        if timm.is_model(name := f"vit_{size}_patch{stem.shape[-1]}_{ending}"):
+            return name
+    raise UserError(
+        f"Cannot tell which ViT the tensors in {path} belong to. If they have timm's names, say "
+        f"which model, as in 'vit_base_patch16_224:{path}'. If a config.json lies beside the "
+        "file, give the folder."
+    )

@@ -1,0 +1,98 @@
+"""Reading weight files, and filling a model so that every tensor is accounted for."""
+
+import argparse
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading.flax_layout import read_npz
+from cl_lightning.core.errors import UserError, first_line, listing
+from cl_lightning.core.tensors import read_torch_file
+
+Weights = dict[str, Tensor]
+
+#: Tensors that published files hold beside the backbone: classifiers and pre-training aids.
+_NOT_BACKBONE = re.compile(
+    r"(head|head_dist|pre_logits|classifier|pooler)\.|(\w+\.)?(mask_token|masked_embed)$"
+)
+#: Plain records that full training checkpoints hold: the command line, and rates as NumPy numbers.
+_TRAINING_RECORDS: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    np.dtypes.Float64DType,
+    *((np.float64().__reduce__()[0], f"numpy.{x}.multiarray.scalar") for x in ("core", "_core")),
+]
+
+
+class LinearHead(NamedTuple):
+    """A classifier on the final class token: [C, D] and [C]."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+def find_classifier(weights: Mapping[str, Tensor], width: int) -> LinearHead | None:
+    """Return the classifier that came with the weights, if it reads the class token directly."""
+    if any(name.startswith("pre_logits.") for name in weights):
+        return None
+    for name in ("head", "classifier"):
+        weight, bias = weights.get(f"{name}.weight"), weights.get(f"{name}.bias")
+        if weight is not None and bias is not None and weight.shape == (len(bias), width):
+            return LinearHead(weight.detach().float(), bias.detach().float())
+    return None
+
+
+def read_weights(
+    path: Path, entry: str | None = None, prefix: str = "", ema: bool = False
+) -> Weights:
+    """Read a safetensors, Flax or PyTorch file.
+
+    A PyTorch file is flat, or holds its tensors under `entry`, by default `state_dict` or `model`.
+    With a `prefix`, only the tensors below it are kept. With `ema`, `state_dict_ema` is preferred.
+    """
+    if path.suffix == ".npz":
+        return read_npz(path)
+    if path.suffix == ".safetensors":
+        try:
+            return safetensors.torch.load_file(path)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UserError(f"{path} is truncated or damaged ({first_line(error)}).") from error
+    with torch.serialization.safe_globals(_TRAINING_RECORDS):
+        content = read_torch_file(path)
+    if entry and not (isinstance(content, dict) and entry in content):
+        raise UserError(f"{path} has no entry '{entry}', so it is not the publisher's file.")
+    for key in [entry] if entry else ["state_dict_ema"] * ema + ["state_dict", "model"]:
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
+    if not isinstance(content, dict) or not all(isinstance(x, Tensor) for x in content.values()):
+        raise UserError(f"{path} is not a dictionary of named tensors.")
+    weights = {name.removeprefix("module."): tensor for name, tensor in content.items()}
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+
+
+def fill(model: nn.Module, weights: Weights, source: str) -> None:
+    """Load `weights` into the backbone of `model`, or name all that does not fit."""
+    wanted, given = (
+        {name: tensor for name, tensor in tensors.items() if not _NOT_BACKBONE.match(name)}
+        for tensors in (model.state_dict(), weights)
+    )
+    faults = {
+        "missing": [name for name in wanted if name not in given],
+        "extra": [name for name in given if name not in wanted],
+        "misshapen": [
+            f"{name} is {list(given[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in given and given[name].shape != tensor.shape
+        ],
+        "not finite": [name for name, tensor in given.items() if not tensor.isfinite().all()],
+    }
+    if any(faults.values()):
+        lines = "".join(f"\n  {kind}: {listing(names)}" for kind, names in faults.items() if names)
+        raise UserError(f"The weights in {source} do not fit the backbone:{lines}")
+    model.load_state_dict(given, strict=False)

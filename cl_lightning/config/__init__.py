@@ -1,0 +1,1 @@
+"""Finding and composing configs, and naming their mistakes."""

@@ -1,0 +1,64 @@
+"""5-datasets (Ebrahimi et al., 2020): five data sets of ten classes, in HiDe-Prompt's order."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from cl_lightning.core.errors import MissingData, UserError, listing
+from cl_lightning.core.tracking import untracked
+from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.images.checked import new_faults
+from cl_lightning.data.sources.folder import read_folder
+from cl_lightning.data.sources.named.packed import (
+    read_cifar10,
+    read_fashion_mnist,
+    read_mnist,
+    read_svhn,
+)
+
+logger = logging.getLogger(__name__)
+
+NOT_MNIST_URL = (
+    "https://github.com/facebookresearch/Adversarial-Continual-Learning/raw/main/data/notMNIST.zip"
+)
+
+
+def read_five_datasets(root: Path) -> Catalog:
+    """List 50 classes, named like "mnist/0 - zero". Five tasks give one data set each."""
+    # First, because it is the one that users must fetch themselves.
+    not_mnist = read_not_mnist(root)
+    parts = {
+        "svhn": read_svhn(root),
+        "mnist": read_mnist(root),
+        "cifar10": read_cifar10(root),
+        "not_mnist": not_mnist,
+        "fashion_mnist": read_fashion_mnist(root),
+    }
+
+    def named(part: str, samples: list[Sample] | None) -> list[Sample]:
+        return [replace(x, class_name=f"{part}/{x.class_name}") for x in samples or ()]
+
+    return Catalog(
+        classes=[f"{name}/{label}" for name, part in parts.items() for label in part.classes],
+        train=[x for name, part in parts.items() for x in named(name, part.train)],
+        test=[x for name, part in parts.items() for x in named(name, part.test)],
+    )
+
+
+def read_not_mnist(root: Path) -> Catalog:
+    """List `notMNIST/{Train,Test}/LETTER/*.png`. As in the papers, broken files are left out."""
+    folder = root / "notMNIST"
+    catalog = read_folder(folder, "class") if folder.is_dir() else None
+    if catalog is None or catalog.test is None or catalog.classes != list("ABCDEFGHIJ"):
+        raise (UserError if catalog else MissingData)(
+            f"5-datasets needs the folders A to J in {folder}/Train and {folder}/Test.\n"
+            f"Fetch {NOT_MNIST_URL} and unpack it in {root}."
+        )
+    keys = [sample.key for sample in (*catalog.train, *catalog.test)]
+    files = [str(sample.image) for sample in (*catalog.train, *catalog.test)]
+    if broken := {keys[position] for position in new_faults(files, root, untracked)}:
+        logger.info("notMNIST's broken files are left out: %s", listing(sorted(broken)))
+    train, test = (
+        [x for x in part if x.key not in broken] for part in (catalog.train, catalog.test)
+    )
+    return Catalog(catalog.classes, train, test)

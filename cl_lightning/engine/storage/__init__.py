@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, results, and the settings that they hold."""

@@ -1,0 +1,150 @@
+"""All that a run writes: checkpoints, config, results and logs."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from cl_lightning.core.errors import CLLightningError, RunError, UserError
+from cl_lightning.engine import internals
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.storage import run_folder
+from cl_lightning.engine.storage.checkpoint import Checkpoint, read_checkpoint
+from cl_lightning.engine.storage.run_folder import RunFolder
+from cl_lightning.engine.tracking import wandb_run
+from cl_lightning.engine.tracking.csv_logger import MetricsFile
+from cl_lightning.engine.tracking.wandb_logger import StreamWandbLogger, warn_of_failure
+from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
+
+
+class Recorder:
+    """Writes the run folder and feeds the loggers. Only rank 0 opens it.
+
+    Args:
+        path: The run folder.
+        loggers: The user's loggers, or None for Weights & Biases.
+        exits: Closes what the recorder opens, when the run ends.
+    """
+
+    def __init__(self, path: Path, loggers: list[Logger] | None, exits: ExitStack) -> None:
+        self.folder = RunFolder(path)
+        #: Empty until `start`, and on other ranks.
+        self.loggers: list[Logger] = []
+        self._wanted = loggers
+        self._exits = exits
+        self._metrics_file: MetricsFile | None = None
+        self._failure: CLLightningError | None = None
+
+    def open(self) -> Checkpoint | None:
+        """Lock the folder, and return the checkpoint to resume from, if any."""
+        self._exits.callback(self.folder.release)
+        self.folder.claim()
+        last = self.folder.path / run_folder.LAST
+        try:
+            return read_checkpoint(last) if last.exists() else None
+        except UserError as error:
+            raise UserError(f"{error}{self.folder.fallback()}") from error
+
+    def start(self, state: RunState, config: dict[str, Any], experiment: str) -> None:
+        """Write the config if this is a new run, and start the loggers."""
+        path = self.folder.path
+        if not (path / run_folder.CONFIG).exists():
+            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            self.folder.write(run_folder.CONFIG, text.encode())
+        self._metrics_file = MetricsFile(
+            path / run_folder.METRICS, state.metrics_bytes, state.task_number
+        )
+        self.loggers = [self._metrics_file]
+        for logger in [None] if self._wanted is None else self._wanted:
+            if logger is None or isinstance(logger, WandbLogger):
+                try:
+                    self.loggers.append(self._start_wandb(logger, state, experiment))
+                except Exception as error:  # Whatever is wrong with W&B, training can do without.
+                    warn_of_failure(error)
+            else:
+                self.loggers.append(logger)
+        for logger in self.loggers:
+            logger.log_hyperparams(config)
+            self._exits.callback(logger.save)
+
+    def _start_wandb(
+        self, own: WandbLogger | None, state: RunState, experiment: str
+    ) -> StreamWandbLogger:
+        path = self.folder.path
+        if own is not None:
+            wandb_run.stay_offline_without_key()
+            return StreamWandbLogger(
+                own.experiment, path, state.task_number, internals.prefix_of(own)
+            )
+        run = wandb_run.start_wandb(path, state.run_id, experiment)
+        tracker = StreamWandbLogger(run, path, state.task_number)
+        self._exits.push(lambda kind, *_: tracker.finish(exit_code=0 if kind is None else 1))
+        return tracker
+
+    @property
+    def _trackers(self) -> list[StreamWandbLogger]:
+        return [logger for logger in self.loggers if isinstance(logger, StreamWandbLogger)]
+
+    def log(self, metrics: Mapping[str, float | None], step: int) -> None:
+        """Log the values that are numbers."""
+        numbers = {k: float(v) for k, v in metrics.items() if v is not None and not math.isnan(v)}
+        for logger in self.loggers:
+            self._send(logger, numbers, step)
+
+    def log_table(self, name: str, rows: Mapping[str, list[float]], step: int) -> None:
+        """Log named rows: as a table in W&B, and cell by cell elsewhere."""
+        cells = {f"{name}/{key}/{i}": x for key, row in rows.items() for i, x in enumerate(row)}
+        for logger in self.loggers:
+            if isinstance(logger, StreamWandbLogger):
+                data = [[key, *row] for key, row in rows.items()]
+                logger.log_rows(name, ["set", *map(str, range(len(data[0]) - 1))], data, step)
+            else:
+                self._send(logger, cells, step)
+
+    def _send(self, logger: Logger, numbers: dict[str, float], step: int) -> None:
+        try:
+            logger.log_metrics(numbers, step)
+        except RunError as error:
+            # The next `save` raises it, where all ranks can stop together.
+            self._failure = error
+
+    def save(self, checkpoint: Checkpoint, *names: str) -> None:
+        """Write a checkpoint under `names`, and last of all as `last.ckpt`."""
+        if self._failure:
+            raise self._failure
+        if self._metrics_file:
+            checkpoint["run_state"]["metrics_bytes"] = self._metrics_file.size
+        for name in (*names, run_folder.LAST):
+            self.folder.write(name, partial(torch.save, checkpoint))
+
+    def publish(self, results: Mapping[str, Any], pictures: Mapping[str, bytes], step: int) -> None:
+        """Write `results.json`, the matrix's picture and the method's, and show them in W&B."""
+        self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
+        matrix, tasks, sets = (results[x] for x in ("accuracy_matrix", "tasks", "evaluation_sets"))
+        self.folder.write(run_folder.PICTURE, png := accuracy_matrix_png(matrix, tasks, sets))
+        for name, picture in pictures.items():
+            self.folder.write(f"{name}.png", picture)
+        rows = [[name, *row] for name, row in zip(tasks, matrix, strict=True)]
+        for tracker in self._trackers:
+            tracker.log_rows("accuracy_matrix/table", ["after task", *sets], rows, step)
+            tracker.log_png("accuracy_matrix/picture", png, step)
+            for name, picture in pictures.items():
+                tracker.log_png(f"pictures/{name}", picture, step)
+
+    def upload_checkpoint(self) -> None:
+        for tracker in self._trackers:
+            tracker.log_checkpoint(self.folder.path / run_folder.LAST)
+
+    def published(self) -> dict[str, Any] | None:
+        """Return the stored `results.json`, or None if it is missing or not JSON."""
+        try:
+            return dict(json.loads((self.folder.path / run_folder.RESULTS).read_bytes()))
+        except (OSError, ValueError):
+            return None

@@ -1,0 +1,91 @@
+"""The content of `results.json`."""
+
+import json
+import platform
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from cl_lightning.core.configured import class_path
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.plan import RunState
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.metrics.accuracy import AccuracyMatrix
+
+FORMAT_VERSION = 1
+
+_PACKAGES = ("cl-lightning", "torch", "torchvision", "lightning", "timm", "POT", "pillow")
+
+
+def make_results(
+    method: Method,
+    data: TaskStreamDataModule,
+    state: RunState,
+    experiment: str,
+    world_size: int,
+    precision: str,
+    shortcuts: dict[str, Any],
+) -> dict[str, Any]:
+    """Collect the results after the method's latest task."""
+    matrix = AccuracyMatrix(state.counts, method.tasks)
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": experiment,
+        "method": class_path(type(method)),
+        "scenario": data.scenario,
+        "finished": len(state.counts) == state.first_task + len(data.portions),
+        "evaluation_split": data.evaluation_split,
+        "tasks": [task.name for task in method.tasks],
+        "evaluation_sets": matrix.sets,
+        "evaluation_sizes": matrix.sizes,
+        "accuracy_matrix": matrix.square,
+        **matrix.summary(),
+        "forgetting_released": matrix.forgetting_released,
+        "diagnostics": state.diagnostics[-1] | method.diagnostics(),
+        "diagnostics_per_task": state.diagnostics,
+        "trainable_parameters": state.trainable_parameters,
+        "stored_parameters": sum(x.numel() for x in method.learned_state().values()),
+        "seconds": [{} for _ in range(state.first_task)] + state.seconds,
+        "provenance": {
+            "weights": {"name": method.backbone.name, "sha256": method.backbone.weights_hash},
+            "split_hash": state.split_hash,
+            "test_split": data.test_split,
+            "skipped_images": data.skipped_images,
+            "class_order": method.class_names,
+            "online": data.online,
+            "seed": run_seed(),
+            "versions": {"python": platform.python_version()}
+            | {name: _version(name) for name in _PACKAGES},
+            "commit": _commit(),
+            "world_size": world_size,
+            "precision": precision,
+            "tf32": method.backbone.tf32,
+            "shortcuts": shortcuts,
+            "parent": state.parent,
+        },
+    }
+
+
+@cache
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+@cache
+def _commit() -> str | None:
+    """Return the commit of the checkout or git URL that the package comes from, if any."""
+    checkout = Path(__file__).parents[3]
+    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
+        if (checkout / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            done = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True)
+            return done.stdout.strip()
+        origin = metadata.distribution("cl-lightning").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    return None

@@ -1,0 +1,107 @@
+"""The settings that decide a run's results, and how two sets of them differ."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from cl_lightning.core.configured import Configured, defaults_of, describe
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.images.transforms import Augmentation
+from cl_lightning.data.streams.dataset_spec import DatasetSpec
+from cl_lightning.methods.bases.method import Method
+
+#: May change on resume. Data and weights may move, since their hashes are compared instead.
+_FREE = ("data.root", "data.num_workers", "model.backbone")
+
+
+def run_config(
+    trainer: Trainer, method: Method, data: TaskStreamDataModule, shortcuts: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Describe a run in the form of a config file."""
+    return {
+        "seed_everything": run_seed(),
+        "model": describe(method),
+        "data": describe_data(data),
+        "trainer": {
+            "precision": trainer.precision,
+            **({"tf32": True} if method.backbone.tf32 else {}),
+            "accumulate_grad_batches": trainer.accumulate_grad_batches,
+            # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
+            "limit_train_batches": None
+            if repr(trainer.limit_train_batches) == "1.0"
+            else trainer.limit_train_batches,
+            **shortcuts,
+        },
+    }
+
+
+def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
+    """Describe a data module in the form of a config's `data` section."""
+    return _describe_arguments(data.init_args)
+
+
+def refuse_changes(
+    stored: Mapping[str, Any],
+    current: Mapping[str, Any],
+    method: Method,
+    data: TaskStreamDataModule,
+    folder: object,
+) -> None:
+    """Refuse to resume under settings that would change the results, naming their keys."""
+    if lines := changed_settings(stored, current, method, data).values():
+        raise UserError(
+            f"{folder} holds a run with other settings:\n  "
+            + "\n  ".join(lines)
+            + "\nTo resume it, restore them or give its config.yaml as --config. Or choose another "
+            "--trainer.default_root_dir."
+        )
+
+
+def changed_settings(
+    stored: Mapping[str, Any],
+    current: Mapping[str, Any],
+    method: Method,
+    data: TaskStreamDataModule,
+) -> dict[str, str]:
+    """Return a line for each setting that differs and would change the results, by its key."""
+    before, now = _flatten(stored), _flatten(current)
+    # A setting that is newer than the stored run counts as having had its default.
+    defaults = _flatten({"model": _defaults(method), "data": _defaults(data)})
+    for name, callback in method.callbacks.items():
+        if isinstance(callback, Configured):
+            defaults |= _flatten(_defaults(callback), f"model.callbacks.{name}")
+    before = {key: value for key, value in defaults.items() if key in now} | before
+    changed = [key for key in now | before if key not in _FREE and before.get(key) != now.get(key)]
+    lines = {key: f"{key}: {before.get(key)} → {now.get(key)}" for key in changed}
+    orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
+    if not lines and orders[0] != orders[1]:
+        return {"model.callbacks": f"model.callbacks: the order {orders[0]} → {orders[1]}"}
+    return lines
+
+
+def _defaults(instance: Configured) -> dict[str, Any]:
+    return _describe_arguments(defaults_of(type(instance)))
+
+
+def _describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: describe(_plain(value)) for name, value in arguments.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return asdict(value) if isinstance(value, Augmentation | DatasetSpec) else value
+
+
+def _flatten(value: Any, key: str = "") -> dict[str, Any]:
+    """Return nested settings under the dotted keys of the command line."""
+    if not isinstance(value, Mapping):
+        return {key: value}
+    flat: dict[str, Any] = {}
+    for name, item in value.items():
+        flat |= _flatten(item, key if name == "init_args" else f"{key}.{name}".lstrip("."))
+    return flat

@@ -1,0 +1,1 @@
+"""What a run shows: metrics.csv, Weights & Biases, progress and warnings."""

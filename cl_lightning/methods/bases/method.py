@@ -1,0 +1,268 @@
+"""The base class of all methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, cast
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading.names import load_backbone
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.configured import Configured
+from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Scenario, Task, class_names_of
+from cl_lightning.nn.head import keep_columns
+
+#: Boundary callbacks by name, laid over the method's own. `None` switches one off.
+Callbacks = dict[str, BoundaryCallback | None]
+
+
+def within(logits: Tensor, task: Task | None) -> Tensor:
+    """Limit logits [N, C] to the classes of a task, if one is given."""
+    return logits if task is None else keep_columns(logits, task.classes)
+
+
+class Method(Configured, LightningModule, ABC):
+    """A continual-learning method over one shared backbone.
+
+    A subclass declares `scenarios`, grows in `add_task`, says what trains in `stages`, and
+    classifies in `forward`.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        callbacks: Boundary callbacks by name. They replace the method's own of the same name, or
+            run after them; null switches one off.
+    """
+
+    #: The kinds of stream that the method can learn.
+    scenarios: ClassVar[Sequence[Scenario]] = ()
+    #: Whether the method may read the images of earlier tasks. Only joint training does.
+    rehearses: ClassVar[bool] = False
+    #: Whether it learns something for each patch position, so that training can drop none.
+    needs_all_patches = False
+    #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
+    diagnoses_slowly = False
+
+    def __init__(self, backbone: str, callbacks: Callbacks | None = None) -> None:
+        super().__init__()
+        defaults = self.default_callbacks()
+        merged = {**defaults, **(callbacks or {})}
+        for name, callback in merged.items():
+            if not isinstance(callback, BoundaryCallback | None):
+                raise UserError(f"The callback '{name}' is no BoundaryCallback: {callback!r}.")
+            if callback is None and name not in defaults:
+                raise UserError(
+                    f"{type(self).__name__} has no callback '{name}' to switch off."
+                    + did_you_mean(name, defaults)
+                )
+        self.backbone = load_backbone(backbone)
+        self.callbacks = nn.ModuleDict({k: v for k, v in merged.items() if v is not None})
+        #: The tasks begun so far.
+        self.tasks: list[Task] = []
+        #: The stage that is training, if any.
+        self.stage: Stage | None = None
+        #: That stage's present epoch, from 0.
+        self.stage_epoch = 0
+        self._tuned_backbone_keys: set[str] = set()
+        resolved = {"backbone": self.backbone.name, "callbacks": merged}
+        self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
+
+    # What a method defines.
+
+    @classmethod
+    def default_callbacks(cls) -> dict[str, BoundaryCallback]:
+        """Return the paper's boundary callbacks, in the order in which they run."""
+        return {}
+
+    def add_task(self, task: Task) -> None:
+        """Grow parameters and buffers. Also replayed, without data, when a checkpoint loads."""
+
+    def stages(self, task: Task) -> list[Stage]:
+        """Return the task's stages. It is asked before each, so they may depend on earlier ones."""
+        return []
+
+    def planned_epochs(self, task: Task) -> int:
+        """Say how often a later task's images will be trained on, to estimate the time left."""
+        epochs = getattr(self, "epochs", None)
+        return epochs if isinstance(epochs, int) else 1
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Tensor:
+        """Score all classes seen so far: images [N, 3, S, S] in [0, 1] → [N, C]."""
+
+    def features(self, images: Tensor) -> Tensor:
+        """Return what the classifier reads, [N, D]."""
+        return self.backbone(images)
+
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        """Return `features` for images known to be from `task`, such as its training images."""
+        return self.features(images)
+
+    def on_task_start(self, boundary: Boundary) -> None:
+        """Run before the task's first stage, ahead of the callbacks."""
+
+    def on_stage_end(self, boundary: Boundary, stage: str) -> None:
+        """Run after each stage, ahead of the callbacks."""
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        """Run after the last of `stages`, ahead of the callbacks."""
+
+    def diagnostics(self) -> dict[str, Any]:
+        """Return plain values for the `diagnostics` of `results.json`."""
+        return {}
+
+    def task_groups(self) -> list[int] | None:
+        """Return each task's group, if the method groups tasks. The trainer scores the groups."""
+        return None
+
+    def pictures(self, example: Callable[[Task], Tensor | None]) -> dict[str, bytes]:
+        """Return PNG pictures by name, for the run folder and W&B. Runs on rank 0 after each task.
+
+        `example` gives one of a task's evaluation images, [3, S, S], if the run has them.
+        """
+        return {}
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        """Score the classes. A task, or its name, is given in task-incremental streams only."""
+        return within(self(images), self.find_task(task))
+
+    def confidences(self, logits: Tensor) -> Tensor:
+        """Turn the scores of `predict` into shares that sum to 1 and keep their order."""
+        return logits.softmax(1)
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass."""
+        return {"logits": self.predict(images, task)}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        """Measure evaluation images of a known task, after they have been classified.
+
+        Values [N] are averaged over all images. Values [N, K] are averaged over each evaluation
+        set, which gives a table.
+        """
+        return {}
+
+    # What the trainer calls.
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each column of `forward`."""
+        return class_names_of(self.tasks)
+
+    @property
+    def boundary_callbacks(self) -> list[BoundaryCallback]:
+        return cast(list[BoundaryCallback], list(self.callbacks.values()))
+
+    def find_task(self, task: Task | str | None) -> Task | None:
+        """Look a task up, if it is given by name."""
+        if not isinstance(task, str):
+            return task
+        known = {x.name: x for x in self.tasks}
+        if task not in known:
+            raise UserError(
+                f"The model has learned no task '{task}'; its tasks are: "
+                f"{listing(known, limit=20) or 'none'}.{did_you_mean(task, known)}"
+            )
+        return known[task]
+
+    def check(self, scenario: Scenario) -> None:
+        """Refuse a stream or a callback that this method cannot work with."""
+        parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
+        for part in parts:
+            if scenario not in part.scenarios:
+                raise UserError(
+                    f"{type(part).__name__} cannot learn a {scenario}-incremental stream. It "
+                    f"declares these values of data.scenario: {listing(part.scenarios) or 'none'}."
+                )
+        for callback in self.boundary_callbacks:
+            callback.check(self)
+        staged = [
+            type(x)
+            for x in self.boundary_callbacks
+            if type(x).stages is not BoundaryCallback.stages
+        ]
+        if twice := {kind.__name__ for kind in staged if staged.count(kind) > 1}:
+            raise UserError(f"model.callbacks holds {listing(twice)} twice, so its stages clash.")
+
+    def check_tasks(self, tasks: Sequence[Task]) -> None:
+        """Refuse, before training, tasks that this method cannot learn."""
+        if tasks[0].pretrained:
+            self.check_pretrained_task(tasks[0])
+        if sum(len(task.classes) for task in tasks) > len(class_names_of(tasks)):
+            parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
+            # To declare domain-incremental streams is to say that classes may return.
+            if unfit := [type(x).__name__ for x in parts if "domain" not in x.scenarios]:
+                raise UserError(
+                    f"Classes recur in this stream, but {listing(unfit)} needs each class to "
+                    "belong to one task."
+                )
+
+    def check_pretrained_task(self, task: Task) -> None:
+        """Refuse the task of the backbone's own classifier, which has no images to learn from."""
+        raise UserError(
+            f"{type(self).__name__} cannot use the backbone's own classifier, so leave the task "
+            f"'{task.name}' out of the stream."
+        )
+
+    def added_stages(self, task: Task) -> list[Stage]:
+        """Return the stages of the callbacks."""
+        return [x for callback in self.boundary_callbacks for x in callback.stages(self, task)]
+
+    def begin_task(self, task: Task) -> None:
+        """Record a new task, and grow the method and its callbacks for it."""
+        self.tasks.append(task)
+        self.add_task(task)
+        for callback in self.boundary_callbacks:
+            callback.add_task(self, task)
+        self.to(self.device)
+        self.set_stage(None)
+
+    def set_stage(self, stage: Stage | None) -> None:
+        """Make the stage's parameters, and only those, trainable. `None` freezes all."""
+        self.stage = stage
+        self.zero_grad()
+        self.requires_grad_(False)
+        for parameter in stage.parameters if stage else ():
+            parameter.requires_grad_(True)
+        self.train(stage is not None)
+        self._tuned_backbone_keys |= {
+            key for key, value in self.backbone.named_parameters("backbone") if value.requires_grad
+        }
+
+    def learned_state(self) -> dict[str, Tensor]:
+        """Return the state dict without the backbone tensors that were never trained."""
+        return {
+            key: tensor
+            for key, tensor in self.state_dict().items()
+            if not key.startswith("backbone.") or key in self._tuned_backbone_keys
+        }
+
+    def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `learned_state`, strictly."""
+        self.load_state_dict({**self.backbone.state_dict(prefix="backbone."), **state})
+        self._tuned_backbone_keys = {key for key in state if key.startswith("backbone.")}
+
+    # Lightning's hooks.
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        assert self.stage is not None
+        share = (self.stage.loss(batch) * batch.weights).sum() / batch.global_size
+        # DDP averages the ranks' gradients, but their shares of the global mean must add up.
+        return {"loss": share * self.trainer.world_size, "share": share.detach()}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        if self.stage is None:
+            raise UserError(f"{type(self).__name__} trains under cl_lightning.StreamTrainer only.")
+        return self.stage.optimizer(list(self.stage.parameters))
+
+    def configure_gradient_clipping(
+        self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any
+    ) -> None:
+        assert self.stage is not None
+        if self.stage.clip_norm is not None:
+            self.clip_gradients(optimizer, self.stage.clip_norm, "norm")

@@ -1,0 +1,130 @@
+"""Methods with a module for each task, which must find the task of each test image."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.callbacks.task_inference import TaskInference
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.nn.attachments.block_modules import ModuleBank, Tensors, for_all_images
+from cl_lightning.nn.decomposition import entropy, task_entropy
+from cl_lightning.nn.routing.keys import cosines, usage
+
+
+class RoutedMethod(HeadMethod):
+    """Trains with the true task's module, and routes each test image by its own query.
+
+    The route is the task of the nearest learned key, unless a `TaskInference` callback is present.
+    """
+
+    def __init__(
+        self,
+        backbone: str,
+        key_weight: float,
+        epochs: int,
+        lr: float,
+        head_lr: float | None,
+        clip_norm: float | None,
+        callbacks: Callbacks | None,
+    ) -> None:
+        check_range("key_weight", key_weight, above=0)
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
+        self.key_weight = key_weight
+        self.task_modules = ModuleBank()
+        self.keys = nn.ParameterList()
+        self.reads_queries = self.inference is None
+        #: Whether an old task's attachment never changes, so that its features are worth keeping.
+        self.freezes_prompts = True
+
+    @abstractmethod
+    def initial_module(self, task: Task) -> Mapping[str, Tensor]:
+        """Return the values that the task's module starts from."""
+
+    @abstractmethod
+    def attachment(self, modules: Tensors) -> Attachment:
+        """Attach each image's module, [N, B, ...]."""
+
+    @property
+    def inference(self) -> TaskInference | None:
+        return next((x for x in self.boundary_callbacks if isinstance(x, TaskInference)), None)
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        self.task_modules.append(self.initial_module(task))
+        if self.inference is None:
+            self.keys.append(nn.Parameter(torch.empty(self.backbone.width).uniform_(-1, 1)))
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        key = [self.keys[task.index]] if self.inference is None else []
+        return [*self.task_modules[task.index].values(), *key]
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        return super().loss(batch, task) + self.key_loss(batch.inputs, task)
+
+    def key_loss(self, images: Tensor, task: Task) -> Tensor:
+        """Return −w cos(q, k_t), [N]. With a router there are no keys, and no query is computed."""
+        if self.inference is not None:
+            return images.new_zeros(len(images))
+        return -self.key_weight * cosines(self.query(images), self.keys[task.index][None])[:, 0]
+
+    def route(self, queries: Tensor) -> Tensor:
+        """Return î, the task that each query seems to belong to, [N, D] → [N]."""
+        if self.inference is not None:
+            return self.inference.route(queries)
+        return cosines(queries, torch.stack(list(self.keys))).argmax(1)
+
+    def routed_features(self, images: Tensor, routes: Tensor) -> Tensor:
+        """Return h(x; P_route), [N, D]."""
+        return self._prompted(images, self.task_modules.gather(routes))
+
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        return self._prompted(images, for_all_images(self.task_modules[task.index]))
+
+    def _prompted(self, images: Tensor, modules: Tensors) -> Tensor:
+        run = self.backbone.kept if self.freezes_prompts else self.backbone
+        return run(images, self.attachment(modules))
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.routed_features(images, self.route(self.query(images)))
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        if (task := self.find_task(task)) is None:
+            return self(images)
+        return within(self.head(self.task_features(images, task)), task)
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if task is not None:
+            return super().trace(images, task)
+        queries = self.query(images)
+        routes = self.route(queries)
+        logits = self.head(self.routed_features(images, routes))
+        return {"logits": logits, "queries": queries, "routes": routes}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        if task.scenario == "task":
+            return {}  # The task was given, so nothing was routed.
+        labels, misrouted = batch.labels, trace["routes"] != task.index
+        # z = g(h(x; P_i)) for the true task i. Only misrouted images need another pass.
+        logits = trace["logits"].clone()
+        if misrouted.any():
+            images = self.backbone.cache.select(batch.inputs, misrouted)
+            logits[misrouted] = self.head(self.task_features(images, task))
+        values = {
+            "routing_accuracy": 100 * ~misrouted,
+            "true_prompt_accuracy": 100 * (logits.argmax(1) == labels),
+            "true_task_accuracy": 100 * (within(logits, task).argmax(1) == labels),
+            "h_wtp": entropy(logits, labels, task.classes),
+            "h_tap": entropy(logits, labels),
+            "h_tap_routed": entropy(trace["logits"], labels),
+            "prompt_usage": usage(trace["routes"][:, None], len(self.task_modules)),
+        }
+        if self.inference is not None:
+            values["h_tii"] = task_entropy(self.inference.router(trace["queries"]), task.classes)
+        return values

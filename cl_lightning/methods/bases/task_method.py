@@ -1,0 +1,183 @@
+"""What the task-incremental methods share: a head for each task, and DeiT's training recipe."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.nn.head import GrowingHead, local_labels, spread
+from cl_lightning.nn.mixing import mix
+from cl_lightning.nn.schedules import lagged
+from cl_lightning.nn.weight_set import WeightSet
+
+
+class TaskMethod(Method):
+    """Each task has a head of its own, and prediction is told the task."""
+
+    scenarios = ("task",)
+    takes_subclass_kwargs = True
+
+    def __init__(
+        self,
+        backbone: str = "deit-tiny",
+        epochs: int = 30,
+        lr: float = 1.25e-4,
+        head_lr: float | None = None,
+        weight_decay: float = 0.05,
+        warmup_epochs: int = 5,
+        stochastic_depth: float = 0.1,
+        mixup_alpha: float = 0.8,
+        cutmix_alpha: float = 1.0,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        """Set up DeiT's recipe.
+
+        Args:
+            backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+            epochs: Epochs per task.
+            lr: AdamW's learning rate for weights. The paper's is 5e-4 · batch size / 1024.
+            head_lr: The head's learning rate, if it differs from `lr`.
+            weight_decay: The decay of weight matrices. Nothing else decays.
+            warmup_epochs: The epochs in which the rates rise, ahead of a cosine decay.
+            stochastic_depth: The probability of skipping a branch of the last block in training.
+                It falls to 0 at the first block, and applies to a frozen backbone too.
+            mixup_alpha: Mixup's α; 0 switches it off.
+            cutmix_alpha: Cutmix's α; 0 switches it off.
+            callbacks: Boundary callbacks to add, by name.
+        """
+        check_range("epochs", epochs, at_least=1)
+        check_range("lr", lr, above=0)
+        check_range("head_lr", head_lr, above=0)
+        check_range("weight_decay", weight_decay, at_least=0)
+        check_range("warmup_epochs", warmup_epochs, at_least=0)
+        check_range("stochastic_depth", stochastic_depth, at_least=0, below=1)
+        check_range("mixup_alpha", mixup_alpha, at_least=0)
+        check_range("cutmix_alpha", cutmix_alpha, at_least=0)
+        super().__init__(backbone, callbacks)
+        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr or lr
+        self.weight_decay, self.warmup_epochs = weight_decay, warmup_epochs
+        self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
+        self.backbone.set_training_noise(stochastic_depth)
+        self.head = GrowingHead(self.backbone.width, "normal")
+        #: What only the training of the present task needs. It goes when the task ends.
+        self.scratch: WeightSet | None = None
+
+    # What a subclass defines.
+
+    def grow(self, task: Task) -> None:
+        """Add what a task trains, beside its head. The backbone's own task has nothing."""
+
+    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
+        """Return the weights that train at `lr`, by name."""
+        return {}
+
+    def mask_groups(self, task: Task) -> list[dict[str, Any]]:
+        """Return AdamW's parameter groups for masks, which never decay."""
+        return []
+
+    @abstractmethod
+    def adapted(self, images: Tensor, task: Task) -> Tensor:
+        """Return the feature of a trained task, [N, D]."""
+
+    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
+        """Return the loss of each mixed image, [N], for soft targets over the task's classes."""
+        return self.cross_entropy(self.adapted(images, task), targets, task)
+
+    # What they share.
+
+    def scratch_parameters(self) -> list[nn.Parameter]:
+        return list(self.scratch.parameters()) if self.scratch else []
+
+    def cross_entropy(self, features: Tensor, targets: Tensor, task: Task) -> Tensor:
+        logits = self.head.block_logits(features, task.index)
+        return F.cross_entropy(logits, targets, reduction="none")
+
+    def check_pretrained_task(self, task: Task) -> None:
+        if self.callbacks:
+            raise UserError(
+                f"The task '{task.name}' has no training images for the callbacks "
+                f"{listing(self.callbacks)}. Leave that task out of data.task_order."
+            )
+        classifier = self.backbone.classifier
+        if classifier is None or len(classifier.bias) != len(task.classes):
+            has = "no classifier" if classifier is None else f"{len(classifier.bias)} classes"
+            raise UserError(
+                f"The task '{task.name}' has {len(task.classes)} classes for the backbone's own "
+                f"classifier, but '{self.backbone.name}' came with {has}. Leave that task out of "
+                "data.task_order."
+            )
+
+    @torch.no_grad()
+    def add_task(self, task: Task) -> None:
+        self.head.add_rows(task.classes)
+        if not task.pretrained:
+            self.grow(task)
+        elif classifier := self.backbone.classifier:
+            self.head.weights[-1].copy_(classifier.weight)
+            self.head.biases[-1].copy_(classifier.bias)
+
+    def stages(self, task: Task) -> list[Stage]:
+        if task.pretrained:
+            return []
+        head = dict(zip(("weight", "bias"), self.head.parameters_of(task.classes), strict=True))
+        groups = [
+            *self._decay_groups(head, self.head_lr),
+            *self._decay_groups(self.tuned(task), self.lr),
+            *self.mask_groups(task),
+        ]
+        groups = [group for group in groups if group["params"]]
+        return [
+            Stage(
+                name="train",
+                epochs=self.epochs,
+                parameters=[parameter for group in groups for parameter in group["params"]],
+                optimizer=lambda _: torch.optim.AdamW(groups, weight_decay=0, fused=True),
+                loss=partial(self._mixed_loss, task=task),
+                schedule=lagged("cosine", self.epochs, self.warmup_epochs),
+            )
+        ]
+
+    def _decay_groups(self, named: Mapping[str, nn.Parameter], lr: float) -> list[dict[str, Any]]:
+        matrices = [name for name, x in named.items() if name.endswith("weight") and x.ndim > 1]
+        return [
+            {"params": [named[x] for x in matrices], "lr": lr, "weight_decay": self.weight_decay},
+            {"params": [x for name, x in named.items() if name not in matrices], "lr": lr},
+        ]
+
+    def _mixed_loss(self, batch: Batch, task: Task) -> Tensor:
+        local = local_labels(batch.labels, task.classes)
+        mixed = mix(batch.inputs, local, len(task.classes), self.mixup_alpha, self.cutmix_alpha)
+        return self.loss(*mixed, task)
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        self.scratch = None
+
+    def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
+        if not any(key.startswith("scratch.") for key in state):
+            self.scratch = None  # Replaying `add_task` made it anew, but the task has ended.
+        super().load_learned_state(state)
+
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        return self.backbone(images) if task.pretrained else self.adapted(images, task)
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        if (task := self.find_task(task)) is None:
+            raise UserError(
+                f"{type(self).__name__} must be told the task, as in predict(images, NAME). Its "
+                f"tasks are: {listing((x.name for x in self.tasks), limit=20) or 'none'}."
+            )
+        logits = self.head.block_logits(self.task_features(images, task), task.index)
+        return spread(logits, task.classes, len(self.head.row_classes))
+
+    def forward(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self.predict(images, task)

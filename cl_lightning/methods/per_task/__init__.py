@@ -1,0 +1,1 @@
+"""Baselines that are told the task at test time."""

@@ -1,0 +1,109 @@
+"""Hard attention to the task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.task_method import TaskMethod
+from cl_lightning.nn.attachments import hard_attention as hat
+
+
+class HAT(TaskMethod):
+    """One backbone trains; each task gates its channels, and later tasks may not change those.
+
+    Serrà et al., "Overcoming Catastrophic Forgetting with Hard Attention to the Task", ICML 2018,
+    as a baseline of Xue et al., CVPR 2022. Norms and residuals mix channels, so it still forgets.
+
+    Args:
+        s_max: The gates' steepness at inference, which training anneals towards in each epoch.
+        sparsity_weight: The weight of the penalty on using free channels.
+        mask_lr: The learning rate of the gates' embeddings.
+    """
+
+    #: c, the largest gate that any finished task gave each channel, [blocks, D].
+    cumulative: Tensor
+
+    def __init__(
+        self,
+        backbone: str = "deit-tiny",
+        *,
+        s_max: float = 400.0,
+        sparsity_weight: float = 0.75,
+        mask_lr: float = 0.025,
+        **recipe: Any,
+    ) -> None:
+        check_range("s_max", s_max, at_least=1)
+        check_range("sparsity_weight", sparsity_weight, at_least=0)
+        check_range("mask_lr", mask_lr, above=0)
+        super().__init__(backbone, **recipe)
+        self.s_max, self.sparsity_weight, self.mask_lr = s_max, sparsity_weight, mask_lr
+        self.s = s_max
+        #: e for each trained task, by its index.
+        self.embeddings = nn.ParameterDict()
+        self.register_buffer("cumulative", torch.zeros(self.backbone.depth, self.backbone.width))
+
+    def embedding(self, task: Task) -> nn.Parameter:
+        return self.embeddings[str(task.index)]
+
+    def grow(self, task: Task) -> None:
+        # HAT's usual N(0, 1) would shut half of the pretrained channels.
+        self.embeddings[str(task.index)] = nn.Parameter(2 * torch.rand(self.cumulative.shape))
+
+    def protection(self) -> dict[str, Tensor]:
+        """Return the factor on the update of each tensor that trains. The first task has none."""
+        names = self.backbone.tunable() if len(self.embeddings) > 1 else ()
+        factors = {name: hat.protection(name, self.cumulative) for name in names}
+        return {name: factor for name, factor in factors.items() if factor is not None}
+
+    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
+        weights = self.backbone.tunable()
+        if len(self.embeddings) <= 1:
+            return weights
+        # Where old tasks have taken all of a block's channels, nothing is left to train.
+        return {name: weights[name] for name, x in self.protection().items() if x.any()}
+
+    def mask_groups(self, task: Task) -> list[dict[str, Any]]:
+        return [{"params": [self.embedding(task)], "lr": self.mask_lr}]
+
+    def gated(self, images: Tensor, gates: Tensor) -> Tensor:
+        return self.backbone.vit.norm(
+            self.backbone.raw_class_token(images, hat.Gated(gates)) * gates[-1]
+        )
+
+    def adapted(self, images: Tensor, task: Task) -> Tensor:
+        return self.gated(images, hat.gates(self.embedding(task), self.s_max))
+
+    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
+        gates = hat.gates(self.embedding(task), self.s)
+        penalty = self.sparsity_weight * hat.capacity_used(gates, self.cumulative)
+        return self.cross_entropy(self.gated(images, gates), targets, task) + penalty
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # One s for all the batches of a step, since their gradients are compensated together.
+        first = batch_idx - batch_idx % self.trainer.accumulate_grad_batches
+        self.s = hat.annealed(self.s_max, first, int(self.trainer.num_training_batches))
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if (embedding := self.embedding(self.tasks[-1])).grad is not None:
+            embedding.grad *= hat.compensation(embedding.detach(), self.s, self.s_max)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        # The finished update is scaled: AdamW undoes a scaled gradient, and decays regardless.
+        weights, factors = self.backbone.tunable(), self.protection()
+        before = {name: weights[name].detach().clone() for name in factors}
+        super().optimizer_step(*args, **kwargs)
+        with torch.no_grad():
+            for name, factor in factors.items():
+                weights[name].copy_(before[name].lerp_(weights[name], factor))
+            self.embedding(self.tasks[-1]).clamp_(-hat.EMBEDDING_LIMIT, hat.EMBEDDING_LIMIT)
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        if not (task := boundary.task).pretrained:
+            gates = hat.gates(self.embedding(task), self.s_max)
+            self.cumulative = torch.maximum(self.cumulative, gates)
+            boundary.log({"masks/capacity_used": float(self.cumulative.mean())})

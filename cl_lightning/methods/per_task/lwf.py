@@ -1,0 +1,81 @@
+"""Learning without Forgetting."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.per_task.task_baselines import TaskFineTuning
+from cl_lightning.nn.weight_set import WeightSet
+
+
+def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """Return H(softmax(z_old / T), softmax(z / T)) for one head, [N, C] → [N]."""
+    targets = (teacher.float() / temperature).softmax(1)
+    return F.cross_entropy(student.float() / temperature, targets, reduction="none")
+
+
+class LwF(TaskFineTuning):
+    """Finetuning in which the old heads must answer the new images as they did before the task.
+
+    Li and Hoiem, "Learning without Forgetting", ECCV 2016, as a baseline of Xue et al., CVPR 2022.
+    The backbone's own classifier counts as an old head, even if its task is not in the stream.
+
+    Args:
+        distillation_weight: The weight of each old head's term.
+        temperature: T. The terms are not multiplied by T².
+    """
+
+    def __init__(
+        self,
+        backbone: str = "deit-tiny",
+        *,
+        distillation_weight: float = 2.0,
+        temperature: float = 1.0,
+        **recipe: Any,
+    ) -> None:
+        check_range("distillation_weight", distillation_weight, at_least=0)
+        check_range("temperature", temperature, above=0)
+        super().__init__(backbone, **recipe)
+        self.distillation_weight, self.temperature = distillation_weight, temperature
+        self.own_classifier: WeightSet | None = None
+
+    def grow(self, task: Task) -> None:
+        if task.index == 0 and (classifier := self.backbone.classifier):
+            self.own_classifier = WeightSet(classifier._asdict())
+        self.scratch = WeightSet(self.tuned(task))  # The teacher.
+
+    def old_heads(self, task: Task) -> dict[str, nn.Parameter]:
+        """Return the earlier heads' tensors, as "old.HEAD.weight" and "old.HEAD.bias"."""
+        heads = [
+            {"weight": self.head.weights[index], "bias": self.head.biases[index]}
+            for index in range(task.index)
+        ]
+        heads += [self.own_classifier.tensors()] if self.own_classifier else []
+        return {f"old.{i}.{name}": x for i, head in enumerate(heads) for name, x in head.items()}
+
+    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
+        return {**super().tuned(task), **self.old_heads(task)}
+
+    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
+        features, student = self.adapted(images, task), self.old_heads(task)
+        loss = self.cross_entropy(features, targets, task)
+        if not student:
+            return loss
+        assert self.scratch is not None
+        teacher = self.scratch.tensors()
+        with torch.no_grad():
+            self.backbone.eval()
+            before = self.backbone.with_weights(
+                {x: teacher[x] for x in super().tuned(task)}, images
+            )
+            self.backbone.train(self.training)
+        for head in (f"old.{index}" for index in range(len(student) // 2)):
+            new = F.linear(features, student[f"{head}.weight"], student[f"{head}.bias"])
+            old = F.linear(before, teacher[f"{head}.weight"], teacher[f"{head}.bias"]).detach()
+            loss = loss + self.distillation_weight * distillation(new, old, self.temperature)
+        return loss

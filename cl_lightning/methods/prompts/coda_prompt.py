@@ -1,0 +1,106 @@
+"""CODA-Prompt."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.nn.attachments.block_modules import ModuleBank, Prefix, Tensors
+from cl_lightning.nn.components import component_weights, compose, new_rows, orthogonality
+from cl_lightning.nn.schedules import quarter_cosine
+
+
+class CODAPrompt(HeadMethod):
+    """Each image's prefix is a weighted sum of components, of which each task adds a few.
+
+    Smith et al., "CODA-Prompt: COntinual Decomposed Attention-based Prompting for Rehearsal-Free
+    Continual Learning", CVPR 2023.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        components_per_task: The paper's pool size M, divided by the number of tasks.
+        prompt_length: L, the rows of the key and value prefix together. It must be even.
+        blocks: The blocks that get a prefix, from 0.
+        orthogonality_weight: μ, the weight of the orthogonality penalty.
+        epochs: Epochs per task.
+        lr: Adam's learning rate in the first epoch. It falls along a quarter of a cosine.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Boundary callbacks to add, by name.
+    """
+
+    reads_queries = True
+
+    def __init__(
+        self,
+        backbone: str = DEFAULT_BACKBONE,
+        components_per_task: int = 10,
+        prompt_length: int = 8,
+        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
+        orthogonality_weight: float = 0.0,
+        epochs: int = 20,
+        lr: float = 1e-3,
+        head_lr: float | None = None,
+        clip_norm: float | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("prompt_length", prompt_length, at_least=2)
+        if prompt_length % 2:
+            raise UserError(f"prompt_length is {prompt_length}, but must be even: keys and values.")
+        check_range("the number of blocks", len(blocks), at_least=1)
+        check_range("orthogonality_weight", orthogonality_weight, at_least=0)
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
+        self.backbone.check_blocks("blocks", blocks)
+        # No more keys than the width can be orthogonal.
+        width = self.backbone.width
+        check_range("components_per_task", components_per_task, at_least=1, at_most=width)
+        self.components_per_task = components_per_task
+        self.prompt_length = prompt_length
+        self.blocks = blocks
+        self.orthogonality_weight = orthogonality_weight
+        self.schedule = quarter_cosine(epochs)
+        self.bank = ModuleBank()
+
+    def tables(self) -> Tensors:
+        """Return K and A, [B, M, D], and P, [B, M, L, D], with the rows of all tasks so far."""
+        return {name: torch.cat(x.unbind(), dim=1) for name, x in self.bank.stacked().items()}
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        rows, width = (len(self.blocks), self.components_per_task), self.backbone.width
+        draws = {name: torch.randn(*rows, width) for name in ("K", "A")}
+        draws["P"] = torch.randn(*rows, self.prompt_length, width)
+        old = self.tables() if task.index else {name: x[:, :0] for name, x in draws.items()}
+        self.bank.append({name: new_rows(old[name].cpu(), x) for name, x in draws.items()})
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.bank[task.index].values())
+
+    def prompted(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the feature, [N, D], and the components' weights a, [N, B, M]."""
+        tables = self.tables()
+        weights = component_weights(self.query(images), tables["A"], tables["K"])
+        return self.backbone(images, Prefix((self.blocks, compose(weights, tables["P"])))), weights
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.prompted(images)[0]
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        loss = super().loss(batch, task)
+        if not self.orthogonality_weight:
+            return loss
+        return loss + self.orthogonality_weight * sum(map(orthogonality, self.tables().values()))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        features, weights = self.prompted(images)
+        return {"logits": within(self.head(features), task), "weights": weights}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        by_task = trace["weights"].abs().unflatten(2, (len(self.bank), -1)).sum((1, 3))
+        return {"prompt_usage": 100 * nn.functional.normalize(by_task.float(), p=1, dim=1)}

@@ -1,0 +1,120 @@
+"""DualPrompt, and S-Prompt++, which is DualPrompt without its shared prompt."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.bases.routed import RoutedMethod
+from cl_lightning.nn.attachments.block_modules import Prefix, Tensors, for_all_images
+
+
+class DualPrompt(RoutedMethod):
+    """A general prefix that all tasks train, and an expert prefix for each, found by its key.
+
+    Wang et al., "DualPrompt: Complementary Prompting for Rehearsal-free Continual Learning",
+    ECCV 2022.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        general_blocks: The blocks that hold the G-prompt, from 0.
+        general_length: The rows of its key prefix, and of its value prefix.
+        expert_blocks: The blocks that hold the E-prompts.
+        expert_length: Their rows, likewise.
+        key_weight: w, the weight of the key loss.
+        epochs: Epochs per task.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Boundary callbacks to add, by name.
+    """
+
+    def __init__(
+        self,
+        backbone: str = "sup-21k",
+        general_blocks: tuple[int, ...] = (0, 1),
+        general_length: int = 5,
+        expert_blocks: tuple[int, ...] = (2, 3, 4),
+        expert_length: int = 5,
+        key_weight: float = 1.0,
+        epochs: int = 5,
+        lr: float = 2.8125e-3,
+        head_lr: float | None = None,
+        clip_norm: float | None = 1.0,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("general_length", general_length, at_least=1)
+        check_range("expert_length", expert_length, at_least=1)
+        check_range("the number of expert_blocks", len(expert_blocks), at_least=1)
+        super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
+        self.backbone.check_blocks("general_blocks", general_blocks)
+        self.backbone.check_blocks("expert_blocks", expert_blocks)
+        self.backbone.check_blocks(
+            "general_blocks with expert_blocks", [*general_blocks, *expert_blocks]
+        )
+        self.general_blocks = general_blocks
+        self.expert_blocks = expert_blocks
+        self.expert_length = expert_length
+        self.freezes_prompts = not general_blocks
+        self.diagnoses_slowly = not self.freezes_prompts
+        general = Prefix.fresh(len(general_blocks), self.backbone.width, general_length)
+        self.general = nn.ParameterDict(general if general_blocks else {})
+
+    def initial_module(self, task: Task) -> Mapping[str, Tensor]:
+        if task.index:
+            return self.task_modules[task.index - 1]
+        return Prefix.fresh(len(self.expert_blocks), self.backbone.width, self.expert_length)
+
+    def attachment(self, modules: Tensors) -> Attachment:
+        general = for_all_images(dict(self.general.items()))
+        return Prefix((self.general_blocks, general), (self.expert_blocks, modules))
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return [*self.general.parameters(), *super().tuned(task)]
+
+
+class SPromptPlusPlus(DualPrompt):
+    """S-Prompt++: a prefix for each task, found by its key. It is not the original S-Prompts.
+
+    A baseline of Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning",
+    NeurIPS 2023.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        expert_blocks: The blocks that hold the prefixes, from 0.
+        expert_length: The rows of a key prefix, and of a value prefix.
+        key_weight: w, the weight of the key loss.
+        epochs: Epochs per task.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Boundary callbacks to add, by name.
+    """
+
+    def __init__(
+        self,
+        backbone: str = "sup-21k",
+        expert_blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
+        expert_length: int = 20,
+        key_weight: float = 1.0,
+        epochs: int = 40,
+        lr: float = 2.8125e-3,
+        head_lr: float | None = None,
+        clip_norm: float | None = 1.0,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        super().__init__(
+            backbone,
+            general_blocks=(),
+            expert_blocks=expert_blocks,
+            expert_length=expert_length,
+            key_weight=key_weight,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )

@@ -1,0 +1,154 @@
+"""ESN."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens, fresh_tokens
+from cl_lightning.nn.head import GrowingHead, local_labels, routed_logits
+from cl_lightning.nn.routing.energy import (
+    ClassAttentionBlock,
+    EnergyForm,
+    anchored_loss,
+    vote,
+    winners,
+)
+from cl_lightning.nn.schedules import half_cosine
+
+TEMPERATURES = (0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+
+
+class ESN(TracedMethod):
+    """Each task has an isolated head with anchored energy, and temperatures vote on which to ask.
+
+    Wang et al., "Isolation and Impartial Aggregation: A Paradigm of Incremental Learning without
+    Interference", AAAI 2023.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        prompt_length: P, the tokens of the prompt that all tasks share.
+        freeze_prompt: Train the prompt with the first task only.
+        energy: "paper": the anchor pins the largest logits. "released": the smallest.
+        anchor: Δ, the energy that every head is pulled towards.
+        anchor_weight: λ, the weight of that pull.
+        temperatures: The candidates. The pool starts with the lowest, and each task may add one.
+        shared_block: Let all tasks train one attention block, which is an ablation.
+        epochs: Epochs per task.
+        lr: SGD's learning rate in the first epoch.
+        weight_decay: The decay of all that trains.
+        callbacks: Boundary callbacks to add, by name.
+    """
+
+    scenarios = ("class", "domain", "task")
+    #: The candidates in ascending order, and whether each is in the pool.
+    temperatures: Tensor
+    pooled: Tensor
+
+    def __init__(
+        self,
+        backbone: str = DEFAULT_BACKBONE,
+        prompt_length: int = 10,
+        freeze_prompt: bool = True,
+        energy: EnergyForm = "paper",
+        anchor: float = -10.0,
+        anchor_weight: float = 0.1,
+        temperatures: tuple[float, ...] = TEMPERATURES,
+        shared_block: bool = False,
+        epochs: int = 30,
+        lr: float = 0.01,
+        weight_decay: float = 5e-4,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("prompt_length", prompt_length, at_least=1)
+        check_choice("energy", energy, EnergyForm)
+        check_range("anchor", anchor)
+        check_range("anchor_weight", anchor_weight, at_least=0)
+        check_range("the number of temperatures", len(temperatures), at_least=1)
+        for temperature in temperatures:
+            check_range("a temperature", temperature, above=0)
+        check_range("epochs", epochs, at_least=1)
+        check_range("lr", lr, above=0)
+        check_range("weight_decay", weight_decay, at_least=0)
+        super().__init__(backbone, callbacks)
+        self.freeze_prompt, self.shared_block = freeze_prompt, shared_block
+        self.energy, self.anchor, self.anchor_weight = energy, anchor, anchor_weight
+        self.epochs, self.lr, self.weight_decay = epochs, lr, weight_decay
+        self.prompt = nn.Parameter(fresh_tokens(prompt_length, self.backbone.width))
+        self.task_tokens, self.attention_blocks = nn.ParameterList(), nn.ModuleList()
+        self.classifiers = GrowingHead(self.backbone.width)
+        self.register_buffer("temperatures", torch.tensor(sorted(set(temperatures))).float())
+        self.register_buffer("pooled", torch.arange(len(self.temperatures)) == 0)
+
+    def add_task(self, task: Task) -> None:
+        self.task_tokens.append(nn.Parameter(self.backbone.class_token.detach().clone()))
+        if not (self.shared_block and task.index):
+            block = ClassAttentionBlock(self.backbone.width, self.backbone.num_heads)
+            self.attention_blocks.append(block)
+        self.classifiers.add_rows(task.classes)
+
+    def stages(self, task: Task) -> list[Stage]:
+        parameters = [
+            self.task_tokens[task.index],
+            *self._block(task).parameters(),
+            self.classifiers.weights[task.index],
+            self.classifiers.biases[task.index],
+            *([] if self.freeze_prompt and task.index else [self.prompt]),
+        ]
+        sgd = partial(torch.optim.SGD, lr=self.lr, momentum=0.9, weight_decay=self.weight_decay)
+        loss, schedule = partial(self.loss, task=task), half_cosine(self.epochs)
+        return [Stage("train", self.epochs, parameters, sgd, loss, schedule=schedule)]
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        logits = self.head_logits(self.tokens(batch.inputs), task)
+        labels = local_labels(batch.labels, task.classes)
+        return anchored_loss(logits, labels, self.anchor, self.anchor_weight, self.energy)
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        """Pool the temperature at which the new head wins most of its own training images."""
+        if not (index := boundary.task.index):
+            return
+        wins = torch.zeros(len(self.temperatures))
+        for batch in boundary.batches("temperatures"):
+            wins += (
+                (winners(self.all_logits(batch.inputs), self.temperatures) == index).sum(0).cpu()
+            )
+        self.pooled[int(boundary.sum(wins).argmax())] = True
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """Return F(x): all prompted tokens before the final norm, [N, T, D]."""
+        return self.backbone.raw_tokens(images, InputTokens(self.prompt[None]))
+
+    def head_logits(self, tokens: Tensor, task: Task) -> Tensor:
+        """Return z_t, [N, the task's classes]."""
+        features = self._block(task)(self.task_tokens[task.index], tokens)
+        return self.classifiers.block_logits(features, task.index)
+
+    def all_logits(self, images: Tensor) -> list[Tensor]:
+        tokens = self.tokens(images)
+        return [self.head_logits(tokens, task) for task in self.tasks]
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        heads = self.all_logits(images)
+        routes = vote(heads, self.temperatures, self.pooled)
+        if task is not None:
+            routes = torch.full_like(routes, task.index)
+        return {
+            "logits": routed_logits(heads, routes, [x.classes for x in self.tasks]),
+            "routes": routes,
+        }
+
+    def diagnostics(self) -> dict[str, Any]:
+        return {"temperature_pool": [round(x, 6) for x in self.temperatures[self.pooled].tolist()]}
+
+    def _block(self, task: Task) -> nn.Module:
+        return self.attention_blocks[0 if self.shared_block else task.index]

@@ -1,0 +1,115 @@
+"""Learning to Prompt."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens
+from cl_lightning.nn.routing.keys import batch_vote, cosines, key_loss, usage
+
+Selection = Literal["batch_vote", "per_image", "task_slots"]
+Readout = Literal["prompts", "class_token"]
+
+
+class L2P(HeadMethod):
+    """Each image picks prompt tokens from a shared pool, by the keys nearest to its query.
+
+    Wang et al., "Learning to Prompt for Continual Learning", CVPR 2022.
+
+    Args:
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        pool_size: M, the prompts in the pool. With "task_slots", each task adds `top_k` instead.
+        prompt_length: L, the tokens in a prompt.
+        top_k: k, the prompts that an image uses.
+        key_weight: w, the weight of the key loss.
+        train_selection: The prompts that train: a batch's most frequent picks, each image's own,
+            or the task's own. At test time, each image always picks for itself.
+        readout: What the head reads: the mean output of the prompt tokens, which get the class
+            token's position embedding, or the class token, as in the HiDe-Prompt paper.
+        epochs: Epochs per task.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        callbacks: Boundary callbacks to add, by name.
+    """
+
+    reads_queries = True
+
+    def __init__(
+        self,
+        backbone: str = "sup-21k",
+        pool_size: int = 10,
+        prompt_length: int = 5,
+        top_k: int = 5,
+        key_weight: float = 0.1,
+        train_selection: Selection = "batch_vote",
+        readout: Readout = "prompts",
+        epochs: int = 5,
+        lr: float = 1.875e-3,
+        head_lr: float | None = None,
+        clip_norm: float | None = 1.0,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        check_range("prompt_length", prompt_length, at_least=1)
+        check_range("top_k", top_k, at_least=1)
+        check_range("key_weight", key_weight, at_least=0)
+        check_choice("train_selection", train_selection, Selection)
+        check_choice("readout", readout, Readout)
+        if top_k > pool_size and train_selection != "task_slots":
+            raise UserError(f"top_k is {top_k}, but pool_size gives only {pool_size} prompts.")
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
+        self.pool_size, self.prompt_length, self.top_k = pool_size, prompt_length, top_k
+        self.key_weight, self.train_selection, self.readout = key_weight, train_selection, readout
+        self.prompts, self.keys = nn.ParameterList(), nn.ParameterList()
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        slots = self.train_selection == "task_slots"
+        if slots or not task.index:
+            size, width = self.top_k if slots else self.pool_size, self.backbone.width
+            fresh = torch.empty(size, self.prompt_length, width).uniform_(-1, 1)
+            self.prompts.append(self.prompts[-1].detach().clone() if task.index else fresh)
+            self.keys.append(torch.empty(size, width).uniform_(-1, 1))
+
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return [self.prompts[-1], self.keys[-1]]
+
+    def select(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return cos(q, k_m), [N, M], and I(x): each image's nearest keys, [N, k]."""
+        similarity = cosines(self.query(images), torch.cat(list(self.keys)))
+        return similarity, similarity.topk(self.top_k).indices
+
+    def prompted(self, images: Tensor, chosen: Tensor) -> Tensor:
+        """Return the feature under the chosen prompts, [N, D]."""
+        tokens = torch.cat(list(self.prompts))[chosen].flatten(1, 2)
+        if self.readout == "class_token":
+            return self.backbone(images, InputTokens(tokens))
+        placed = InputTokens(tokens + self.backbone.class_position)
+        return self.backbone.tokens(images, placed, slice(-tokens.shape[1], None)).mean(1)
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        similarity, chosen = self.select(batch.inputs)
+        pool = similarity.shape[1]
+        if self.train_selection == "batch_vote":
+            chosen = batch_vote(chosen, pool)
+        elif self.train_selection == "task_slots":
+            chosen = torch.arange(pool - self.top_k, pool).to(chosen).expand_as(chosen)
+        cross_entropy = self.cross_entropy(self.prompted(batch.inputs, chosen), batch, task)
+        return cross_entropy + self.key_weight * key_loss(similarity, chosen)
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.prompted(images, self.select(images)[1])
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        _, chosen = self.select(images)
+        return {"logits": within(self.head(self.prompted(images, chosen)), task), "routes": chosen}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        return {"prompt_usage": usage(trace["routes"], sum(map(len, self.keys)))}

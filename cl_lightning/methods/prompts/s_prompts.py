@@ -1,0 +1,203 @@
+"""S-Prompts, and its variant with linear classifiers, S-iPrompts."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
+from cl_lightning.core.batch import Batch
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.stage import Stage
+from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens, fresh_tokens
+from cl_lightning.nn.head import GrowingHead, TrainMask, competing, routed_logits
+from cl_lightning.nn.routing.centres import Distance, fit_centres, nearest_owner
+from cl_lightning.nn.schedules import half_cosine
+
+Heads = Literal["auto", "per_task", "shared"]
+OptimizerName = Literal["sgd", "adam"]
+
+
+class SPrompts(TracedMethod):
+    """Each task has its own prompt, and a test image takes that of the nearest k-means centre."""
+
+    takes_subclass_kwargs = True
+    #: The centres of each task's unprompted features, [T, K, width of g].
+    centres: Tensor
+
+    def __init__(
+        self,
+        backbone: str,
+        prompt_length: int = 10,
+        num_centres: int = 5,
+        distance: Distance = "l1",
+        augment_centres: bool = True,
+        epochs: int = 20,
+        lr: float = 0.01,
+        first_epochs: int | None = None,
+        first_lr: float | None = None,
+        optimizer: OptimizerName = "sgd",
+        weight_decay: tuple[float, float] = (5e-4, 2e-4),
+        clip_norm: float | None = None,
+        callbacks: Callbacks | None = None,
+    ) -> None:
+        """Set up what both variants share.
+
+        Args:
+            backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+            prompt_length: The tokens of a task's image prompt.
+            num_centres: K, the centres of a task.
+            distance: How the nearest centre is measured. The authors' code uses L1.
+            augment_centres: Fit the centres on images that are augmented as in training.
+            epochs: Epochs per task.
+            lr: The learning rate.
+            first_epochs: The epochs of the first task, if they differ.
+            first_lr: The learning rate of the first task, if it differs.
+            optimizer: "sgd" has momentum 0.9 and a cosine decay. "adam" keeps its rate.
+            weight_decay: The decay in the first task, and in later ones.
+            clip_norm: The limit on the gradient's L2 norm.
+            callbacks: Boundary callbacks to add, by name.
+        """
+        check_range("prompt_length", prompt_length, at_least=1)
+        check_range("num_centres", num_centres, at_least=1)
+        check_choice("distance", distance, Distance)
+        check_range("epochs", epochs, at_least=1)
+        check_range("lr", lr, above=0)
+        check_range("first_epochs", first_epochs, at_least=1)
+        check_range("first_lr", first_lr, above=0)
+        check_choice("optimizer", optimizer, OptimizerName)
+        for decay in weight_decay:
+            check_range("weight_decay", decay, at_least=0)
+        check_range("clip_norm", clip_norm, above=0)
+        super().__init__(backbone, callbacks)
+        self.prompt_length, self.distance = prompt_length, distance
+        self.augment_centres, self.optimizer, self.clip_norm = augment_centres, optimizer, clip_norm
+        self.first_recipe = first_epochs or epochs, first_lr or lr, weight_decay[0]
+        self.later_recipe = epochs, lr, weight_decay[1]
+        self.prompts = nn.ParameterList()
+        self.register_buffer("centres", torch.zeros(0, num_centres, self.backbone.width))
+
+    @abstractmethod
+    def classifier_parameters(self, task: Task) -> list[nn.Parameter]:
+        """Return what the task trains beside its image prompt."""
+
+    @abstractmethod
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        """Return the cross-entropy of each image, [N]."""
+
+    @abstractmethod
+    def classify(self, features: Tensor, routes: Tensor) -> Tensor:
+        """Score all classes so far, [N, C], for features that were prompted by `routes`."""
+
+    def add_task(self, task: Task) -> None:
+        self.prompts.append(nn.Parameter(fresh_tokens(self.prompt_length, self.backbone.width)))
+        self.centres = F.pad(self.centres, (0, 0, 0, 0, 0, 1))
+
+    def stages(self, task: Task) -> list[Stage]:
+        epochs, lr, decay = self.later_recipe if task.index else self.first_recipe
+        sgd = self.optimizer == "sgd"
+        optimizer = partial(torch.optim.SGD, momentum=0.9) if sgd else torch.optim.Adam
+        return [
+            Stage(
+                name="train",
+                epochs=epochs,
+                parameters=[self.prompts[task.index], *self.classifier_parameters(task)],
+                optimizer=partial(optimizer, lr=lr, weight_decay=decay),
+                loss=partial(self.loss, task=task),
+                clip_norm=self.clip_norm,
+                schedule=half_cosine(epochs) if sgd else None,
+            )
+        ]
+
+    def on_task_end(self, boundary: Boundary) -> None:
+        features, _ = boundary.collect(self.query, "centres", self.augment_centres)
+        fit = partial(fit_centres, count=self.centres.shape[1], seed=int(torch.randint(2**31, ())))
+        self.centres[boundary.task.index].copy_(boundary.map(fit, [features], "k-means")[0])
+
+    def query(self, images: Tensor) -> Tensor:
+        """Return g(x): the unprompted feature at unit length."""
+        return F.normalize(self.backbone(images).float(), dim=1)
+
+    def route(self, images: Tensor) -> Tensor:
+        """Return the task with the nearest centre, [N]. One in training has no centres yet."""
+        fitted = self.centres.abs().sum((1, 2)) > 0
+        return nearest_owner(self.query(images), self.centres, self.distance, fitted)
+
+    def prompted(self, images: Tensor, prompts: Tensor) -> Tensor:
+        """Return f(x) under prompts [N or 1, L, D]. CLIP's first norm applies to them too."""
+        return self.backbone.kept(images, InputTokens(self.backbone.vit.norm_pre(prompts)))
+
+    def task_features(self, images: Tensor, task: Task) -> Tensor:
+        return self.prompted(images, self.prompts[task.index][None])
+
+    def features(self, images: Tensor, routes: Tensor | None = None) -> Tensor:
+        routes = self.route(images) if routes is None else routes
+        return self.prompted(images, torch.stack(list(self.prompts))[routes])
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if task is None:
+            routes = self.route(images)
+        else:
+            routes = torch.full((images.shape[0],), task.index, device=images.device)
+        logits = self.classify(self.features(images, routes), routes)
+        return {"logits": within(logits, task), "routes": routes}
+
+
+class SiPrompts(SPrompts):
+    """S-iPrompts: a prompt and a linear classifier for each domain, found by k-means centres.
+
+    Wang et al., "S-Prompts Learning with Pre-trained Transformers: An Occam's Razor for Domain
+    Incremental Learning", NeurIPS 2022.
+
+    Args:
+        heads: "per_task": only the routed task's classifier is asked. "shared": one head for all
+            tasks. "auto": shared in class-incremental streams, where a wrong route would otherwise
+            always be a wrong answer.
+        train_mask: The classes that compete in the loss: the task's, or those in the batch.
+    """
+
+    scenarios = ("domain", "class", "task")
+
+    def __init__(
+        self,
+        backbone: str = DEFAULT_BACKBONE,
+        *,
+        heads: Heads = "auto",
+        train_mask: TrainMask = "task",
+        **shared: Any,
+    ) -> None:
+        check_choice("heads", heads, Heads)
+        check_choice("train_mask", train_mask, TrainMask)
+        super().__init__(backbone, **shared)
+        self.heads, self.train_mask = heads, train_mask
+        self.head = GrowingHead(self.backbone.width)
+
+    @property
+    def shares_head(self) -> bool:
+        return self.tasks[0].scenario == "class" if self.heads == "auto" else self.heads == "shared"
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        known = self.head.row_classes if self.shares_head else ()
+        self.head.add_rows([label for label in task.classes if label not in known])
+
+    def classifier_parameters(self, task: Task) -> list[nn.Parameter]:
+        return self.head.parameters_of(task.classes)
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        logits = self.head(self.task_features(batch.inputs, task))
+        classes = competing(self.train_mask, task.classes, batch.labels)
+        return self.head.loss(logits, batch.labels, classes)
+
+    def classify(self, features: Tensor, routes: Tensor) -> Tensor:
+        if self.shares_head:
+            return self.head(features)
+        heads = [self.head.block_logits(features, task.index) for task in self.tasks]
+        return routed_logits(heads, routes, [task.classes for task in self.tasks])

@@ -1,0 +1,1 @@
+"""Finding an image's task, and grouping tasks."""

@@ -20,7 +20,7 @@ PARTS = {
     "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
     "checkpoints": ["cl_lightning.engine.stream_run:StreamRun save"],
     "results and pictures": ["cl_lightning.engine.storage.recorder:Recorder publish"],
-    "checking the cache": ["cl_lightning.backbone.vit:Backbone begin_pass"],
+    "checking the cache": ["cl_lightning.backbone.execution:Execution begin_pass"],
 }
 seconds = dict.fromkeys(PARTS, 0.0)
 running: list[str] = []

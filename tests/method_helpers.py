@@ -1,5 +1,7 @@
 """Tasks, and a boundary over given tensors."""
 
+from types import SimpleNamespace
+
 import torch
 
 from cl_lightning import Batch, Task
@@ -30,3 +32,8 @@ class GivenBoundary:
 
     def log(self, metrics):
         self.logged |= metrics
+
+
+def shaped(width):
+    """Stands in for a backbone, where only its sizes matter."""
+    return SimpleNamespace(width=width, linear_shape=lambda _: (width, width))

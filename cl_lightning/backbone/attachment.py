@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.backbone.linear import Linear
+
 NormName = Literal["attention", "mlp"]
 LinearName = Literal["qkv", "proj", "fc1", "fc2"]
 BranchName = Literal["attention", "mlp"]
@@ -41,8 +43,8 @@ class Attachment:
         """Apply the norm in front of a branch."""
         return layer(inputs)
 
-    def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        """Apply one of the block's linear layers."""
+    def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
+        """Apply one of the block's linear layers. `layer(inputs, edit)` changes its weight."""
         return layer(inputs)
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.backbone.linear import linear
+from cl_lightning.backbone.linear import Linear
 from cl_lightning.backbone.t2t import TokensToToken
 from cl_lightning.core.errors import UserError
 
@@ -76,10 +76,11 @@ def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows
     return attachment.linear(index, "proj", layer.proj, layer.norm(heads.movedim(1, 2).flatten(2)))
 
 
-def _project_apart(qkv: nn.Linear, normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
+def _project_apart(qkv: Linear, normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
     """Return the keys and values of all tokens, but the queries of `rows` alone."""
-    biases = [None] * 3 if qkv.bias is None else qkv.bias.chunk(3)
-    return tuple(map(linear, (normed[:, rows], normed, normed), qkv.weight.chunk(3), biases))
+    width = qkv.out_features // 3
+    inputs = enumerate((normed[:, rows], normed, normed))
+    return tuple(qkv(x, outputs=slice(i * width, (i + 1) * width)) for i, x in inputs)
 
 
 def _feed_forward(layer: Any, index: int, normed: Tensor, attachment: Attachment) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Protocol, Self, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.linear import autocast_type
+from cl_lightning.core import internals
 from cl_lightning.core.tensors import hash_tensors
 
 #: What Python and torch spend on an entry beside its values, roughly.
@@ -16,7 +18,7 @@ _OVERHEAD_BYTES = 1024
 
 @runtime_checkable
 class Separable(Protocol):
-    """An attachment whose type and tensors decide all that it does to each image."""
+    """An attachment whose type and `content` decide all that it does to each image."""
 
     def content(self) -> Mapping[str, Tensor]: ...
 
@@ -36,7 +38,7 @@ class _Known:
 
 
 class FeatureCache:
-    """Keeps features by image, precision, and a hash of all that was attached.
+    """Keeps features by content: hashes of the pixels and of all that was attached, and precision.
 
     It does nothing until the trainer names the images of a batch. A feature is the same, bit for
     bit, whether it was kept or is computed anew, so a resumed run can start with an empty cache.
@@ -60,7 +62,7 @@ class FeatureCache:
         tensors = [*backbone.parameters(), *backbone.buffers()]
         weights = [
             *torch.stack([*map(_checksum, tensors)]).tolist(),
-            *(x._version for x in tensors),
+            *(internals.version_of(x) for x in tensors),
         ]
         if weights != self._weights:
             self._weights, self._known = weights, []
@@ -77,12 +79,12 @@ class FeatureCache:
 
         Args:
             images: The very tensor that the method gets.
-            names: A name for each image, if it looks the same whenever it is loaded.
+            names: A hash of each image, if it looks the same whenever it is loaded.
             lasting: Whether the images come again after later tasks.
             queries: What stands for their unprompted class tokens, [N, D].
         """
         given = None if names is None else tuple(names)
-        self._known = [_Known(images, images._version, given, lasting, queries)]
+        self._known = [_Known(images, internals.version_of(images), given, lasting, queries)]
 
     def sweep(self) -> None:
         """Keep only the features of lasting images that were asked for since the last sweep."""
@@ -104,14 +106,16 @@ class FeatureCache:
         chosen = images[mask]
         if (known := self._find(images)) and known.names:
             names = tuple(x for x, taken in zip(known.names, mask.tolist(), strict=True) if taken)
-            self._known.append(_Known(chosen, chosen._version, names, known.lasting, None))
+            self._known.append(
+                _Known(chosen, internals.version_of(chosen), names, known.lasting, None)
+            )
         return chosen
 
     def stem(self, images: Tensor, compute: Callable[[], Tensor]) -> Tensor:
         """Return the first block's input, which all passes over a batch share."""
         if not (self.max_bytes and (known := self._find(images))):
             return compute()
-        if (precision := _precision(images)) not in known.stems:
+        if (precision := autocast_type(images.device)) not in known.stems:
             known.stems[precision] = compute()
         return known.stems[precision].clone()
 
@@ -133,7 +137,7 @@ class FeatureCache:
         """Return `compute(images, attachment)`, for an attachment that differs by image."""
         if not (known := self._evaluated(images)) or not isinstance(attachment, Separable):
             return compute(images, attachment)
-        kind = type(attachment), _precision(images)
+        kind = type(attachment), autocast_type(images.device)
         keys = [
             (name, kind, hash_tensors(attachment.of_images([row]).content()))
             for row, name in enumerate(known.names or ())
@@ -150,7 +154,11 @@ class FeatureCache:
         return torch.stack([found[row] for row in range(len(keys))]).to(images.device)
 
     def _find(self, images: Tensor) -> _Known | None:
-        found = (x for x in self._known if x.images is images and x.version == images._version)
+        found = (
+            x
+            for x in self._known
+            if x.images is images and x.version == internals.version_of(images)
+        )
         return None if images.requires_grad else next(found, None)
 
     def _evaluated(self, images: Tensor) -> _Known | None:
@@ -161,7 +169,7 @@ class FeatureCache:
     def _of_batch(
         self, known: _Known, content: str | None, compute: Callable[[], Tensor]
     ) -> Tensor:
-        key = known.names, _precision(known.images), content
+        key = known.names, autocast_type(known.images.device), content
         if known.lasting:
             self._wanted.add(key)
         if key in self._features:
@@ -188,13 +196,3 @@ def _checksum(tensor: Tensor) -> Tensor:
 
 def _size(features: Tensor) -> int:
     return features.nbytes + _OVERHEAD_BYTES
-
-
-def _precision(images: Tensor) -> torch.dtype | None:
-    return autocast_type(images.device)
-
-
-def autocast_type(device: torch.device) -> torch.dtype | None:
-    """Return the precision of the present autocast, if that is on."""
-    kind = device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None

@@ -1,7 +1,8 @@
 """Linear layers on the fastest arithmetic that a device has for their precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.core import internals
+
 #: Below this many weights, a call to oneDNN costs more than it saves.
 _SMALLEST = 128 * 128
+_ROUNDED: ContextVar[Mapping[Tensor, Tensor] | None] = ContextVar("rounded", default=None)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -63,20 +67,18 @@ def _mkl_is_slow() -> bool:
     """
     return (
         torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and internals.has_onednn_linear()
         and "AuthenticAMD" in processor_facts()
     )
-
-
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
-        return _product(inputs, weight.contiguous(), None if bias is None else bias.contiguous())
+        return internals.onednn_linear(
+            inputs, weight.contiguous(), None if bias is None else bias.contiguous()
+        )
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -84,34 +86,49 @@ class _OneDNNLinear(torch.autograd.Function):
         of_inputs, of_weight, of_bias = ctx.needs_input_grad
         rows = gradient.reshape(-1, len(weight)).contiguous()
         return (
-            _product(gradient, weight.contiguous().T) if of_inputs else None,
-            _product(rows.T, inputs.reshape(len(rows), -1).contiguous().T) if of_weight else None,
+            internals.onednn_linear(gradient, weight.contiguous().T) if of_inputs else None,
+            internals.onednn_linear(rows.T, inputs.reshape(len(rows), -1).contiguous().T)
+            if of_weight
+            else None,
             rows.sum(0) if of_bias else None,
         )
 
 
 class Linear(nn.Linear):
-    """An `nn.Linear` that calls `linear`.
+    """An `nn.Linear` that calls `linear`. Attachments call it, and never read its weight."""
 
-    Attributes:
-        rounded: A frozen weight, and its copy in autocast's precision. Autocast would make that
-            copy anew in each pass, and hold it until the backward pass.
-    """
+    def forward(
+        self,
+        inputs: Tensor,
+        edit: Callable[[Tensor], Tensor] | None = None,
+        outputs: slice | None = None,
+    ) -> Tensor:
+        """Apply the layer: with `edit(weight)` for its weight, or for some `outputs` only."""
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if edit:
+            weight = edit(weight)
+        elif not torch.compiler.is_compiling() and (rounded := _ROUNDED.get()):
+            weight = rounded.get(weight, weight) if autocast_type(inputs.device) else weight
+        if outputs:
+            weight, bias = weight[outputs], None if bias is None else bias[outputs]
+        return linear(inputs, weight, bias)
 
-    rounded: tuple[Tensor, Tensor] | None = None
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        weight, rounded = self.weight, self.rounded
-        if rounded and rounded[0] is weight and torch.is_autocast_enabled(inputs.device.type):
-            weight = rounded[1]
-        return linear(inputs, weight, self.bias)
+@contextmanager
+def rounded_weights(copies: Mapping[Tensor, Tensor]) -> Iterator[None]:
+    """Let `Linear` layers take these copies of their weights under autocast."""
+    before = _ROUNDED.set(copies)
+    try:
+        yield
+    finally:
+        _ROUNDED.reset(before)
 
 
-def round_weights(module: nn.Module, dtype: torch.dtype | None) -> None:
-    """Give the linear layers copies of their weights in `dtype`, or take those away."""
-    for layer in module.modules():
-        if isinstance(layer, Linear):
-            layer.rounded = (layer.weight, layer.weight.detach().to(dtype)) if dtype else None
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    """Return the precision of the present autocast, if that is on."""
+    kind = device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def speed_up(module: nn.Module) -> None:

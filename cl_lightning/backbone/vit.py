@@ -5,24 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
-from timm.layers import DropPath
+from timm.layers import DropPath, PatchDropout
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from cl_lightning.backbone import t2t
-from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.backbone.block import check_plain, run_blocks
+from cl_lightning.backbone.attachment import Attachment, LinearName
+from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.cache import FeatureCache
-from cl_lightning.backbone.linear import round_weights, speed_up, tensor_float_32
+from cl_lightning.backbone.execution import execution_of
+from cl_lightning.backbone.linear import speed_up
 from cl_lightning.backbone.loading.weights import find_classifier
+from cl_lightning.core import internals
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tensors import hash_tensors
 
 logger = logging.getLogger(__name__)
 
 NOTHING = Attachment()
-#: Training, the query and evaluation each need graphs of their own, for several batch sizes.
-_GRAPHS = 64
 
 
 class Backbone(nn.Module):
@@ -34,9 +34,6 @@ class Backbone(nn.Module):
         width: The length D of a token.
         depth: The number of blocks.
         classifier: The one among the `loaded` tensors, if any. It is no part of the state.
-        cache: What has been computed for the images of the present run.
-        keep_patches: The share of each image's patches that a training pass sees.
-        tf32: Whether its float32 passes may use TF32. What is computed from features does not.
     """
 
     mean: Tensor
@@ -60,11 +57,7 @@ class Backbone(nn.Module):
         self.depth = len(vit.blocks)
         self.num_heads: int = vit.get_submodule("blocks.0.attn").num_heads  # type: ignore[assignment]
         self.classifier = find_classifier(loaded or {}, self.width)
-        self.cache = FeatureCache()
-        self.keep_patches = 1.0
-        self.tf32 = False
         self._resized = self._noisy = False
-        self._blocks: Callable[..., Tensor] = run_blocks
         speed_up(vit.blocks)
         self.set_normalization(mean, std)
         self.eval()
@@ -96,6 +89,12 @@ class Backbone(nn.Module):
         if table is None or self.vit.no_embed_class:
             return self.mean.new_zeros(self.width)
         return table[0, 0]
+
+    def linear_shape(self, name: LinearName) -> tuple[int, int]:
+        """Return the outputs and the inputs of each block's linear layer of this name."""
+        branch = "mlp" if name.startswith("fc") else "attn"
+        outputs, inputs = self.vit.get_parameter(f"blocks.0.{branch}.{name}.weight").shape
+        return outputs, inputs
 
     def check_blocks(self, name: str, blocks: Sequence[int]) -> None:
         """Refuse a setting that lists a block twice, or one that does not exist."""
@@ -150,20 +149,6 @@ class Backbone(nn.Module):
         self._noisy = stochastic_depth > 0
         self.train(self.training)
 
-    def set_compiler(self, backend: str | None) -> None:
-        """Run the blocks through `torch.compile`, or eagerly. Parts that grow stay outside."""
-        self._blocks = run_blocks
-        if backend:
-            limits = torch._dynamo.config
-            limits.recompile_limit = max(limits.recompile_limit, _GRAPHS)
-            self._blocks = torch.compile(run_blocks, backend=backend)
-
-    def begin_pass(self, autocast: torch.dtype | None) -> None:
-        """Renew all that is derived from the weights, which boundary work may have changed."""
-        self.cache.check_weights(self)
-        eager = self._blocks is run_blocks
-        round_weights(self, autocast if self.cache.max_bytes and eager and self.is_fixed else None)
-
     @property
     def is_fixed(self) -> bool:
         """Whether the same images must now give the same features: no training, and no noise."""
@@ -175,16 +160,17 @@ class Backbone(nn.Module):
         fixed = isinstance(self.vit.patch_embed, t2t.TokensToToken)
         return {n: x for n, x in self.named_parameters() if not (fixed and n == "vit.pos_embed")}
 
-    def with_weights(
-        self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
+    def forward(
+        self, images: Tensor, attachment: Attachment = NOTHING, rows: slice | None = None
     ) -> Tensor:
-        """Run `forward` with these tensors in place of its own of the same names."""
-        with self.cache.bypassed():
-            return torch.func.functional_call(self, dict(weights), (images, attachment))
+        """Return the feature, [N, 3, S, S] → [N, D]: of the class token, or of other `rows`."""
+        if rows is None:
+            return self.pool(self.raw_class_token(images, attachment)[:, None])
+        return self.pool(self._run(images, attachment, rows))
 
-    def forward(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
-        """Return the class token after the final norm, [N, 3, S, S] → [N, D]."""
-        return self.vit.norm(self.raw_class_token(images, attachment))
+    def pool(self, tokens: Tensor) -> Tensor:
+        """Turn rows of the last block into a feature: their mean after the final norm, [N, D]."""
+        return self.vit.norm(tokens).mean(1)
 
     def raw_class_token(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return the class token as it leaves the last block, [N, D]."""
@@ -192,11 +178,7 @@ class Backbone(nn.Module):
         def compute() -> Tensor:
             return self._run(images, attachment, slice(1))[:, 0]
 
-        return self.cache.query(images, compute) if attachment is NOTHING else compute()
-
-    def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
-        """Return `forward`, and keep it for an evaluation image that gets the same prompt again."""
-        return self.cache.each(images, attachment, self)
+        return self._cache.query(images, compute) if attachment is NOTHING else compute()
 
     def tokens(
         self, images: Tensor, attachment: Attachment = NOTHING, rows: slice = slice(None)
@@ -208,23 +190,40 @@ class Backbone(nn.Module):
         """Return all tokens as they leave the last block, [N, T, D]."""
         return self._run(images, attachment, slice(None))
 
+    def with_weights(
+        self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
+    ) -> Tensor:
+        """Run `forward` with these tensors in place of its own of the same names."""
+        with self._cache.bypassed():
+            return torch.func.functional_call(self, dict(weights), (images, attachment))
+
+    def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
+        """Return `forward`, which a run keeps for an evaluation image and its prompt."""
+        return self._cache.each(images, attachment, self)
+
+    def kept_under(
+        self, content: Mapping[str, Tensor], images: Tensor, compute: Callable[[], Tensor]
+    ) -> Tensor:
+        """Return features that depend on the images and `content` alone, and so can be kept."""
+        return self._cache.under(images, content, compute)
+
+    def select(self, images: Tensor, mask: Tensor) -> Tensor:
+        """Return `images[mask]`, whose features a run can keep as it does those of the batch."""
+        return self._cache.select(images, mask)
+
+    @property
+    def _cache(self) -> FeatureCache:
+        return execution_of(self).cache
+
     def _run(self, images: Tensor, attachment: Attachment, rows: slice) -> Tensor:
-        tokens = self.cache.stem(images, partial(self._stem, images))
-        training = self.keep_patches < 1 and self.training and torch.is_grad_enabled()
+        execution = execution_of(self)
+        tokens = execution.cache.stem(images, partial(self._stem, images))
+        training = execution.keep_patches < 1 and self.training and torch.is_grad_enabled()
         # A frozen pass without attachments is a query, and sees the whole image.
         if training and not (attachment is NOTHING and self.is_fixed):
-            tokens = drop_patches(tokens, self.vit.num_prefix_tokens, self.keep_patches)
-        with tensor_float_32(self.tf32):
-            return self._blocks(self.vit.blocks, tokens, attachment, rows)
+            tokens = PatchDropout(1 - execution.keep_patches, self.vit.num_prefix_tokens)(tokens)
+        return execution.run_blocks(self.vit.blocks, tokens, attachment, rows)
 
     def _stem(self, images: Tensor) -> Tensor:
-        vit = self.vit
-        return vit.norm_pre(vit._pos_embed(vit.patch_embed((images - self.mean) / self.std)))
-
-
-def drop_patches(tokens: Tensor, leading: int, keep: float) -> Tensor:
-    """Keep the `leading` tokens, and for each image a random share of the patches behind them."""
-    front, patches = tokens.tensor_split([leading], dim=1)
-    order = torch.rand(patches.shape[:2], device=tokens.device).argsort(1)
-    kept = order[:, : max(1, round(keep * patches.shape[1])), None]
-    return torch.cat([front, patches.take_along_dim(kept, dim=1)], dim=1)
+        patches = self.vit.patch_embed((images - self.mean) / self.std)
+        return self.vit.norm_pre(internals.with_positions(self.vit, patches))

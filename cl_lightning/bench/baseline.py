@@ -16,13 +16,14 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
+from cl_lightning.core import internals
 
 _GENERAL, _EXPERT, _LENGTH = 2, 3, 5
 
 
 def encode(vit: Any, images: Tensor, prefixes: Tensor | None = None) -> Tensor:
     """Return the class token, with prefixes [N, blocks, 2, L, D] in the first blocks."""
-    x = vit._pos_embed(vit.patch_embed(images))
+    x = internals.with_positions(vit, vit.patch_embed(images))
     for index, block in enumerate(vit.blocks):
         heads = block.attn.num_heads
         qkv = block.attn.qkv(block.norm1(x)).unflatten(2, (3, heads, -1))

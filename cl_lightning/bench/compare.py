@@ -19,7 +19,7 @@ from cl_lightning.backbone.linear import uses_onednn
 from cl_lightning.bench import contenders
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, write_images
-from cl_lightning.engine.speed import has_native_bfloat16
+from cl_lightning.engine.precision import has_native_bfloat16
 
 logger = logging.getLogger(__name__)
 

@@ -7,13 +7,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.linear import linear
 from cl_lightning.bench.baseline import PlainDualPrompt, run_stream
 from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
@@ -21,7 +22,6 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
-from cl_lightning.engine.speed import Speed
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.prompts.dualprompt import DualPrompt
 
@@ -165,14 +165,15 @@ def _our_step(contender: Contender, workload: Workload) -> Callable[[], object]:
     classes = tuple(range(CLASSES_PER_TASK))
     method.to(device).begin_task(task := Task(0, "0", "class", classes, tuple(map(str, classes))))
     method.set_stage(stage := method.stages(task)[0])
-    Speed(compile=contender.settings.get("compile", False)).apply(method)
-    method.backbone.begin_pass(torch.bfloat16 if contender.gpu else None)
+    autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=contender.gpu)
+    execution = Execution(2**30, "inductor" if contender.gpu else None, autocast)
+    execution.begin_pass(method.backbone)
     optimizer, (images, labels) = method.configure_optimizers(), _inputs(workload, device)
     batch = Batch(images, labels, torch.ones_like(labels), len(labels))
 
     def step() -> None:
-        method.backbone.cache.show(images)  # As an augmented batch: new, and without queries.
-        with torch.autocast(device.type, torch.bfloat16, enabled=contender.gpu):
+        execution.cache.show(images)  # As an augmented batch: new, and without queries.
+        with execution.running(method.backbone), autocast():
             loss = stage.loss(batch).mean()
         optimizer.zero_grad()
         loss.backward()

@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.replay import ReplayCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, ShareBelowOne
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead, normalized_logits
@@ -54,15 +54,12 @@ class ClassifierAlignment(ReplayCallback):
         epochs: int = 30,
         lr: float = 0.005,
         batch_size: int = 120,
-        weight_decay: float = 0.0,
-        logit_norm: float | None = None,
-        mean_shrink: float = 0.0,
+        weight_decay: NonNegativeFloat = 0.0,
+        logit_norm: PositiveFloat | None = None,
+        mean_shrink: ShareBelowOne = 0.0,
         restart: bool = False,
     ) -> None:
         super().__init__(statistics, centroids, epochs, lr, batch_size)
-        check_range("weight_decay", weight_decay, at_least=0)
-        check_range("logit_norm", logit_norm, above=0)
-        check_range("mean_shrink", mean_shrink, at_least=0, below=1)
         self.weight_decay, self.logit_norm = weight_decay, logit_norm
         self.mean_shrink, self.restart = mean_shrink, restart
         self._old_blocks = self._blocks = 0

@@ -9,7 +9,8 @@ from torch import Tensor
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import PositiveFloat, PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead
 from cl_lightning.nn.prototypes import class_sums, compose_rows
@@ -35,10 +36,8 @@ class CompositionalInit(BoundaryCallback):
     #: The mean unprompted feature of each head row's class, [rows, D].
     prototypes: Tensor
 
-    def __init__(self, chunk_size: int = 4, tau: float = 0.05) -> None:
+    def __init__(self, chunk_size: PositiveInt = 4, tau: PositiveFloat = 0.05) -> None:
         super().__init__()
-        check_range("chunk_size", chunk_size, at_least=1)
-        check_range("tau", tau, above=0)
         self.chunk_size = chunk_size
         self.tau = tau
         self._old_rows = 0

@@ -7,7 +7,7 @@ import torch
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import NonNegativeInt, PositiveInt
 from cl_lightning.nn.routing.group_bank import GroupBank
 from cl_lightning.nn.routing.grouping import Grouping, candidates, holding, ordered, refine, without
 
@@ -41,15 +41,12 @@ class GroupRefinement(BoundaryCallback):
 
     def __init__(
         self,
-        orders: int = 1000,
-        kmeans_runs: int = 100,
+        orders: PositiveInt = 1000,
+        kmeans_runs: NonNegativeInt = 100,
         k_offsets: tuple[int, ...] = (1, 2),
         merge: Merge = "retrieve",
     ) -> None:
         super().__init__()
-        check_range("orders", orders, at_least=1)
-        check_range("kmeans_runs", kmeans_runs, at_least=0)
-        check_choice("merge", merge, Merge)
         self.orders = orders
         self.kmeans_runs = kmeans_runs
         self.k_offsets = k_offsets

@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import HasHeadOnFeatures
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import PositiveFloat
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.nn.prototypes import discriminant, merged_moments
 
@@ -30,9 +30,8 @@ class LinearDiscriminant(BoundaryCallback):
     counts: Tensor
     scatter: Tensor
 
-    def __init__(self, shrinkage: float = 1.0) -> None:
+    def __init__(self, shrinkage: PositiveFloat = 1.0) -> None:
         super().__init__()
-        check_range("shrinkage", shrinkage, above=0)
         self.shrinkage = shrinkage
 
     def add_task(self, method: HasHeadOnFeatures, task: Task) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import Share
 from cl_lightning.core.task import Task
 from cl_lightning.nn import fusion
 from cl_lightning.nn.prompt_memory import PromptMemory
@@ -53,12 +53,10 @@ class PromptFusion(BoundaryCallback):
         self,
         align: bool = True,
         attribution: bool = True,
-        alpha: float = 0.5,
+        alpha: Share = 0.5,
         attribution_filter: AttributionFilter = "inference",
     ) -> None:
         super().__init__()
-        check_range("alpha", alpha, at_least=0, at_most=1)
-        check_choice("attribution_filter", attribution_filter, AttributionFilter)
         self.align = align
         self.attribution = attribution
         self.alpha = alpha

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import NonNegativeInt, PositiveFloat, PositiveInt
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.nn.schedules import half_cosine
@@ -19,14 +19,14 @@ class ReplayCallback(BoundaryCallback):
     """Keeps class statistics, and builds the stage that replays them."""
 
     def __init__(
-        self, statistics: StatisticsKind, centroids: int, epochs: int, lr: float, batch_size: int
+        self,
+        statistics: StatisticsKind,
+        centroids: PositiveInt,
+        epochs: NonNegativeInt,
+        lr: PositiveFloat,
+        batch_size: PositiveInt,
     ) -> None:
         super().__init__()
-        check_choice("statistics", statistics, StatisticsKind)
-        check_range("centroids", centroids, at_least=1)
-        check_range("epochs", epochs, at_least=0)
-        check_range("lr", lr, above=0)
-        check_range("batch_size", batch_size, at_least=1)
         self.statistics = ClassStatistics(statistics, centroids)
         self.epochs = epochs
         self.lr = lr

@@ -10,12 +10,13 @@ from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.replay import ReplayCallback
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import NonNegativeInt, PositiveFloat
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.nn.attachments.block_modules import ModuleBank
 from cl_lightning.nn.routing.router import Router, RouterBranch
 from cl_lightning.nn.statistics import StatisticsKind
+from cl_lightning.nn.weight_set import ModuleBank
 
 
 class HasTaskModules(Protocol):
@@ -54,9 +55,9 @@ class TaskInference(ReplayCallback):
     def __init__(
         self,
         branch: RouterBranch = "mlp",
-        image_epochs: int = 20,
-        image_lr: float = 4.6875e-5,
-        clip_norm: float | None = 1.0,
+        image_epochs: NonNegativeInt = 20,
+        image_lr: PositiveFloat = 4.6875e-5,
+        clip_norm: PositiveFloat | None = 1.0,
         statistics: StatisticsKind = "multi_centroid",
         centroids: int = 10,
         epochs: int = 30,
@@ -64,10 +65,6 @@ class TaskInference(ReplayCallback):
         batch_size: int = 24,
     ) -> None:
         super().__init__(statistics, centroids, epochs, lr, batch_size)
-        check_choice("branch", branch, RouterBranch)
-        check_range("image_epochs", image_epochs, at_least=0)
-        check_range("image_lr", image_lr, above=0)
-        check_range("clip_norm", clip_norm, above=0)
         if not image_epochs and not epochs:
             raise UserError("With image_epochs 0 and epochs 0, the router would never learn.")
         self.branch = branch

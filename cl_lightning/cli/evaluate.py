@@ -9,12 +9,14 @@ from lightning.pytorch import seed_everything
 from cl_lightning.cli.printing import print_test_results
 from cl_lightning.cli.stored_run import RunParser, section
 from cl_lightning.core.errors import MissingData, UserError
+from cl_lightning.core.settings import Role
 from cl_lightning.core.task import Task
 from cl_lightning.core.tracking import untracked
-from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
+from cl_lightning.engine.storage.run_config import keys_with
 from cl_lightning.engine.storage.stored_stream import (
     StreamRecord,
     data_arguments,
@@ -25,8 +27,6 @@ from cl_lightning.engine.storage.stored_stream import (
 from cl_lightning.engine.trainer import StreamTrainer
 
 _OWN_IMAGES = ("folder", "manifest")
-#: What labelled images take from the run's settings.
-_AS_IN_THE_RUN = (*LEARNED_WITH, "batch_size", "num_workers", "skip_unreadable")
 
 
 def evaluate(arguments: Sequence[str]) -> None:
@@ -47,7 +47,8 @@ def evaluate(arguments: Sequence[str]) -> None:
 
     data: TaskStreamDataModule
     if _means_other_images(flags, stream, method.tasks):
-        kept = {key: value for key, value in config["data"].items() if key in _AS_IN_THE_RUN}
+        inherited = keys_with(Role.LEARNED) + keys_with(Role.LOADING)
+        kept = {key: value for key, value in config["data"].items() if f"data.{key}" in inherited}
         data = LabelledData(**kept | flags)
         data.tasks = method.tasks
     else:

@@ -10,19 +10,12 @@ from cl_lightning.cli.stored_run import RunParser
 from cl_lightning.config.files import read_yaml
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import Role
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished
-from cl_lightning.engine.storage.run_config import describe_data
+from cl_lightning.engine.storage.run_config import describe_data, inherited_trainer, keys_with
 from cl_lightning.engine.storage.run_folder import CONFIG
 from cl_lightning.engine.storage.stored_stream import data_arguments
-
-#: They say which images the old run had, and how those were cut into tasks.
-_OF_THE_OLD_STREAM = (
-    *("source", "root", "num_tasks", "first_task_classes", "task_name"),
-    *("class_order", "class_order_seed", "max_classes"),
-    *("datasets", "task_order", "shuffle_tasks", "borrowed_percent", "pure_datasets", "vtab_split"),
-)
-_OF_THE_TRAINER = ("precision", "accumulate_grad_batches", "limit_train_batches")
 
 
 def extend(arguments: Sequence[str]) -> None:
@@ -51,12 +44,10 @@ def _settings_of(
     The parser imports whatever a config names, so the stored one passes through the constructors.
     """
     config = checkpoint["config"]
-    data = {k: v for k, v in config["data"].items() if k not in _OF_THE_OLD_STREAM}
+    of_the_old_stream = keys_with(Role.STREAM)
+    data = {k: v for k, v in config["data"].items() if f"data.{k}" not in of_the_old_stream}
     placed = TaskStreamDataModule(**data_arguments(data | {"root": run, "extension": True}, ()))
-    trainer = {key: config["trainer"][key] for key in _OF_THE_TRAINER}
-    if not all(isinstance(value, str | int | float | None) for value in trainer.values()):
-        raise UserError(f"{run} is damaged: its trainer's settings are not plain values.")
-    trainer["tf32"] = bool(config["trainer"].get("tf32"))
+    trainer = inherited_trainer(config, run)
     # A run that was kept from W&B stays so.
     with suppress(UserError, KeyError, TypeError):
         if read_yaml((run if run.is_dir() else run.parent) / CONFIG)["trainer"]["logger"] is False:

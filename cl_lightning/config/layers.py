@@ -13,14 +13,13 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.config.files import find_config, parse_yaml, read_layers
 from cl_lightning.core.configured import class_path, describe, import_class
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
+from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.methods.bases.method import Method
 
 _STRUCTURE = ("class_path", "init_args")
-#: What carries over when a later layer names another method.
-_SHARED_BY_METHODS = ("backbone", "epochs")
 #: A key of `data` → the key that a layer which sets it clears first.
 _CLEARS = {
     # jsonargparse would fill a new list's entries from those of an earlier list of the same length.
@@ -131,9 +130,8 @@ class _ModelSettings:
         path, arguments = _split(entry, "model")
         if path and (method := import_class(path, Method)) is not self.method:
             if self.method:
-                self.arguments = {
-                    k: v for k, v in self.arguments.items() if k in _SHARED_BY_METHODS
-                }
+                shared = settings_with(Role.SHARED, Method)
+                self.arguments = {k: v for k, v in self.arguments.items() if k in shared}
             self.method = method
             self._defaults = describe(method.default_callbacks())
             self.callbacks = dict(self._defaults)

@@ -9,16 +9,22 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line
+from cl_lightning.core.settings import check_setting, constructors, parameters_of
 
 PACKAGE = "cl_lightning"
 
 
 class Configured:
-    """Keeps the arguments of the outermost constructor call, with defaults, in `init_args`."""
+    """Keeps the arguments of the outermost constructor call, with defaults, in `init_args`.
+
+    Each constructor's arguments are checked against the ranges and choices of their types.
+    """
 
     init_args: dict[str, Any]
     #: Set by a class whose subclasses hand it their `**kwargs`, so that its defaults are kept too.
     takes_subclass_kwargs: ClassVar[bool] = False
+    #: What messages put in front of an argument's name.
+    config_prefix: ClassVar[str] = ""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -29,8 +35,13 @@ class Configured:
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def wrapper(self: Configured, *args: Any, **kwargs: Any) -> None:
+        bound = inspect.signature(init).bind(self, *args, **kwargs)
+        for name, parameter in parameters_of(init).items():
+            if name in bound.arguments:
+                check_setting(
+                    self.config_prefix + name, bound.arguments[name], parameter.annotation
+                )
         if "init_args" not in vars(self):
-            bound = inspect.signature(init).bind(self, *args, **kwargs)
             bound.apply_defaults()
             names = list(bound.arguments)[1 : len(bound.args)]
             given = {name: bound.arguments[name] for name in names} | bound.kwargs
@@ -45,8 +56,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
 def defaults_of(cls: type[Configured]) -> dict[str, Any]:
     """Return the default of each argument that a class takes."""
     defaults: dict[str, Any] = {}
-    for owner in (x for x in cls.__mro__ if "__init__" in vars(x)):
-        parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+    for parameters in (x.values() for x in constructors(cls)):
         defaults = {x.name: x.default for x in parameters if x.default is not x.empty} | defaults
         if not (cls.takes_subclass_kwargs and any(x.kind is x.VAR_KEYWORD for x in parameters)):
             break

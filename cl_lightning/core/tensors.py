@@ -74,3 +74,8 @@ def read_torch_file(path: Path) -> Any:
 def _damaged(path: Path, cause: Exception | str) -> UserError:
     reason = cause if isinstance(cause, str) else first_line(cause).split(". ")[0]
     return UserError(f"{path} is truncated, damaged or not a PyTorch file ({reason}).")
+
+
+def uniform(bound: float, *shape: int) -> Tensor:
+    """Draw from U(±bound). A bound of 1 / √inputs is how `nn.Linear` starts."""
+    return torch.empty(shape).uniform_(-bound, bound)

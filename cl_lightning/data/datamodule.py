@@ -5,15 +5,24 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from cl_lightning.core.configured import Configured
-from cl_lightning.core.errors import UserError, check_choice, check_range, listing
+from cl_lightning.core.errors import UserError, check_choice, listing
 from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.settings import (
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Range,
+    Role,
+    Share,
+    ShareBelowOne,
+)
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog
@@ -41,8 +50,6 @@ Source = Literal[Reader, "datasets"]
 
 DEFAULT_ROOT = Path("~/.cache/cl-lightning/data")
 _CPU = torch.device("cpu")
-#: The settings that decide how a model sees its images, and so must stay as it has learned them.
-LEARNED_WITH = ("scenario", "image_size", "crop_fraction", "interpolation", "mean", "std")
 
 
 class TaskStreamDataModule(Configured, LightningDataModule):
@@ -94,69 +101,52 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         max_classes: Keep only the first so many classes of that order.
     """
 
+    config_prefix = "data."
+
     def __init__(
         self,
-        source: Source | ImageSource = "folder",
-        root: str | Path | None = None,
-        scenario: Scenario = "class",
-        num_tasks: int | None = None,
-        first_task_classes: int | None = None,
-        class_order_seed: int | None = None,
+        source: Annotated[Source | ImageSource, Role.STREAM] = "folder",
+        root: Annotated[str | Path | None, Role.STREAM, Role.FREE] = None,
+        scenario: Annotated[Scenario, Role.LEARNED] = "class",
+        num_tasks: Annotated[PositiveInt | None, Role.STREAM] = None,
+        first_task_classes: Annotated[PositiveInt | None, Role.STREAM] = None,
+        class_order_seed: Annotated[int | None, Role.STREAM] = None,
         online: bool = False,
-        max_images_per_class: int | None = None,
-        max_test_images_per_class: int | None = None,
-        validation_fraction: float = 0.0,
-        test_fraction: float = 0.2,
+        max_images_per_class: PositiveInt | None = None,
+        max_test_images_per_class: PositiveInt | None = None,
+        validation_fraction: ShareBelowOne = 0.0,
+        test_fraction: Annotated[float, Range(above=0, below=1)] = 0.2,
         split_seed: int = 0,
-        skip_unreadable: bool = False,
-        image_size: int = 224,
-        crop_fraction: float = 1.0,
-        mean: tuple[float, float, float] | None = None,
-        std: tuple[float, float, float] | None = None,
+        skip_unreadable: Annotated[bool, Role.LOADING] = False,
+        image_size: Annotated[PositiveInt, Role.LEARNED] = 224,
+        crop_fraction: Annotated[float, Range(above=0, at_most=1), Role.LEARNED] = 1.0,
+        mean: Annotated[tuple[Share, Share, Share] | None, Role.LEARNED] = None,
+        std: Annotated[
+            tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None, Role.LEARNED
+        ] = None,
         augmentation: Augmentation = Augmentation(),  # noqa: B008 (frozen)
-        batch_size: int = 64,
-        num_workers: int = 0,
-        interpolation: Interpolation = "bicubic",
+        batch_size: Annotated[PositiveInt, Role.LOADING] = 64,
+        num_workers: Annotated[NonNegativeInt, Role.FREE, Role.LOADING] = 0,
+        interpolation: Annotated[Interpolation, Role.LEARNED] = "bicubic",
         drop_last: bool = False,
-        datasets: list[DatasetSpec] | None = None,
-        task_order: list[str] | None = None,
-        shuffle_tasks: bool = False,
-        borrowed_percent: int = 0,
-        pure_datasets: int = 0,
-        vtab_split: VTABSplit = "val200",
+        datasets: Annotated[list[DatasetSpec] | None, Role.STREAM] = None,
+        task_order: Annotated[list[str] | None, Role.STREAM] = None,
+        shuffle_tasks: Annotated[bool, Role.STREAM] = False,
+        borrowed_percent: Annotated[int, Range(at_least=0, below=100), Role.STREAM] = 0,
+        pure_datasets: Annotated[NonNegativeInt, Role.STREAM] = 0,
+        vtab_split: Annotated[VTABSplit, Role.STREAM] = "val200",
         extension: bool = False,
-        task_name: str | None = None,
+        task_name: Annotated[str | None, Role.STREAM] = None,
         augment_on_device: bool = False,
-        class_order: list[str | int] | str | None = None,
-        max_classes: int | None = None,
+        class_order: Annotated[list[str | int] | str | None, Role.STREAM] = None,
+        max_classes: Annotated[PositiveInt | None, Role.STREAM] = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
             check_choice("data.source", source, Source)
-        check_choice("data.scenario", scenario, Scenario)
-        check_choice("data.interpolation", interpolation, Interpolation)
-        check_choice("data.vtab_split", vtab_split, VTABSplit)
-        check_range("data.borrowed_percent", borrowed_percent, at_least=0, below=100)
-        check_range("data.pure_datasets", pure_datasets, at_least=0)
-        for name, count in {
-            "num_tasks": num_tasks,
-            "first_task_classes": first_task_classes,
-            "max_images_per_class": max_images_per_class,
-            "max_test_images_per_class": max_test_images_per_class,
-            "image_size": image_size,
-            "batch_size": batch_size,
-        }.items():
-            check_range(f"data.{name}", count, at_least=1)
-        check_range("data.validation_fraction", validation_fraction, at_least=0, below=1)
-        check_range("data.test_fraction", test_fraction, above=0, below=1)
-        check_range("data.crop_fraction", crop_fraction, above=0, at_most=1)
-        check_range("data.num_workers", num_workers, at_least=0)
         ClassOrder(class_order, class_order_seed, max_classes).check()
         if (mean is None) != (std is None):
             raise UserError("data.mean and data.std must be given together.")
-        for centre, spread in zip(mean or (), std or (), strict=True):
-            check_range("data.mean", centre, at_least=0, at_most=1)
-            check_range("data.std", spread, above=0)
         if source in LAYOUTS and root is None:
             raise UserError(
                 f"data.source is '{source}', so give the folder with --data.root FOLDER."
@@ -275,7 +265,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             )
         else:
             transform = self._transform(self.augmentation if epoch_seed else Augmentation())
-        return ImageLoader(DealtImages(images, transform, seat), batches, self.num_workers, device)
+        dealt = DealtImages(images, transform, seat, hashed=not epoch_seed)
+        return ImageLoader(dealt, batches, self.num_workers, device)
 
     def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""

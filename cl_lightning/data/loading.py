@@ -16,6 +16,7 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
+from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn
 from cl_lightning.data.images.transforms import Transform
@@ -87,13 +88,14 @@ class GlobalBatches(Sampler[GlobalBatch]):
 
 
 class Dealt(NamedTuple):
-    """A `Batch` on its way from a loader, with the index of each of its images."""
+    """A `Batch` on its way from a loader, with each image's index and, if unaugmented, its hash."""
 
     inputs: Tensor | Drawn
     labels: Tensor
     weights: Tensor
     global_size: int
     indices: Tensor
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
     images: Sequence[Labelled]
     transform: Transform | DeviceTransform
     seat: Seat
+    hashed: bool = False
 
     def __getitem__(self, batch: GlobalBatch) -> Dealt | CLLightningError:
         positions, weights = self.seat.deal(len(batch.indices))
@@ -123,7 +126,9 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error
         labels = torch.tensor([self.images[index][1] for index in indices])
-        return Dealt(collate(inputs), labels, weights, len(batch.indices), torch.tensor(indices))
+        names = [hash_tensors({"pixels": x}) for x in inputs if self.hashed]
+        size = len(batch.indices)
+        return Dealt(collate(inputs), labels, weights, size, torch.tensor(indices), names)
 
 
 class ImageLoader:
@@ -133,8 +138,8 @@ class ImageLoader:
         self, images: DealtImages, batches: GlobalBatches, num_workers: int, device: torch.device
     ) -> None:
         self.transform, self.device = images.transform, device
-        #: Called with each batch's images and their indices, ahead of anyone else.
-        self.on_batch: Callable[[Tensor, Tensor], None] = lambda images, indices: None
+        #: Called with each batch's images, their indices and their hashes, ahead of anyone else.
+        self.on_batch: Callable[[Tensor, Tensor, list[str]], None] = lambda *_: None
         self.loader = torch.utils.data.DataLoader(
             images,
             batch_size=None,
@@ -153,10 +158,10 @@ class ImageLoader:
         for dealt in self.loader:
             if isinstance(dealt, CLLightningError):
                 raise dealt
-            inputs, labels, weights, size, indices = move_data_to_device(dealt, self.device)
+            inputs, labels, weights, size, indices, names = move_data_to_device(dealt, self.device)
             if isinstance(self.transform, DeviceTransform):
                 inputs = self.transform.apply(inputs)
-            self.on_batch(inputs, indices)
+            self.on_batch(inputs, indices, names)
             yield Batch(inputs, labels, weights, size)
 
 

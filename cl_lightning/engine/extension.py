@@ -1,17 +1,24 @@
 """A run that starts from what another has learned."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.settings import Role
 from cl_lightning.core.tensors import coloured_images, hash_tensors
-from cl_lightning.data.datamodule import LEARNED_WITH, TaskStreamDataModule
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished, restore
-from cl_lightning.engine.storage.run_config import changed_settings
+from cl_lightning.engine.storage.checkpoint import (
+    Checkpoint,
+    read_finished,
+    rebuild_method,
+    replay_tasks,
+    restore,
+)
+from cl_lightning.engine.storage.run_config import changed_settings, keys_with
 from cl_lightning.engine.storage.stored_stream import find_earlier, own_stream
 from cl_lightning.methods.bases.method import Method
 
@@ -30,17 +37,19 @@ def take_over(
 ) -> None:
     """Load the parent's state, unless the new settings would change what it has learned."""
     changes = changed_settings(parent["config"], config, method, data)
-    fixed = ("model.class_path", *(f"data.{name}" for name in LEARNED_WITH))
+    fixed = ("model.class_path", *keys_with(Role.LEARNED))
     if refused := [line for key, line in changes.items() if key in fixed]:
         raise UserError(f"An extension cannot change these settings: {'; '.join(refused)}.")
     if not (lines := [line for key, line in changes.items() if key.startswith("model.")]):
         restore(method, parent)
         return
-    modules = [class_path(type(x)).rpartition(".")[0] for x in (method, *method.boundary_callbacks)]
-    original = method_from(parent, method.backbone.name, modules)
+    original = rebuild_method(parent, method.backbone.name, sys.modules.keys())
     try:
+        # Compared before loading, which would add the rows that smaller settings lack.
+        same = _shapes_after(parent, original) == _shapes_after(parent, method)
+        restore(original, parent)
         restore(method, parent)
-        same = _predict_alike(original, method)
+        same = same and _predict_alike(original, method)
     except UserError:
         same = False
     if not same:
@@ -82,6 +91,11 @@ def find_old_images(state: RunState, method: Method, data: TaskStreamDataModule)
             f"{type(method).__name__} trains on the images of all tasks, so it cannot be extended "
             f"without those of {listing(lost)}."
         )
+
+
+def _shapes_after(parent: Checkpoint, method: Method) -> dict[str, torch.Size]:
+    replay_tasks(method, parent)
+    return {name: tensor.shape for name, tensor in method.state_dict().items()}
 
 
 @torch.no_grad()

@@ -1,14 +1,27 @@
-"""Lightning's trainer options that cannot serve a stream of tasks."""
+"""The trainer's options: its own, and those of Lightning that cannot serve a stream of tasks."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Annotated, Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.settings import (
+    NonNegativeInt,
+    PositiveInt,
+    Range,
+    Role,
+    check_fields,
+    settings_with,
+)
 from cl_lightning.engine import internals
 from cl_lightning.engine.precision import PRECISIONS
+from cl_lightning.methods.bases.method import Method
 
 _EPOCHS = "Set model.epochs, which counts per task."
 _SMALLER = "For a smaller run, set data.max_images_per_class or data.max_test_images_per_class."
@@ -27,11 +40,60 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "limit_predict_batches": (None, _SMALLER),
     "val_check_interval": (None, _VALIDATION),
     "check_val_every_n_epoch": (1, _VALIDATION),
-    "gradient_clip_val": (None, "Set model.clip_norm."),
-    "gradient_clip_algorithm": (None, "Set model.clip_norm."),
+    "gradient_clip_val": (None, "Set model.recipe.clip_norm."),
+    "gradient_clip_algorithm": (None, "Set model.recipe.clip_norm."),
     "reload_dataloaders_every_n_epochs": (0, "Each stage gets its own loader."),
     "barebones": (False, "Set trainer.logger and trainer.enable_progress_bar to false."),
 }
+
+
+@dataclass(frozen=True)
+class Options:
+    """`StreamTrainer`'s arguments of the same names."""
+
+    evaluate_every_n_tasks: PositiveInt
+    stability_gap_every_n_steps: PositiveInt | None
+    class_distances: bool
+    fast_dev_run: NonNegativeInt
+    wandb_artifact: bool
+    cache_megabytes: NonNegativeInt
+    compile: bool | str
+    sync_every_n_steps: PositiveInt
+    diagnostics: bool | None
+    query_once: Annotated[bool, Role.SHORTCUT] = False
+    keep_patches: Annotated[float, Range(above=0, at_most=1), Role.SHORTCUT] = 1.0
+
+    def __post_init__(self) -> None:
+        check_fields(self, "trainer.{}")
+        if isinstance(self.compile, str) and self.compile not in torch.compiler.list_backends(()):
+            raise UserError(
+                f"trainer.compile is '{self.compile}', but must be true, false or a backend of "
+                "torch.compile."
+            )
+
+    @property
+    def shortcuts(self) -> dict[str, Any]:
+        """The settings in use that change the arithmetic, and so the results."""
+        names = settings_with(Role.SHORTCUT, Options)
+        return {x: getattr(self, x) for x in names if getattr(self, x) != getattr(Options, x)}
+
+    def diagnoses(self, method: Method, last_task: bool) -> bool:
+        """Decide whether an evaluation also measures the routing."""
+        if self.diagnostics is None:
+            return last_task or not method.diagnoses_slowly
+        return self.diagnostics
+
+    def check(self, method: Method) -> None:
+        """Refuse a shortcut that the method cannot take."""
+        if self.keep_patches < 1 and method.needs_all_patches:
+            raise UserError(
+                f"{type(method).__name__} learns something for each patch position, so "
+                "trainer.keep_patches must be 1."
+            )
+
+    def execution(self, autocast: Callable[[], AbstractContextManager[Any]]) -> Execution:
+        compiler = "inductor" if self.compile is True else self.compile or None
+        return Execution(self.cache_megabytes * 2**20, compiler, autocast)
 
 
 def refuse_options(options: Mapping[str, Any]) -> None:

@@ -1,22 +1,17 @@
 """Passes over images without training: for boundary work, evaluation and analyses."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cl_lightning.backbone.cache import autocast_type
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.boundary import Item, Result
-from cl_lightning.core.seeding import derive_seed, run_seed
-from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit
@@ -40,7 +35,7 @@ class Passes:
     """Runs a method over images, shared among the ranks.
 
     Attributes:
-        autocast: The run's precision. Evaluation uses it; boundary work does not.
+        execution: Evaluation uses its autocast; boundary work does not.
         max_batches: Cuts each pass short, for `fast_dev_run`.
     """
 
@@ -48,7 +43,7 @@ class Passes:
     data: TaskStreamDataModule
     ranks: Ranks
     display: ProgressDisplay
-    autocast: Callable[[], AbstractContextManager[Any]]
+    execution: Execution
     max_batches: int | None = None
 
     def batches(
@@ -65,10 +60,10 @@ class Passes:
         """
         seat, epoch_seed = self.ranks.seat, None if seed is None else lambda: seed
         loaders = [self.data.loader(x, seat, epoch_seed, self.ranks.device, True) for x in sets]
-        self._begin_pass()
+        self.execution.begin_pass(self.backbone)
         if seed is None and self.backbone.is_fixed:
-            for images, loader in zip(sets, loaders, strict=True):
-                loader.on_batch = partial(self._name, images, lasting)
+            for loader in loaders:
+                loader.on_batch = lambda x, _, names: self.execution.cache.show(x, names, lasting)
         dealt: Iterator[tuple[int, Batch]] = (
             (index, batch)
             for index, loader in enumerate(loaders)
@@ -80,16 +75,6 @@ class Passes:
             self.ranks.poll()
             if batch.weights.any():
                 yield index, batch
-
-    def _begin_pass(self) -> None:
-        with self.autocast():
-            self.backbone.begin_pass(autocast_type(self.ranks.device))
-
-    def _name(
-        self, images: Sequence[Labelled], lasting: bool, inputs: Tensor, indices: Tensor
-    ) -> None:
-        # Two sources may use the same key, but the samples themselves outlive the cache.
-        self.backbone.cache.show(inputs, [id(images[x][0]) for x in indices.tolist()], lasting)
 
     def collect(
         self,
@@ -115,14 +100,14 @@ class Passes:
         """Load images for the stage that is set. `with_queries` first computes theirs, plain."""
         backbone, device = self.backbone, self.ranks.device
         loader = self.data.loader(images, self.ranks.seat, epoch_seed, device)
-        self._begin_pass()
+        self.execution.begin_pass(self.backbone)
         if not backbone.is_fixed:
             return loader
         table = None
         if with_queries:
-            with torch.no_grad(), self.autocast():
+            with torch.no_grad(), self.execution.autocast():
                 table = self.collect(images, backbone.raw_class_token, "queries")[0].to(device)
-        loader.on_batch = lambda inputs, indices: backbone.cache.show(
+        loader.on_batch = lambda inputs, indices, _: self.execution.cache.show(
             inputs, queries=None if table is None else table[indices]
         )
         return loader
@@ -141,7 +126,7 @@ class Passes:
         sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
         metric.update(0, torch.zeros(0, 1), torch.zeros(0))
-        with evaluating(method), self.autocast():
+        with evaluating(method), self.execution.autocast():
             for index, batch in self.batches([x.evaluation for x in splits], label, lasting=True):
                 task = splits[index].task
                 trace = method.trace(batch.inputs, task if task.scenario == "task" else None)
@@ -162,7 +147,7 @@ class Passes:
         device, width, splits = self.ranks.device, method.backbone.width, _distinct(splits)
         metric = ClassDistances(len(method.class_names), width).to(device)
         metric.update(torch.zeros(0, width, device=device), torch.zeros(0, device=device).long())
-        with evaluating(method), self.autocast():
+        with evaluating(method), self.execution.autocast():
             sets = [split.evaluation for split in splits]
             for index, batch in self.batches(sets, "class distances", lasting=True):
                 if (task := splits[index].task).scenario == "task":
@@ -188,57 +173,3 @@ def evaluating(method: Method) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
-
-
-class TaskBoundary:
-    """The `Boundary` that hooks get. It reaches one task's training images and no others."""
-
-    def __init__(
-        self, split: TaskSplit, passes: Passes, log: Callable[[Mapping[str, float]], None]
-    ) -> None:
-        self.task: Task = split.task
-        self._images = split.train
-        self._passes = passes
-        self._log = log
-
-    def batches(self, label: str) -> Iterator[Batch]:
-        return (batch for _, batch in self._passes.batches([self._images], label))
-
-    def collect(
-        self, function: Callable[[Tensor], Tensor], label: str, augmented: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        seed = derive_seed(run_seed(), self.task.index, label) if augmented else None
-        return self._passes.collect(self._images, function, label, seed)
-
-    def sum(self, tensor: Tensor) -> Tensor:
-        return self._passes.ranks.sum(tensor)
-
-    def map(
-        self,
-        function: Callable[[Item], Result],
-        items: Sequence[Item],
-        label: str,
-        threaded: bool = False,
-    ) -> list[Result]:
-        ranks = self._passes.ranks
-        threads = min(ranks.gather(torch.get_num_threads())) if threaded else 1
-        size = threads * ranks.seat.world_size
-
-        def mine(start: int) -> list[tuple[int, Result]]:
-            indices = range(start, min(start + size, len(items)))
-            indices = indices[ranks.seat.rank :: ranks.seat.world_size]
-            if len(indices) < 2:
-                return [(index, function(items[index])) for index in indices]
-            with ThreadPoolExecutor(threads) as pool:
-                solve = torch.no_grad()(lambda index: (index, function(items[index])))
-                return list(pool.map(solve, indices))
-
-        results: dict[int, Result] = {}
-        rounds = range(0, len(items), size)
-        for start in self._passes.display.track(rounds, label, len(rounds)):
-            ranks.poll()
-            results.update(x for share in ranks.each(partial(mine, start)) for x in share)
-        return [results[index] for index in range(len(items))]
-
-    def log(self, metrics: Mapping[str, float]) -> None:
-        self._log(metrics)

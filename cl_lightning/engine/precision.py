@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins import MixedPrecision, Precision
 
-from cl_lightning.engine.speed import has_native_bfloat16
+from cl_lightning.backbone.linear import processor_facts
 
 FLOAT32, BFLOAT16 = "32-true", "bf16-mixed"
 PRECISIONS = (FLOAT32, BFLOAT16, "16-mixed")
@@ -31,6 +31,13 @@ class PrecisionWish:
             # To ask for float32 is to ask for all of its digits.
             tf32 = has_tf32(device) and self.precision != FLOAT32
         return self.precision or precision, tf32 if self.tf32 is None else self.tf32
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Tell whether the device has instructions for bfloat16. Without them it is the slower type."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and "avx512_bf16" in processor_facts()
 
 
 def has_tf32(device: torch.device) -> bool:

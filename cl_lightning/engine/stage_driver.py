@@ -13,9 +13,9 @@ from torch import Tensor
 from cl_lightning.core.errors import RunError
 from cl_lightning.core.seeding import derive_seed, reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.engine.options import Options
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.speed import Speed
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class StageDriver(Callback):
     record: Callable[[Mapping[str, float | None], int], None]
     save: Callable[[dict[str, Any]], None]
     after_step: Callable[[int], None]
-    speed: Speed
+    options: Options
     #: This rank's share of each loss that has not been read yet.
     _unread: list[Tensor] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
@@ -62,7 +62,7 @@ class StageDriver(Callback):
         pl_module.stage_epoch = self.state.epoch  # type: ignore[assignment]
         # The last epoch sees whole images, as evaluation will.
         last = self.state.epoch == self.epochs - 1
-        self.passes.backbone.keep_patches = 1.0 if last else self.speed.keep_patches
+        self.passes.execution.keep_patches = 1.0 if last else self.options.keep_patches
         if schedule := self.stage.schedule:
             for group, rate in zip(
                 trainer.optimizers[0].param_groups, self._base_rates, strict=True
@@ -73,7 +73,7 @@ class StageDriver(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         # Only now, so that this batch was loaded and sent while the device ran the last step.
-        if len(self._unread) >= self.speed.sync_every_n_steps:
+        if len(self._unread) >= self.options.sync_every_n_steps:
             self._read_losses()
         reseed(self.epoch_seed(), batch_idx, trainer.global_rank)
 

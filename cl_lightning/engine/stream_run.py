@@ -17,9 +17,10 @@ from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.engine import plan
-from cl_lightning.engine.passes import Passes, TaskBoundary, evaluating
+from cl_lightning.engine.boundary import TaskBoundary
+from cl_lightning.engine.options import Options
+from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.speed import Speed
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
 from cl_lightning.engine.storage.checkpoint import make_checkpoint
 from cl_lightning.engine.storage.recorder import Recorder
@@ -51,10 +52,7 @@ class StreamRun:
     passes: Passes
     recorder: Recorder
     fit: Callable[[Iterable[Batch], int, Callback], None]
-    evaluate_every_n_tasks: int
-    stability_gap_every_n_steps: int | None
-    class_distances: bool
-    speed: Speed
+    options: Options
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
 
@@ -88,8 +86,13 @@ class StreamRun:
             self.save(None, *names)
 
     def results(self) -> dict[str, Any]:
-        setting = self.trainer.world_size, self.trainer.precision, self.speed.shortcuts
-        return make_results(self.method, self.passes.data, self.state, self.experiment, *setting)
+        arithmetic = {
+            "world_size": self.trainer.world_size,
+            "precision": self.trainer.precision,
+            "tf32": self.passes.execution.tf32,
+            "shortcuts": self.options.shortcuts,
+        }
+        return make_results(self.method, self.passes.data, self.state, self.experiment, arithmetic)
 
     def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
@@ -143,6 +146,7 @@ class StreamRun:
         with evaluating(method):
             getattr(method, hook)(boundary, *arguments)
             self._compare_ranks(f"{type(method).__name__}.{hook}")
+            method.to(method.device)  # The hook may have grown it.
             for callback in method.boundary_callbacks:
                 getattr(callback, hook)(method, boundary, *arguments)
                 self._compare_ranks(f"{type(callback).__name__}.{hook}")
@@ -182,7 +186,7 @@ class StreamRun:
             record=self.recorder.log,
             save=save_epoch,
             after_step=partial(self._probe_old_tasks, stage),
-            speed=self.speed,
+            options=self.options,
         )
         self.optimizer_state = None
         if state.epoch == 0:
@@ -207,13 +211,13 @@ class StreamRun:
     def _ahead(self, stage: Stage, images: int) -> bool:
         """Decide whether the queries of a stage's images are computed before it starts."""
         backbone, data = self.method.backbone, self.passes.data
-        fits = 4 * images * backbone.width <= backbone.cache.max_bytes
+        fits = 4 * images * backbone.width <= self.passes.execution.cache.max_bytes
         exact = fits and not data.augmentation.changes_images and not data.augment_on_device
-        return stage.queries and (exact or self.speed.query_once) and not self.passes.max_batches
+        return stage.queries and (exact or self.options.query_once) and not self.passes.max_batches
 
     def _probe_old_tasks(self, stage: Stage, steps: int) -> None:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
-        every, old = self.stability_gap_every_n_steps, self._known()[:-1]
+        every, old = self.options.stability_gap_every_n_steps, self._known()[:-1]
         if every and old and steps % every == 0:
             counts = self.passes.evaluate(self.method, old, label=None).counts
             accuracy = AccuracyMatrix([counts], [x.task for x in old]).final_average_accuracy
@@ -228,7 +232,7 @@ class StreamRun:
             return
         known = self._known()
         counts, diagnostics = self.passes.evaluate(
-            self.method, known, diagnose=self.speed.diagnoses(self.method, last)
+            self.method, known, diagnose=self.options.diagnoses(self.method, last)
         )
         measured = {split.task.index: count for split, count in zip(known, counts, strict=True)}
         state.counts.append([measured.get(index, (0, 0)) for index in range(state.task + 1)])
@@ -240,7 +244,7 @@ class StreamRun:
         names = [f"accuracy/{name}" for name in matrix.sets]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
         metrics |= {f"stream/{name}": value for name, value in matrix.summary().items()}
-        if self.class_distances:
+        if self.options.class_distances:
             distances = self.passes.class_distances(self.method, known)
             metrics |= {f"class_distance/{name}": value for name, value in distances.items()}
         for name, value in diagnostics.items():
@@ -249,12 +253,12 @@ class StreamRun:
             else:
                 metrics[f"diagnostics/{name}"] = value
         self._log(metrics)
-        self.method.backbone.cache.sweep()
+        self.passes.execution.cache.sweep()
         if (average := matrix.final_average_accuracy) is not None:
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")
 
     def _evaluates_after(self, tasks: int) -> bool:
-        return tasks % self.evaluate_every_n_tasks == 0 or tasks == len(self.splits)
+        return tasks % self.options.evaluate_every_n_tasks == 0 or tasks == len(self.splits)
 
     def _seen(self) -> list[TaskSplit]:
         """Return this run's tasks up to and including the present one."""

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,21 +13,22 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import DDPStrategy
 
+from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
 from cl_lightning.data.streams.cutting import number_tasks
-from cl_lightning.engine import extension, internals, options, preparation
+from cl_lightning.engine import extension, internals, preparation
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
+from cl_lightning.engine.options import Options, refuse_options, refuse_setup
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
-from cl_lightning.engine.speed import Speed, undo_speed
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
 from cl_lightning.engine.stream_run import StreamRun
@@ -98,12 +99,19 @@ class StreamTrainer(Trainer):
         tf32: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        check_range("trainer.evaluate_every_n_tasks", evaluate_every_n_tasks, at_least=1)
-        check_range("trainer.stability_gap_every_n_steps", stability_gap_every_n_steps, at_least=1)
-        check_range("trainer.fast_dev_run", fast_dev_run, at_least=0)
-        options.refuse_options(kwargs)
-        self._speed = Speed(
-            cache_megabytes, compile, sync_every_n_steps, diagnostics, query_once, keep_patches
+        refuse_options(kwargs)
+        self._options = Options(
+            evaluate_every_n_tasks=evaluate_every_n_tasks,
+            stability_gap_every_n_steps=stability_gap_every_n_steps,
+            class_distances=class_distances,
+            fast_dev_run=int(fast_dev_run),
+            wandb_artifact=wandb_artifact,
+            cache_megabytes=cache_megabytes,
+            compile=compile,
+            sync_every_n_steps=sync_every_n_steps,
+            diagnostics=diagnostics,
+            query_once=query_once,
+            keep_patches=keep_patches,
         )
         with quiet_lightning():
             super().__init__(
@@ -116,7 +124,7 @@ class StreamTrainer(Trainer):
                 use_distributed_sampler=False,
                 **kwargs,
             )
-        options.refuse_setup(self)
+        refuse_setup(self)
         given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
         self._wish = PrecisionWish(self.precision if given else None, tf32, prefer_bf16)
         if any(isinstance(callback, BoundaryCallback) for callback in self.callbacks):
@@ -127,14 +135,9 @@ class StreamTrainer(Trainer):
 
         self._folder = None if default_root_dir is None else Path(default_root_dir).expanduser()
         self._wanted_loggers = _loggers(False if fast_dev_run else logger)
-        self._wandb_artifact = wandb_artifact
         self._show_progress = enable_progress_bar
-        self._evaluate_every_n_tasks = evaluate_every_n_tasks
-        self._stability_gap_every_n_steps = stability_gap_every_n_steps
-        self._class_distances = class_distances
-        self._dev_batches = int(fast_dev_run) or None
-        if self._dev_batches:
-            self.limit_train_batches = self._dev_batches
+        if fast_dev_run:
+            self.limit_train_batches = int(fast_dev_run)
 
     def fit(  # type: ignore[override]
         self,
@@ -173,7 +176,7 @@ class StreamTrainer(Trainer):
     ) -> Result:
         """Start the ranks, set up the data on each, and do `work`."""
         model.check(data.scenario)
-        self._speed.check(model)
+        self._options.check(model)
         cluster.check_allocation(self)
 
         def on_each_rank() -> Result:
@@ -188,12 +191,11 @@ class StreamTrainer(Trainer):
                 exits.enter_context(display.shown())
                 ranks.each(partial(data.setup, track=display.track))
                 exits.enter_context(stop.listening())
-                self._speed.apply(model)
-                exits.callback(undo_speed, model)
-                self._set_precision(model, began_with={})
-                passes = Passes(
-                    model.backbone, data, ranks, display, self._autocast, self._dev_batches
-                )
+                execution = self._options.execution(lambda: self.precision_plugin.forward_context())
+                exits.enter_context(execution.running(model.backbone))
+                self._set_precision(execution, began_with={})
+                most = self._options.fast_dev_run or None
+                passes = Passes(model.backbone, data, ranks, display, execution, most)
                 with cluster.requeueing(self, ranks):
                     return work(passes, exits)
 
@@ -201,14 +203,11 @@ class StreamTrainer(Trainer):
             launcher = self.strategy.launcher
             return launcher.launch(on_each_rank, trainer=self) if launcher else on_each_rank()
 
-    def _set_precision(self, model: Method, began_with: Mapping[str, Any]) -> None:
+    def _set_precision(self, execution: Execution, began_with: Mapping[str, Any]) -> None:
         device = self.strategy.root_device
-        precision, model.backbone.tf32 = self._wish.settle(device, began_with)
+        precision, execution.tf32 = self._wish.settle(device, began_with)
         if precision != self.precision:
             self.strategy.precision_plugin = plugin_for(precision, device)
-
-    def _autocast(self) -> AbstractContextManager[None]:
-        return self.precision_plugin.forward_context()
 
     def _fit_stream(
         self,
@@ -222,7 +221,7 @@ class StreamTrainer(Trainer):
         data, ranks = passes.data, passes.ranks
         name = "-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()]))
         folder = (self._folder or Path("runs", name)).absolute()
-        if self._dev_batches:
+        if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
         if parent:
@@ -230,8 +229,8 @@ class StreamTrainer(Trainer):
         recorder = Recorder(folder, self._wanted_loggers, exits)
         checkpoint = ranks.first(recorder.open)
         if checkpoint:
-            self._set_precision(model, began_with=checkpoint["config"]["trainer"])
-        config = run_config(self, model, data, self._speed.shortcuts)
+            self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
+        config = run_config(self, model, data, passes.execution.tf32, self._options.shortcuts)
 
         if checkpoint:
             state = preparation.resume(checkpoint, config, self, model, data, ranks, folder)
@@ -260,10 +259,7 @@ class StreamTrainer(Trainer):
             passes=passes,
             recorder=recorder,
             fit=partial(self._fit_stage, model),
-            evaluate_every_n_tasks=self._evaluate_every_n_tasks,
-            stability_gap_every_n_steps=self._stability_gap_every_n_steps,
-            class_distances=self._class_distances,
-            speed=self._speed,
+            options=self._options,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
         )
         if run.finished:
@@ -281,7 +277,7 @@ class StreamTrainer(Trainer):
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
         run.walk()
-        if self._wandb_artifact:
+        if self._options.wandb_artifact:
             recorder.upload_checkpoint()
         return ranks.first(run.results)
 
@@ -296,7 +292,7 @@ class StreamTrainer(Trainer):
         self.fit_loop.max_epochs = self.current_epoch + epochs
         try:
             # Autocast's backward pass has no float32 products that TF32 would speed up.
-            with tensor_float_32(model.backbone.tf32 and self.precision == FLOAT32):
+            with tensor_float_32(execution_of(model.backbone).tf32 and self.precision == FLOAT32):
                 super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation

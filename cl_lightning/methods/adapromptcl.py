@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +12,15 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.group_refinement import WARMUP, GroupRefinement
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import Blocks, PositiveFloat, PositiveInt, Range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
-from cl_lightning.nn.attachments.block_modules import Prefix, Tensors
+from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.head import TrainMask
 from cl_lightning.nn.routing.group_bank import GroupBank, representation
 from cl_lightning.nn.routing.grouping import Group, assign, holding, main_epochs, without
@@ -33,7 +35,6 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     Learning", ICML 2024.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         radius: R, the largest radius of a group. Two tasks merge if they are within 2R. It
             depends on the backbone and the warm-up: see docs/adapromptcl.md.
         gamma: γ. A neighbourhood's radius may be γR.
@@ -44,10 +45,6 @@ class AdaPromptCL(TracedMethod, HeadMethod):
         epochs: The epochs of a new group, and the most that follow any warm-up.
         group_epochs: The epochs for each prompt that goes on from earlier tasks.
         head_epochs: The head starts again this many epochs before the end.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        train_mask: The classes that compete in the loss: the task's, or those in the batch.
         callbacks: Changes to the boundary callback `refinement`; null switches it off.
     """
 
@@ -61,35 +58,27 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.sam_in1k",
-        radius: float = 0.4,
-        gamma: float = 1.5,
-        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
-        prompt_length: int = 8,
-        key_weight: float = 1.0,
-        warmup_epochs: int = 20,
+        radius: PositiveFloat = 0.4,
+        gamma: Annotated[float, Range(at_least=1)] = 1.5,
+        blocks: Blocks = (0, 1, 2, 3, 4),
+        prompt_length: PositiveInt = 8,
+        key_weight: PositiveFloat = 1.0,
+        warmup_epochs: PositiveInt = 20,
         epochs: int = 50,
-        group_epochs: int = 5,
-        head_epochs: int = 10,
+        group_epochs: PositiveInt = 5,
+        head_epochs: PositiveInt = 10,
         lr: float = 0.0125,
         head_lr: float | None = None,
         clip_norm: float | None = 1.0,
         train_mask: TrainMask = "task",
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("radius", radius, above=0)
-        check_range("gamma", gamma, at_least=1)
-        check_range("the number of blocks", len(blocks), at_least=1)
-        check_range("prompt_length", prompt_length, at_least=1)
-        check_range("key_weight", key_weight, above=0)
-        check_range("warmup_epochs", warmup_epochs, at_least=1)
-        check_range("group_epochs", group_epochs, at_least=1)
-        check_range("head_epochs", head_epochs, at_least=1)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
-        self.backbone.check_blocks("blocks", blocks)
-        self.radius, self.gamma, self.blocks, self.key_weight = radius, gamma, blocks, key_weight
+        self.radius, self.gamma, self.key_weight = radius, gamma, key_weight
         self.warmup_epochs, self.group_epochs = warmup_epochs, group_epochs
         self.head_epochs = head_epochs
-        prompt = Prefix.fresh(len(blocks), self.backbone.width, prompt_length)
+        self.prefix = Prefix(prompt_length, blocks=blocks)
+        prompt = self.prefix.fresh(self.backbone)
         self.register_buffer("first_prompt", torch.stack([prompt["k"], prompt["v"]]))
         self.bank = GroupBank(prompt | {"key": torch.zeros(self.backbone.width)})
 
@@ -104,7 +93,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
         bank.representations = F.pad(bank.representations, (0, 0, 0, 1))
         bank.warm["k"].copy_(self.first_prompt[0])
         bank.warm["v"].copy_(self.first_prompt[1])
-        bank.warm["key"].copy_(torch.empty(self.backbone.width).uniform_(-1, 1))
+        bank.warm["key"].copy_(uniform(1, self.backbone.width))
         size = sum(x.numel() for x in self.head.parameters_of(task.classes))
         self.register_buffer("first_head", torch.zeros(size))
         self.register_buffer("has_first_head", torch.tensor(False))
@@ -175,7 +164,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     def prompted(self, images: Tensor, entries: Tensors, chosen: Tensor) -> Tensor:
         """Return each image's feature under its chosen entry, [N, D]."""
         prefixes = {x: entries[x][chosen] for x in "kv"}
-        return self.backbone.kept(images, Prefix((self.blocks, prefixes)))
+        return self.backbone.kept(images, self.prefix.per_image(prefixes))
 
     def served(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor]:
         """Return the features [N, D] and the active group of each image: by key, or the task's."""

@@ -11,7 +11,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import PositiveFloat, PositiveInt
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
@@ -26,13 +26,8 @@ class EvoPrompt(Method):
     Kurniawan et al., "Evolving Parameterized Prompt Memory for Continual Learning", AAAI 2024.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         hidden_nodes: H, the number of keys in each block's memory.
         prompt_length: L, the tokens added at each block. 2 gives EvoPrompt-S.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
         train_mask: Limit the loss to the current task's head rows.
         domain_reduce: How prediction merges the rows that a class has in several domains.
         callbacks: Changes to the boundary callbacks `cci` and `fusion`; null switches one off.
@@ -45,25 +40,17 @@ class EvoPrompt(Method):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        hidden_nodes: int = 16,
-        prompt_length: int = 5,
-        epochs: int = 20,
-        lr: float = 0.005,
-        head_lr: float | None = None,
-        clip_norm: float | None = 1.0,
+        hidden_nodes: PositiveInt = 16,
+        prompt_length: PositiveInt = 5,
+        epochs: PositiveInt = 20,
+        lr: PositiveFloat = 0.005,
+        head_lr: PositiveFloat | None = None,
+        clip_norm: PositiveFloat | None = 1.0,
         train_mask: bool = True,
         domain_reduce: Reduction = "mean",
         callbacks: Callbacks | None = None,
-        first_task_epochs: int | None = None,
+        first_task_epochs: PositiveInt | None = None,
     ) -> None:
-        check_range("hidden_nodes", hidden_nodes, at_least=1)
-        check_range("prompt_length", prompt_length, at_least=1)
-        check_range("epochs", epochs, at_least=1)
-        check_range("first_task_epochs", first_task_epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("head_lr", head_lr, above=0)
-        check_range("clip_norm", clip_norm, above=0)
-        check_choice("domain_reduce", domain_reduce, Reduction)
         super().__init__(backbone, callbacks)
         self.epochs = epochs
         self.first_task_epochs = first_task_epochs

@@ -1,7 +1,9 @@
 """HiDe-Prompt, over prompts, LoRA, adapters or FiLM."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Literal
 
 from torch import Tensor
 
@@ -11,15 +13,35 @@ from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import (
+    Blocks,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ShareBelowOne,
+)
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
 from cl_lightning.nn import decomposition
-from cl_lightning.nn.attachments.block_modules import KINDS, ModuleKind, Tensors, for_all_images
+from cl_lightning.nn.attachments.block_modules import BlockModule, FiLM, Tensors, for_all_images
+from cl_lightning.nn.attachments.bottleneck import Bottleneck
+from cl_lightning.nn.attachments.low_rank import LowRank
+from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.schedules import ScheduleName, lagged
 
 logger = logging.getLogger(__name__)
+
+ModuleKind = Literal["prompt", "lora", "adapter", "film"]
+#: Each kind, given its size.
+KINDS: dict[ModuleKind, Callable[[int], BlockModule]] = {
+    "prompt": Prefix,
+    "lora": lambda rank: LowRank(rank, ("k", "v"), scale=1 / rank, init="rank"),
+    "adapter": lambda size: Bottleneck(size, "attention", init="size"),
+    "film": lambda _: FiLM(),
+}
 
 
 class HiDePrompt(RoutedMethod):
@@ -30,7 +52,6 @@ class HiDePrompt(RoutedMethod):
     are the callbacks `tii` and `tap`. Without `tii`, learned keys route as in S-Prompt++.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         module: What each task adds to the backbone.
         module_size: The length L of a key or value prefix, or the rank ρ of LoRA or an adapter.
         blocks: The blocks that hold the module, from 0.
@@ -45,7 +66,6 @@ class HiDePrompt(RoutedMethod):
         head_lr: The head's learning rate. If null, `lr`.
         schedule: How both rates fall within a task. "step" divides by 10 every 30 epochs.
         warmup_epochs: Epochs in which both rates rise from 1e-6.
-        clip_norm: The limit on the gradient's L2 norm.
         callbacks: Changes to the boundary callbacks `tii` and `tap`; null switches one off.
     """
 
@@ -55,31 +75,22 @@ class HiDePrompt(RoutedMethod):
         self,
         backbone: str = "sup-21k",
         module: ModuleKind = "prompt",
-        module_size: int = 5,
-        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
+        module_size: PositiveInt = 5,
+        blocks: Blocks = (0, 1, 2, 3, 4),
         ensemble: bool = True,
-        alpha: float = 0.01,
-        contrastive_weight: float = 0.1,
-        contrastive_tau: float = 0.8,
-        contrastive_group_size: int = 24,
+        alpha: ShareBelowOne = 0.01,
+        contrastive_weight: NonNegativeFloat = 0.1,
+        contrastive_tau: PositiveFloat = 0.8,
+        contrastive_group_size: PositiveInt = 24,
         key_weight: float = 1.0,
         epochs: int = 50,
         lr: float = 2.8125e-3,
         head_lr: float | None = 2.8125e-4,
         schedule: ScheduleName = "step",
-        warmup_epochs: int = 0,
+        warmup_epochs: NonNegativeInt = 0,
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_choice("module", module, ModuleKind)
-        check_range("module_size", module_size, at_least=1)
-        check_range("the number of blocks", len(blocks), at_least=1)
-        check_range("alpha", alpha, at_least=0, below=1)
-        check_range("contrastive_weight", contrastive_weight, at_least=0)
-        check_range("contrastive_tau", contrastive_tau, above=0)
-        check_range("contrastive_group_size", contrastive_group_size, at_least=1)
-        check_choice("schedule", schedule, ScheduleName)
-        check_range("warmup_epochs", warmup_epochs, at_least=0)
         super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
         self.backbone.check_blocks("blocks", blocks)
         if contrastive_weight and self.alignment is None:
@@ -90,8 +101,7 @@ class HiDePrompt(RoutedMethod):
         if warmup_epochs >= epochs:
             logger.warning("warmup_epochs is %d, so training ends within warm-up.", warmup_epochs)
         self.module = module
-        self.module_size = module_size
-        self.blocks = blocks
+        self.kind = replace(KINDS[module](module_size), blocks=blocks)
         self.ensemble = ensemble
         self.alpha = alpha if ensemble else 0.0
         self.contrastive_weight = contrastive_weight
@@ -111,10 +121,10 @@ class HiDePrompt(RoutedMethod):
     def initial_module(self, task: Task) -> Mapping[str, Tensor]:
         if self.ensemble and task.index:
             return self.task_modules[task.index - 1]
-        return KINDS[self.module].fresh(len(self.blocks), self.backbone.width, self.module_size)
+        return self.kind.fresh(self.backbone)
 
     def attachment(self, modules: Tensors) -> Attachment:
-        return KINDS[self.module]((self.blocks, modules))
+        return self.kind.per_image(modules)
 
     def mixed_module(self) -> Tensors:
         """Return P_t: the newest module, mixed with the stored ones."""

@@ -1,18 +1,33 @@
 """InfLoRA."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.backbone.attachment import LinearName
+from cl_lightning.backbone.linear import Linear, linear
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import Blocks, PositiveInt, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.nn.attachments.low_rank import LowRank
 from cl_lightning.nn.schedules import quarter_cosine
-from cl_lightning.nn.subspaces import KeyValueUpdate, enlarged, free_directions
+from cl_lightning.nn.subspaces import enlarged, free_directions
+
+
+class MeasuringLowRank(LowRank):
+    """Also adds Σ x xᵀ of a block's inputs to its tensor "moments", if it is given one."""
+
+    def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
+        if name == "qkv" and "moments" in (own := self.at.get(block, {})):
+            columns = inputs.flatten(0, 1).T
+            own["moments"].add_(linear(columns, columns))
+        return super().linear(block, name, layer, inputs)
 
 
 class InfLoRA(HeadMethod):
@@ -22,19 +37,15 @@ class InfLoRA(HeadMethod):
     CVPR 2024.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         rank: r, the rank of a task's update.
         blocks: The blocks whose keys and values are updated, from 0. If null, all.
         threshold: ε, the share of the first task's inputs that later tasks must stay clear of.
         threshold_tasks: T. That share rises by (1 − ε) / T with each of the first T tasks.
-        epochs: Epochs per task.
         lr: Adam's learning rate in the first epoch. It falls along a quarter of a cosine.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
-    #: As in `KeyValueUpdate`, and the projector onto the old tasks' inputs, [B, D, D].
+    #: ΔW, the updates of finished tasks to the keys and values, [B, 2D, D]; the present task's
+    #: B_t, [B, r, D]; and the projector onto the old tasks' inputs, [B, D, D].
     merged: Tensor
     down: Tensor
     used: Tensor
@@ -43,25 +54,23 @@ class InfLoRA(HeadMethod):
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
         rank: int = 10,
-        blocks: tuple[int, ...] | None = None,
-        threshold: float = 0.95,
-        threshold_tasks: int = 10,
+        blocks: Blocks | None = None,
+        threshold: Annotated[float, Range(above=0, below=1)] = 0.95,
+        threshold_tasks: PositiveInt = 10,
         epochs: int = 20,
         lr: float = 5e-4,
         head_lr: float | None = None,
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("threshold", threshold, above=0, below=1)
-        check_range("threshold_tasks", threshold_tasks, at_least=1)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
         self.blocks = tuple(range(self.backbone.depth) if blocks is None else blocks)
         count, width = len(self.blocks), self.backbone.width
-        check_range("the number of blocks", count, at_least=1)
         self.backbone.check_blocks("blocks", self.blocks)
         check_range("rank", rank, at_least=1, at_most=width)
         self.rank, self.threshold, self.threshold_tasks = rank, threshold, threshold_tasks
         self.schedule = quarter_cosine(epochs)
+        self.update = MeasuringLowRank(rank, ("k", "v"), blocks=self.blocks)
         self.up = nn.Parameter(torch.zeros(count, 2 * width, rank))
         self.register_buffer("down", torch.zeros(count, rank, width))
         self.register_buffer("merged", torch.zeros(count, 2 * width, width))
@@ -71,8 +80,12 @@ class InfLoRA(HeadMethod):
         return [self.up]
 
     def features(self, images: Tensor, moments: Tensor | None = None) -> Tensor:
-        update = KeyValueUpdate(self.blocks, self.merged, self.up, self.down, moments)
-        return self.backbone(images, update)
+        """Return f(x). With `moments`, add Σ x xᵀ of each block's inputs to them, [B, D, D]."""
+        up_k, up_v = self.up.mT.chunk(2, dim=2)
+        tensors = {"a_k": self.down.mT, "a_v": self.down.mT, "b_k": up_k, "b_v": up_v}
+        tensors["merged_qkv"] = F.pad(self.merged, (0, 0, self.backbone.width, 0))
+        tensors |= {} if moments is None else {"moments": moments}
+        return self.backbone(images, self.update.using(tensors))
 
     def on_task_start(self, boundary: Boundary) -> None:
         directions = self._by_block(boundary, free_directions, self.rank)

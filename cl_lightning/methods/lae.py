@@ -1,20 +1,32 @@
 """Learning, accumulation and ensemble."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import Blocks, NonNegativeInt, PositiveInt, Share
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.nn.attachments.block_modules import for_all_images
-from cl_lightning.nn.attachments.lae_modules import LAE_KINDS, LAEModule
+from cl_lightning.nn.attachments.block_modules import BlockModule
+from cl_lightning.nn.attachments.bottleneck import Bottleneck
+from cl_lightning.nn.attachments.low_rank import LowRank
+from cl_lightning.nn.attachments.prefix import CalibratedPrefix
 from cl_lightning.nn.head import TrainMask
 from cl_lightning.nn.weight_set import RunningAverage, WeightSet
+
+LAEModule = Literal["adapter", "lora", "prefix"]
+#: Each kind at its usual size. All have learnable scales that start at 1.
+KINDS: dict[LAEModule, Callable[[int | None], BlockModule]] = {
+    "adapter": lambda size: Bottleneck(size or 5, "attention", "input", "gelu", learn_scale=True),
+    "lora": lambda rank: LowRank(rank or 5, ("k", "v"), learn_scale=True),
+    "prefix": lambda length: CalibratedPrefix(length or 10),
+}
 
 
 class LAE(HeadMethod):
@@ -24,54 +36,40 @@ class LAE(HeadMethod):
     ICCV 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         module: The kind of module.
         size: The adapter's width, LoRA's rank, or the prefix's length. If null: 5, 5 and 10.
         blocks: The blocks that hold the module, from 0.
         ema_decay: α, the share of the offline module that each optimiser step keeps.
-        epochs: Epochs per task.
         frozen_epochs: E_f. From the second task on, the head alone learns in the first so many
             epochs. If null, three fifths of `epochs`, rounded down.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        train_mask: The classes that compete in the loss: the task's, or those in the batch.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.orig_in21k",
         module: LAEModule = "adapter",
-        size: int | None = None,
-        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
-        ema_decay: float = 0.9999,
+        size: PositiveInt | None = None,
+        blocks: Blocks = (0, 1, 2, 3, 4),
+        ema_decay: Share = 0.9999,
         epochs: int = 5,
-        frozen_epochs: int | None = None,
+        frozen_epochs: NonNegativeInt | None = None,
         lr: float = 2.8125e-3,
         head_lr: float | None = None,
         clip_norm: float | None = None,
         train_mask: TrainMask = "task",
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_choice("module", module, LAEModule)
-        check_range("size", size, at_least=1)
-        check_range("the number of blocks", len(blocks), at_least=1)
-        check_range("ema_decay", ema_decay, at_least=0, at_most=1)
-        check_range("frozen_epochs", frozen_epochs, at_least=0)
         if frozen_epochs is not None and frozen_epochs >= epochs:
             raise UserError(
                 f"frozen_epochs is {frozen_epochs} of {epochs} epochs, so the module would never "
                 "learn after the first task."
             )
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
-        self.backbone.check_blocks("blocks", blocks)
-        self.kind, usual_size = LAE_KINDS[module]
-        self.blocks, self.ema_decay = blocks, ema_decay
+        self.kind, self.ema_decay = replace(KINDS[module](size), blocks=blocks), ema_decay
         self.frozen_epochs = 3 * epochs // 5 if frozen_epochs is None else frozen_epochs
-        self.online = WeightSet(
-            self.kind.fresh(len(blocks), self.backbone.width, size or usual_size)
-        )
+        fresh = self.kind.fresh(self.backbone).items()
+        # Checkpoints hold an adapter's biases as rows, [B, 1, size].
+        self.online = WeightSet({name: x[:, None] if x.ndim == 2 else x for name, x in fresh})
         self.offline: RunningAverage | None = None
 
     def add_task(self, task: Task) -> None:
@@ -98,12 +96,11 @@ class LAE(HeadMethod):
 
     def features(self, images: Tensor, module: Mapping[str, Tensor] | None = None) -> Tensor:
         """Return f(x) under a module, by default the online one, [N, D]."""
-        tensors = for_all_images(module or self.online.tensors())
-        return self.backbone(images, self.kind((self.blocks, tensors)))
+        return self.backbone(images, self.kind.using(module or self.online.tensors()))
 
     def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
         """Return log max(p, p̄), [N, C]: a score, and not the logarithm of a distribution."""
-        experts = [x.tensors() for x in (self.online, self.offline) if x]
+        experts = [None, self.offline.tensors()] if self.offline else [None]
         logits = [
             within(self.head(self.features(images, x)), self.find_task(task)) for x in experts
         ]

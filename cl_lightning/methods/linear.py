@@ -17,12 +17,7 @@ class LinearProbe(HeadMethod):
     A baseline of Kurniawan et al., AAAI 2024.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        clip_norm: The limit on the gradient's L2 norm.
         train_final_norm: Also train the backbone's last LayerNorm, as the authors' code does.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     reads_queries = True
@@ -47,13 +42,6 @@ class FineTuning(HeadMethod):
     """FT-seq: trains the whole backbone task after task, with the loss limited to the task.
 
     A baseline of Kurniawan et al., AAAI 2024.
-
-    Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     def __init__(
@@ -74,12 +62,7 @@ class JointTraining(HeadMethod):
     """The upper bound, not rehearsal-free: each task trains on the images of all tasks so far.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        clip_norm: The limit on the gradient's L2 norm.
         train_backbone: Train the whole backbone. If off, the head alone learns.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     rehearses = True

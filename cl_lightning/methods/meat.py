@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Share
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments.gates import (
@@ -21,9 +21,8 @@ from cl_lightning.nn.attachments.gates import (
     gumbel_gap,
     sample,
 )
-from cl_lightning.nn.by_task import ByTask
 from cl_lightning.nn.packed_masks import PackedMasks
-from cl_lightning.nn.weight_set import WeightSet
+from cl_lightning.nn.weight_set import ByTask, WeightSet
 from cl_lightning.plots.masks import kept_share_png, token_masks_png
 
 
@@ -52,19 +51,14 @@ class MEAT(TaskMethod):
         blocks: tuple[int, ...] | None = None,
         mask_tokens: bool = True,
         mask_ffn: bool = True,
-        gamma: float = 4.0,
-        tau: float = 1.0,
+        gamma: PositiveFloat = 4.0,
+        tau: PositiveFloat = 1.0,
         gumbel_noise: bool = True,
-        drop_weight: float = 2.0,
-        keep_target: float = 0.9,
-        mask_lr: float = 0.025,
+        drop_weight: NonNegativeFloat = 2.0,
+        keep_target: Share = 0.9,
+        mask_lr: PositiveFloat = 0.025,
         **recipe: Any,
     ) -> None:
-        check_range("gamma", gamma, above=0)
-        check_range("tau", tau, above=0)
-        check_range("drop_weight", drop_weight, at_least=0)
-        check_range("keep_target", keep_target, at_least=0, at_most=1)
-        check_range("mask_lr", mask_lr, above=0)
         super().__init__(backbone, **recipe)
         self.blocks = tuple(range(self.backbone.depth) if blocks is None else sorted(blocks))
         self.backbone.check_blocks("blocks", self.blocks)
@@ -78,8 +72,7 @@ class MEAT(TaskMethod):
         shapes = dict.fromkeys(self.token_gates, (1, self.backbone.grid_side**2))
         for block in self.blocks if self.mask_ffn else ():
             for name in ("fc1", "fc2"):
-                weight = self.backbone.get_parameter(f"vit.blocks.{block}.mlp.{name}.weight")
-                shapes[gate_name(name, block)] = (weight.shape[0], weight.shape[1])
+                shapes[gate_name(name, block)] = self.backbone.linear_shape(name)
         self.packed[task] = PackedMasks(shapes)
         self.scratch = WeightSet({x: torch.full(shape, self.gamma) for x, shape in shapes.items()})
 
@@ -122,8 +115,8 @@ class MEAT(TaskMethod):
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         masks = self.masks(task)
-        return self.backbone.cache.under(
-            images, masks, partial(self.backbone, images, Masked(masks))
+        return self.backbone.kept_under(
+            masks, images, partial(self.backbone, images, Masked(masks))
         )
 
     def kept_shares(self, task: Task) -> dict[str, list[float]]:

@@ -24,9 +24,7 @@ class NME(Method):
     in which every image counts alike.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         epochs: Has no effect. Accepted so that one command line fits all methods.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     scenarios = ("class", "domain", "task")

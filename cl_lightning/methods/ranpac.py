@@ -1,6 +1,7 @@
 """RanPAC."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,11 @@ from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, ShareBelowOne
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
-from cl_lightning.nn.attachments.adaptformer import AdaptFormer
+from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.ridge import best_ridge, random_features, solve
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.schedules import half_cosine
@@ -34,7 +35,6 @@ class RanPAC(Method):
     NeurIPS 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         projection_size: M, the number of random features. The state holds M² numbers.
         ridge: λ. If null, each task chooses it on a fifth of its own training images.
         adapt: Train an adapter on the first task (the paper's phase 1).
@@ -43,7 +43,6 @@ class RanPAC(Method):
         epochs: Its epochs. If null, 20.
         lr: SGD's learning rate in the first epoch.
         weight_decay: The decay of all that trains.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     scenarios = ("class", "domain", "task")
@@ -57,35 +56,30 @@ class RanPAC(Method):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
-        projection_size: int = 10_000,
-        ridge: float | None = None,
+        projection_size: PositiveInt = 10_000,
+        ridge: PositiveFloat | None = None,
         adapt: bool = True,
-        bottleneck: int = 64,
-        dropout: float = 0.1,
-        epochs: int | None = None,
-        lr: float = 0.01,
-        weight_decay: float = 5e-4,
+        bottleneck: PositiveInt = 64,
+        dropout: ShareBelowOne = 0.1,
+        epochs: PositiveInt | None = None,
+        lr: PositiveFloat = 0.01,
+        weight_decay: NonNegativeFloat = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("projection_size", projection_size, at_least=1)
-        check_range("ridge", ridge, above=0)
-        check_range("bottleneck", bottleneck, at_least=1)
-        check_range("dropout", dropout, at_least=0, below=1)
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("weight_decay", weight_decay, at_least=0)
         super().__init__(backbone, callbacks)
         if epochs is not None and not adapt:
             logger.warning("Without adaptation RanPAC trains nothing: model.epochs has no effect.")
         self.ridge, self.dropout, self.epochs = ridge, dropout, epochs or 20
         self.sgd = partial(torch.optim.SGD, lr=lr, momentum=0.9, weight_decay=weight_decay)
-        depth, width, size = self.backbone.depth, self.backbone.width, projection_size
+        width, size = self.backbone.width, projection_size
         self.register_buffer("projection", torch.randn(width, size))
         self.register_buffer("gram", torch.zeros(size, size))
         self.register_buffer("sums", torch.zeros(size, 0))
         self.register_buffer("readout", torch.zeros(size, 0))
         self.register_buffer("chosen_ridge", torch.zeros(()))
-        self.adapter = WeightSet(AdaptFormer.fresh(depth, width, bottleneck)) if adapt else None
+        # AdaptFormer's adapter (Chen et al., NeurIPS 2022).
+        self.kind = Bottleneck(bottleneck, reads="before_norm", scale=0.1, dropout=dropout)
+        self.adapter = WeightSet(self.kind.fresh(self.backbone)) if adapt else None
 
     def add_task(self, task: Task) -> None:
         new = len(self.class_names) - self.sums.shape[1]
@@ -138,8 +132,8 @@ class RanPAC(Method):
         if not self.adapter:
             return self.backbone(images)
         tensors = self.adapter.tensors()
-        adapter = AdaptFormer(tensors, self.dropout if self.training else 0.0)
-        return self.backbone.cache.under(images, tensors, partial(self.backbone, images, adapter))
+        adapter = (self.kind if self.training else replace(self.kind, dropout=0.0)).using(tensors)
+        return self.backbone.kept_under(tensors, images, partial(self.backbone, images, adapter))
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.features(images)

@@ -8,7 +8,7 @@ from torch import nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
@@ -21,13 +21,10 @@ class SLCA(HeadMethod):
     Pre-trained Model", ICCV 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
-        epochs: Epochs per task.
         lr: SGD's learning rate for the backbone.
         head_lr: Its rate for the head.
         milestones: The epochs, from 0, in which both rates fall to a tenth.
         weight_decay: The decay of all that trains.
-        clip_norm: The limit on the gradient's L2 norm.
         callbacks: Changes to the boundary callback `alignment`; null switches it off.
         fresh_norm: Discard the pretrained final norm for a new one, as the authors' code does.
     """
@@ -38,15 +35,12 @@ class SLCA(HeadMethod):
         epochs: int = 20,
         lr: float = 1e-4,
         head_lr: float = 0.01,
-        milestones: tuple[int, ...] = (18,),
-        weight_decay: float = 5e-4,
+        milestones: tuple[PositiveInt, ...] = (18,),
+        weight_decay: NonNegativeFloat = 5e-4,
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
         fresh_norm: bool = False,
     ) -> None:
-        check_range("weight_decay", weight_decay, at_least=0)
-        for milestone in milestones:
-            check_range("a milestone", milestone, at_least=1)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
         if fresh_norm:
             self.backbone.vit.norm = nn.LayerNorm(self.backbone.width).requires_grad_(False)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.core.tensors import uniform
+
 
 class PromptMemory(nn.Module):
     """For each of B blocks a two-layer network without biases, from a query to L prompt tokens.
@@ -14,8 +16,9 @@ class PromptMemory(nn.Module):
 
     def __init__(self, blocks: int, width: int, hidden_nodes: int, prompt_length: int) -> None:
         super().__init__()
-        self.keys = _uniform(blocks, hidden_nodes, width)
-        self.values = _uniform(blocks, prompt_length * width, hidden_nodes)
+        self.keys = nn.Parameter(uniform(width**-0.5, blocks, hidden_nodes, width))
+        outputs = prompt_length * width
+        self.values = nn.Parameter(uniform(hidden_nodes**-0.5, blocks, outputs, hidden_nodes))
 
     def activations(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Return h = ReLU(K q), [N, B, H], and o = V h, [N, B, L·D], for queries [N, D]."""
@@ -26,9 +29,3 @@ class PromptMemory(nn.Module):
         """Return the prompts, [N, D] → [N, B, L, D]."""
         _, output = self.activations(queries)
         return output.unflatten(-1, (-1, queries.shape[-1]))
-
-
-def _uniform(*shape: int) -> nn.Parameter:
-    """Draw like `nn.Linear`: U(±1/√fan_in)."""
-    bound = shape[-1] ** -0.5
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))

@@ -1,14 +1,7 @@
-"""InfLoRA's subspaces of a layer's inputs, and the low-rank update that lives in them."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""InfLoRA's subspaces of a layer's inputs."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-
-from cl_lightning.backbone.attachment import Attachment, LinearName
-from cl_lightning.backbone.linear import linear
+from torch import Tensor
 
 
 def free_directions(moments: Tensor, used: Tensor, rank: int) -> Tensor:
@@ -29,31 +22,3 @@ def enlarged(moments: Tensor, used: Tensor, threshold: float) -> Tensor:
     left = s.square().flip(0).cumsum(0).flip(0)
     new = u[:, left > (1 - threshold) * moments.square().sum()]
     return used + new @ new.T
-
-
-@dataclass(frozen=True)
-class KeyValueUpdate(Attachment):
-    """Adds ΔW + A B to the weights of the keys and values in `blocks`.
-
-    Attributes:
-        merged: ΔW, the updates of finished tasks, [B, 2D, D].
-        up, down: The present task's A [B, 2D, r] and B [B, r, D].
-        moments: If given, Σ x xᵀ of each block's inputs is added to it, [B, D, D].
-    """
-
-    blocks: Sequence[int]
-    merged: Tensor
-    up: Tensor
-    down: Tensor
-    moments: Tensor | None = None
-
-    def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        if name != "qkv" or block not in self.blocks:
-            return layer(inputs)
-        index, width = self.blocks.index(block), inputs.shape[-1]
-        if self.moments is not None:
-            columns = inputs.flatten(0, 1).T
-            self.moments[index] += linear(columns, columns)
-        weight = layer.weight + F.pad(self.merged[index], (0, 0, width, 0))
-        update = inputs @ self.down[index].T @ self.up[index].T
-        return linear(inputs, weight, layer.bias) + F.pad(update, (width, 0))

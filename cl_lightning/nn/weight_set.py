@@ -1,8 +1,14 @@
-"""Tensors that stand beside, or in for, the backbone's own."""
+"""Containers for what a method learns beside the backbone, and how they grow when loaded."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, Generic, TypeVar, cast
 
+import torch
 from torch import Tensor, nn
+
+from cl_lightning.core.task import Task
+from cl_lightning.nn.attachments.block_modules import Tensors
 
 
 class WeightSet(nn.Module):
@@ -31,3 +37,73 @@ class RunningAverage(nn.Module):
     def update(self, tensors: Mapping[str, Tensor], decay: float) -> None:
         for name, average in self.named_buffers():
             average.lerp_(tensors[name].detach(), 1 - decay)
+
+
+class ModuleBank(nn.Module):
+    """Modules of one kind, as a rule one for each task. Old ones can stay frozen."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tasks = nn.ModuleList()
+        self.register_load_state_dict_pre_hook(ModuleBank._take_modules)
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __getitem__(self, task: int) -> dict[str, nn.Parameter]:
+        return dict(self.tasks[task].named_parameters())
+
+    def append(self, module: Mapping[str, Tensor]) -> None:
+        """Add a copy of a module."""
+        copies = {name: nn.Parameter(tensor.detach().clone()) for name, tensor in module.items()}
+        self.tasks.append(nn.ParameterDict(copies))
+
+    def stacked(self) -> Tensors:
+        """Return all modules, [T, B, ...]."""
+        modules = [self[task] for task in range(len(self))]
+        return {name: torch.stack([module[name] for module in modules]) for name in modules[0]}
+
+    def gather(self, routes: Tensor) -> Tensors:
+        """Return the module of each image's route, [N] → [N, B, ...]."""
+        return {name: tensor[routes] for name, tensor in self.stacked().items()}
+
+    def _take_modules(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """Add the modules that a stored state has beyond ours."""
+        while stored := below(state, f"{prefix}tasks.{len(self)}."):
+            self.append(stored)
+
+
+def below(state: Mapping[str, Tensor], prefix: str) -> Tensors:
+    """Return the tensors whose names start with a prefix, without it."""
+    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+
+def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Make room for the rows and the entries that a module had added because of its data."""
+    for name in dict.fromkeys(key.partition(".")[0] for key in state):
+        own, stored = getattr(module, name, None), state.get(name)
+        if stored is None:
+            if own is None and isinstance(module, nn.ModuleList) and len(module):
+                module.append(own := deepcopy(module[-1]))
+            if isinstance(own, nn.Module):
+                regrow(own, below(state, f"{name}."))
+        elif isinstance(own, Tensor):
+            if own.shape[1:] == stored.shape[1:] and own.shape[:1] < stored.shape[:1]:
+                own.data = own.new_zeros(stored.shape)
+        elif isinstance(module, nn.ParameterList):
+            module.append(torch.zeros_like(stored))
+        elif isinstance(module, nn.ParameterDict):
+            module[name] = torch.zeros_like(stored)
+
+
+Part = TypeVar("Part", bound=nn.Module)
+
+
+class ByTask(nn.Module, Generic[Part]):
+    """Holds modules under their tasks' indices."""
+
+    def __getitem__(self, task: Task) -> Part:
+        return cast(Part, self.get_submodule(str(task.index)))
+
+    def __setitem__(self, task: Task, part: Part) -> None:
+        self.add_module(str(task.index), part)

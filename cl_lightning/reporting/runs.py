@@ -9,7 +9,9 @@ from typing import Any
 import yaml
 
 from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.settings import Role
 from cl_lightning.engine.storage.results import FORMAT_VERSION
+from cl_lightning.engine.storage.run_config import flatten, keys_with
 from cl_lightning.engine.storage.run_folder import CONFIG, PICTURE, RESULTS
 from cl_lightning.metrics.accuracy import mean
 
@@ -93,9 +95,8 @@ def _read(folder: Path) -> Run:
 
 
 def _settings(config: dict[str, Any]) -> Any:
-    model, data = config.get("model", {}), config.get("data", {})
-    arguments = model.get("init_args", {}) | {"backbone": None}
-    return model.get("class_path"), arguments, data | {"root": None, "num_workers": None}
+    settings = flatten({name: config.get(name, {}) for name in ("model", "data")})
+    return settings | dict.fromkeys(keys_with(Role.FREE))
 
 
 def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: Any) -> Run:

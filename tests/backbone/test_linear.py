@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 
 from cl_lightning.backbone import linear as module
+from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.loading.names import load_backbone
-from cl_lightning.backbone.vit import drop_patches
-from cl_lightning.nn.attachments.block_modules import Prefix, for_all_images
+from cl_lightning.nn.attachments.prefix import Prefix
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="No oneDNN.")
@@ -38,13 +39,25 @@ def test_no_gradient_flows_below_the_first_trained_block(vit):
     backbone, tracked = load_backbone(str(vit)), []
     for block in backbone.vit.blocks:
         block.mlp.fc1.register_forward_hook(lambda _, x, y: tracked.append(y.requires_grad))
-    prefix = {name: x.requires_grad_() for name, x in Prefix.fresh(1, 32, 2).items()}
-    backbone(torch.rand(2, 3, 16, 16), Prefix(([3], for_all_images(prefix))))
+    prefix = Prefix(2, blocks=[3])
+    tensors = {name: x.requires_grad_() for name, x in prefix.fresh(backbone).items()}
+    backbone(torch.rand(2, 3, 16, 16), prefix.using(tensors))
     assert tracked == [False] * 3 + [True] * 3
 
 
-def test_each_image_keeps_its_leading_tokens_and_its_own_patches():
+def test_each_image_keeps_its_class_token_and_its_own_patches(vit):
+    class Noting(Attachment):
+        def tokens(self, block, tokens):
+            seen.append(tokens)
+            return tokens
+
     torch.manual_seed(0)
-    kept = drop_patches(torch.arange(66.0).expand(6, 66)[..., None], 2, 0.25)[..., 0].tolist()
-    assert all(row[:2] == [0, 1] and len(set(row)) == len(row) == 18 for row in kept)
+    backbone, images = load_backbone(str(vit)).train(), torch.rand(1, 3, 16, 16).repeat(6, 1, 1, 1)
+    execution, seen = Execution(), []
+    execution.keep_patches = 0.5
+    with execution.running(backbone):
+        backbone(images, Noting())
+    backbone(images, Noting())
+    kept = torch.cdist(seen[0], seen[backbone.depth]).argmin(2).tolist()
+    assert all(row[0] == 0 and len(set(row)) == len(row) == 9 for row in kept)
     assert len({tuple(sorted(row)) for row in kept}) == 6

@@ -11,7 +11,7 @@ from torch._dynamo.utils import counters
 from torch.overrides import TorchFunctionMode
 
 import cl_lightning as cl
-from cl_lightning.backbone import vit as backbone_module
+from cl_lightning.backbone import execution
 from cl_lightning.nn import fusion
 from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, results
@@ -53,7 +53,7 @@ def test_slow_diagnostics_wait_for_the_last_task_unless_asked_for(cli, config):
 def test_fast_takes_bfloat16_only_where_it_is_native(
     cli, config, monkeypatch, facts, flags, precision
 ):
-    monkeypatch.setattr("cl_lightning.engine.speed.processor_facts", lambda: facts)
+    monkeypatch.setattr("cl_lightning.engine.precision.processor_facts", lambda: facts)
     cli("fit", "--config", config, "--config=fast", "--model=NME", *flags).ok()
     assert results()["provenance"]["precision"] == precision
     assert yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]["precision"] == precision
@@ -76,13 +76,13 @@ def test_the_one_query_is_that_of_the_plain_image(cli, config, monkeypatch):
 
 
 def test_patches_are_dropped_in_training_but_for_the_last_epoch(cli, config, monkeypatch):
-    lengths, run_blocks = [], backbone_module.run_blocks
+    lengths, run_blocks = [], execution.run_blocks
 
     def recording(blocks, tokens, *rest):
         lengths.append((torch.is_grad_enabled(), tokens.shape[1]))
         return run_blocks(blocks, tokens, *rest)
 
-    monkeypatch.setattr(backbone_module, "run_blocks", recording)
+    monkeypatch.setattr(execution, "run_blocks", recording)
     cli("fit", "--config", config, *flags_of(cl.DualPrompt), "--trainer.keep_patches=0.25").ok()
     assert [length for training, length in lengths if training] == ([5] * 6 + [17] * 3) * 3
     assert {length for training, length in lengths if not training} == {17}

@@ -199,3 +199,11 @@ def test_python_extends_as_the_command_does(cli, run, vit):
     trainer = cl.StreamTrainer(default_root_dir="python", logger=False)
     trainer.fit(cl.NME(str(vit)), data, start_from=run)
     assert_same_run("new", "python")
+
+
+def test_an_extension_inherits_the_shortcuts(cli, config):
+    shortcuts = {"query_once": True, "keep_patches": 0.5}
+    cli("fit", "--config", config, *(f"--trainer.{x}={y}" for x, y in shortcuts.items())).ok()
+    new = write_colours(Path("new"), [6, 7])
+    cli("extend", "--ckpt_path=run", f"--data.root={new}", "--trainer.default_root_dir=next").ok()
+    assert results("next")["provenance"]["shortcuts"] == shortcuts

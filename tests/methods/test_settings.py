@@ -38,7 +38,7 @@ from tests.helpers import ROOT
         ("VPT", "callbacks: {refinement: GroupRefinement}", ["cannot work on VPT", "bank"]),
         ("LAE", "frozen_epochs: 2", ["frozen_epochs is 2 of 2 epochs"]),
         ("SiPrompts", "num_centres: 0", ["num_centres is 0"]),
-        ("ESN", "temperatures: [0.1, 0]", ["a temperature is 0"]),
+        ("ESN", "temperatures: [0.1, 0]", ["an entry of temperatures is 0"]),
         ("MEAT", "blocks: [6]", ["blocks names block 6"]),
         ("MEAT", "stochastic_depth: 1", ["stochastic_depth is 1"]),
         ("MEAT", "mixup_alfa: 1", ["mixup_alfa", "mixup_alpha"]),

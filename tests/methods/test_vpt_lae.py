@@ -8,8 +8,9 @@ from lightning.pytorch import Callback
 
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
-from cl_lightning.nn.attachments.block_modules import for_all_images
-from cl_lightning.nn.attachments.lae_modules import LAE_KINDS, calibrated
+from cl_lightning.methods.lae import KINDS
+from cl_lightning.nn.attachments.prefix import calibrated
+from tests.method_helpers import shaped
 from tests.prompt_helpers import begun
 from tests.task_helpers import fit
 
@@ -39,17 +40,16 @@ def test_deep_vpt_replaces_the_outputs_at_its_tokens(vit):
     ("name", "size"), [("adapter", 42_270), ("lora", 76_810), ("prefix", 76_810)]
 )
 def test_lae_modules_have_the_papers_sizes_and_start_as_it_says(vit, name, size):
-    kind, usual = LAE_KINDS[name]
-    count = sum(x.numel() for x in kind.fresh(5, 768, usual).values())
+    count = sum(x.numel() for x in KINDS[name](None).draw(5, shaped(768)).values())
     assert count == size
     method, images = begun(cl.LAE(str(vit), module=name), 1), probe_images()
     assert torch.equal(method.features(images), method.backbone(images)) == (name != "prefix")
 
 
 def randomised(name):
-    kind, _ = LAE_KINDS[name]
-    module = {key: torch.randn_like(x) for key, x in kind.fresh(1, 8, 2).items()}
-    return kind(([0], for_all_images(module))), {key: x[0] for key, x in module.items()}
+    kind = KINDS[name](2)
+    module = {key: torch.randn_like(x) for key, x in kind.draw(1, shaped(8)).items()}
+    return kind.using(module), {key: x[0] for key, x in module.items()}
 
 
 def test_the_adapter_runs_beside_attention_and_lora_leaves_the_queries():

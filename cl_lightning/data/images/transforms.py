@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from PIL import Image
@@ -14,11 +14,14 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as TF
 
-from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import NonNegativeFloat, PositiveInt, Range, Share, check_fields
 
 Transform = Callable[[Image.Image], Tensor]
 Interpolation = Literal["bilinear", "bicubic"]
 
+_Turn = Annotated[float, Range(at_least=0, at_most=0.5)]
+Strengths = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, _Turn]
 _MAX_ASPECT_RATIO = 100
 
 
@@ -41,15 +44,15 @@ class Augmentation:
             so only a part of them. Beyond 256 images, it is cut to a multiple of 256.
     """
 
-    min_crop_area: float | None = None
+    min_crop_area: Annotated[float, Range(above=0, at_most=1)] | None = None
     crop_interpolation: Interpolation = "bilinear"
-    flip: float = 0.0
-    color_jitter: float = 0.0
-    jitter_strength: tuple[float, float, float, float] = (0.4, 0.4, 0.4, 0.1)
-    grayscale: float = 0.0
+    flip: Share = 0.0
+    color_jitter: Share = 0.0
+    jitter_strength: Strengths = (0.4, 0.4, 0.4, 0.1)
+    grayscale: Share = 0.0
     rand_augment: str | None = None
-    erasing: float = 0.0
-    repeats: int = 1
+    erasing: Share = 0.0
+    repeats: PositiveInt = 1
 
     @property
     def changes_images(self) -> bool:
@@ -58,13 +61,7 @@ class Augmentation:
         return bool(self.min_crop_area or self.rand_augment or any(chances))
 
     def __post_init__(self) -> None:
-        check_range("augmentation.min_crop_area", self.min_crop_area, above=0, at_most=1)
-        check_choice("augmentation.crop_interpolation", self.crop_interpolation, Interpolation)
-        for name in ("flip", "color_jitter", "grayscale", "erasing"):
-            check_range(f"augmentation.{name}", getattr(self, name), at_least=0, at_most=1)
-        for strength, limit in zip(self.jitter_strength, (None, None, None, 0.5), strict=True):
-            check_range("augmentation.jitter_strength", strength, at_least=0, at_most=limit)
-        check_range("augmentation.repeats", self.repeats, at_least=1)
+        check_fields(self, "augmentation.{}")
         if self.rand_augment is not None:
             try:
                 _rand_augment(self.rand_augment, 224, self.crop_interpolation)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cl_lightning.core.errors import UserError, check_range, did_you_mean, listing
+from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.core.seeding import derive_seed
 from cl_lightning.core.text import composed
 
@@ -24,7 +24,6 @@ class ClassOrder:
 
     def check(self) -> None:
         """Refuse what is wrong whatever the classes are."""
-        check_range("data.max_classes", self.limit, at_least=1)
         if self.given is not None and self.seed is not None:
             raise UserError("Give data.class_order or data.class_order_seed, not both.")
         if isinstance(self.given, str | int):

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from cl_lightning.core.errors import UserError, check_choice, check_range, did_you_mean, listing
+from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.settings import PositiveInt, Range, check_fields
 from cl_lightning.data.sources.registry import Reader
 
 RepeatImages = Literal["same", "different"]
@@ -32,9 +33,9 @@ class DatasetSpec:
     name: str
     source: Reader = "folder"
     path: str | None = None
-    classes: int | list[str | int] | None = None
-    max_images_per_class: int | None = None
-    repeats: int = 1
+    classes: Annotated[int | list[str | int] | None, Range(at_least=1)] = None
+    max_images_per_class: PositiveInt | None = None
+    repeats: Annotated[int, Range(at_least=1, at_most=10_000)] = 1
     repeat_images: RepeatImages = "same"
     label_space: str | None = None
     family: str | None = None
@@ -43,13 +44,7 @@ class DatasetSpec:
     def __post_init__(self) -> None:
         if not self.name.strip():
             raise UserError("Every entry of data.datasets needs a name.")
-        of = f"of the data set '{self.name}'"
-        check_choice(f"source {of}", self.source, Reader)
-        check_choice(f"repeat_images {of}", self.repeat_images, RepeatImages)
-        check_range(f"repeats {of}", self.repeats, at_least=1, at_most=10_000)
-        check_range(f"max_images_per_class {of}", self.max_images_per_class, at_least=1)
-        count = len(self.classes) if isinstance(self.classes, list) else self.classes
-        check_range(f"the number of classes {of}", count, at_least=1)
+        check_fields(self, f"{{}} of the data set '{self.name}'")
 
 
 def in_order(

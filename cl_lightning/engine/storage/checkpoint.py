@@ -88,8 +88,8 @@ def read_finished(run: str | Path) -> Checkpoint:
     return checkpoint
 
 
-def restore(method: Method, checkpoint: Checkpoint) -> None:
-    """Regrow a method to the checkpoint's tasks, and load what it had learned."""
+def replay_tasks(method: Method, checkpoint: Checkpoint) -> None:
+    """Grow a method to the checkpoint's tasks."""
     stored, backbone = checkpoint["backbone"], method.backbone
     if stored["sha256"] != backbone.weights_hash:
         raise UserError(
@@ -105,17 +105,30 @@ def restore(method: Method, checkpoint: Checkpoint) -> None:
     backbone.set_normalization(images["mean"], images["std"])
     for task in tasks[len(method.tasks) :]:
         method.begin_task(task)
+
+
+def restore(method: Method, checkpoint: Checkpoint) -> None:
+    """Grow a method to the checkpoint's tasks, and load what it had learned."""
+    replay_tasks(method, checkpoint)
     try:
         method.load_learned_state(checkpoint["state_dict"])
     except RuntimeError as error:
         raise UserError(f"The checkpoint's tensors do not fit the method. {error}") from error
-    method.set_stage(None)
+    method.to(method.device).set_stage(None)
 
 
 def method_from(
     checkpoint: Checkpoint, backbone: str | None = None, allow_imports: Collection[str] = ()
 ) -> Method:
     """Build the checkpoint's method, with all that it had learned."""
+    restore(method := rebuild_method(checkpoint, backbone, allow_imports), checkpoint)
+    return method
+
+
+def rebuild_method(
+    checkpoint: Checkpoint, backbone: str | None, allow_imports: Collection[str]
+) -> Method:
+    """Build the checkpoint's method as it was before its first task."""
     description = checkpoint["config"]["model"]
     if backbone is not None:
         arguments = description["init_args"] | {"backbone": backbone}
@@ -123,7 +136,6 @@ def method_from(
     method = rebuild(description, allow_imports)
     if not isinstance(method, Method):
         raise UserError("The checkpoint is damaged: its model is not a method.")
-    restore(method, checkpoint)
     return method
 
 

@@ -26,9 +26,7 @@ def make_results(
     data: TaskStreamDataModule,
     state: RunState,
     experiment: str,
-    world_size: int,
-    precision: str,
-    shortcuts: dict[str, Any],
+    arithmetic: dict[str, Any],
 ) -> dict[str, Any]:
     """Collect the results after the method's latest task."""
     matrix = AccuracyMatrix(state.counts, method.tasks)
@@ -61,10 +59,7 @@ def make_results(
             "versions": {"python": platform.python_version()}
             | {name: _version(name) for name in _PACKAGES},
             "commit": _commit(),
-            "world_size": world_size,
-            "precision": precision,
-            "tf32": method.backbone.tf32,
-            "shortcuts": shortcuts,
+            **arithmetic,
             "parent": state.parent,
         },
     }

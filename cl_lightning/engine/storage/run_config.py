@@ -9,17 +9,23 @@ from lightning.pytorch import Trainer
 from cl_lightning.core.configured import Configured, defaults_of, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.data.streams.dataset_spec import DatasetSpec
+from cl_lightning.engine.options import Options
 from cl_lightning.methods.bases.method import Method
 
-#: May change on resume. Data and weights may move, since their hashes are compared instead.
-_FREE = ("data.root", "data.num_workers", "model.backbone")
+#: Those of Lightning's arguments that decide the results. It has no place to say so itself.
+_OF_LIGHTNING = ("precision", "accumulate_grad_batches", "limit_train_batches")
 
 
 def run_config(
-    trainer: Trainer, method: Method, data: TaskStreamDataModule, shortcuts: Mapping[str, Any]
+    trainer: Trainer,
+    method: Method,
+    data: TaskStreamDataModule,
+    tf32: bool,
+    shortcuts: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Describe a run in the form of a config file."""
     return {
@@ -27,16 +33,22 @@ def run_config(
         "model": describe(method),
         "data": describe_data(data),
         "trainer": {
-            "precision": trainer.precision,
-            **({"tf32": True} if method.backbone.tf32 else {}),
-            "accumulate_grad_batches": trainer.accumulate_grad_batches,
+            **{name: getattr(trainer, name) for name in _OF_LIGHTNING},
+            **({"tf32": True} if tf32 else {}),
             # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
-            "limit_train_batches": None
-            if repr(trainer.limit_train_batches) == "1.0"
-            else trainer.limit_train_batches,
+            **({"limit_train_batches": None} if repr(trainer.limit_train_batches) == "1.0" else {}),
             **shortcuts,
         },
     }
+
+
+def inherited_trainer(config: Mapping[str, Any], run: object) -> dict[str, Any]:
+    """Return the trainer's settings that go on from a stored config, which is not trusted."""
+    keys = (*_OF_LIGHTNING, *settings_with(Role.SHORTCUT, Options))
+    trainer = {key: value for key, value in config["trainer"].items() if key in keys}
+    if not all(isinstance(value, str | int | float | None) for value in trainer.values()):
+        raise UserError(f"{run} is damaged: its trainer's settings are not plain values.")
+    return trainer | {"tf32": bool(config["trainer"].get("tf32"))}
 
 
 def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
@@ -68,19 +80,26 @@ def changed_settings(
     data: TaskStreamDataModule,
 ) -> dict[str, str]:
     """Return a line for each setting that differs and would change the results, by its key."""
-    before, now = _flatten(stored), _flatten(current)
+    before, now = flatten(stored), flatten(current)
     # A setting that is newer than the stored run counts as having had its default.
-    defaults = _flatten({"model": _defaults(method), "data": _defaults(data)})
+    defaults = flatten({"model": _defaults(method), "data": _defaults(data)})
     for name, callback in method.callbacks.items():
         if isinstance(callback, Configured):
-            defaults |= _flatten(_defaults(callback), f"model.callbacks.{name}")
+            defaults |= flatten(_defaults(callback), f"model.callbacks.{name}")
     before = {key: value for key, value in defaults.items() if key in now} | before
-    changed = [key for key in now | before if key not in _FREE and before.get(key) != now.get(key)]
+    free = keys_with(Role.FREE)
+    changed = [key for key in now | before if key not in free and before.get(key) != now.get(key)]
     lines = {key: f"{key}: {before.get(key)} → {now.get(key)}" for key in changed}
     orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
     if not lines and orders[0] != orders[1]:
         return {"model.callbacks": f"model.callbacks: the order {orders[0]} → {orders[1]}"}
     return lines
+
+
+def keys_with(role: Role) -> list[str]:
+    """Return the keys of the model's and the data's settings that have a role."""
+    sections = {"model": Method, "data": TaskStreamDataModule}
+    return [f"{name}.{x}" for name, cls in sections.items() for x in settings_with(role, cls)]
 
 
 def _defaults(instance: Configured) -> dict[str, Any]:
@@ -97,11 +116,11 @@ def _plain(value: Any) -> Any:
     return asdict(value) if isinstance(value, Augmentation | DatasetSpec) else value
 
 
-def _flatten(value: Any, key: str = "") -> dict[str, Any]:
+def flatten(value: Any, key: str = "") -> dict[str, Any]:
     """Return nested settings under the dotted keys of the command line."""
     if not isinstance(value, Mapping):
         return {key: value}
     flat: dict[str, Any] = {}
     for name, item in value.items():
-        flat |= _flatten(item, key if name == "init_args" else f"{key}.{name}".lstrip("."))
+        flat |= flatten(item, key if name == "init_args" else f"{key}.{name}".lstrip("."))
     return flat

@@ -11,8 +11,7 @@ from lightning.pytorch import Trainer
 from cl_lightning.backbone.linear import processor_facts
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.precision import BFLOAT16, has_tf32
-from cl_lightning.engine.speed import has_native_bfloat16
+from cl_lightning.engine.precision import BFLOAT16, has_native_bfloat16, has_tf32
 
 logger = logging.getLogger(__name__)
 

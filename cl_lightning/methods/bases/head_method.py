@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import PositiveFloat, PositiveInt
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.methods.bases.method import Callbacks, Method
@@ -17,7 +17,15 @@ from cl_lightning.nn.schedules import Schedule
 
 
 class HeadMethod(Method):
-    """One head row per class, and one stage that trains them together with `tuned`."""
+    """One head row per class, and one stage that trains them together with `tuned`.
+
+    Args:
+        epochs: Epochs per task.
+        lr: Adam's learning rate.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        clip_norm: The limit on the gradient's L2 norm.
+        train_mask: The classes that compete in the loss: the task's, or those in the batch.
+    """
 
     scenarios: ClassVar[Sequence[Scenario]] = ("class", "domain", "task")
     #: Whether `loss` reads the unprompted feature.
@@ -26,19 +34,14 @@ class HeadMethod(Method):
     def __init__(
         self,
         backbone: str,
-        epochs: int,
-        lr: float,
-        head_lr: float | None,
-        clip_norm: float | None,
+        epochs: PositiveInt,
+        lr: PositiveFloat,
+        head_lr: PositiveFloat | None,
+        clip_norm: PositiveFloat | None,
         callbacks: Callbacks | None,
         head_init: Literal["uniform", "normal"] = "normal",
         train_mask: TrainMask = "task",
     ) -> None:
-        check_choice("train_mask", train_mask, TrainMask)
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("head_lr", head_lr, above=0)
-        check_range("clip_norm", clip_norm, above=0)
         super().__init__(backbone, callbacks)
         self.epochs = epochs
         self.lr = lr

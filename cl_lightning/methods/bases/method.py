@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -14,9 +14,11 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Scenario, Task, class_names_of
 from cl_lightning.nn.head import keep_columns
+from cl_lightning.nn.weight_set import regrow
 
 #: Boundary callbacks by name, laid over the method's own. `None` switches one off.
 Callbacks = dict[str, BoundaryCallback | None]
@@ -47,8 +49,12 @@ class Method(Configured, LightningModule, ABC):
     needs_all_patches = False
     #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
     diagnoses_slowly = False
+    #: Epochs per task, in a method that takes them.
+    epochs: Annotated[int, Role.SHARED]
 
-    def __init__(self, backbone: str, callbacks: Callbacks | None = None) -> None:
+    def __init__(
+        self, backbone: Annotated[str, Role.FREE, Role.SHARED], callbacks: Callbacks | None = None
+    ) -> None:
         super().__init__()
         defaults = self.default_callbacks()
         merged = {**defaults, **(callbacks or {})}
@@ -243,7 +249,8 @@ class Method(Configured, LightningModule, ABC):
         }
 
     def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
-        """Undo `learned_state`, strictly."""
+        """Undo `learned_state`. Rows and entries that were added because of the data come back."""
+        regrow(self, state)
         self.load_state_dict({**self.backbone.state_dict(prefix="backbone."), **state})
         self._tuned_backbone_keys = {key for key in state if key.startswith("backbone.")}
 

@@ -9,13 +9,15 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import PositiveFloat
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.nn.attachments.block_modules import ModuleBank, Tensors, for_all_images
+from cl_lightning.nn.attachments.block_modules import Tensors, for_all_images
 from cl_lightning.nn.decomposition import entropy, task_entropy
 from cl_lightning.nn.routing.keys import cosines, usage
+from cl_lightning.nn.weight_set import ModuleBank
 
 
 class RoutedMethod(HeadMethod):
@@ -27,14 +29,13 @@ class RoutedMethod(HeadMethod):
     def __init__(
         self,
         backbone: str,
-        key_weight: float,
+        key_weight: PositiveFloat,
         epochs: int,
         lr: float,
         head_lr: float | None,
         clip_norm: float | None,
         callbacks: Callbacks | None,
     ) -> None:
-        check_range("key_weight", key_weight, above=0)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
         self.key_weight = key_weight
         self.task_modules = ModuleBank()
@@ -59,7 +60,7 @@ class RoutedMethod(HeadMethod):
         super().add_task(task)
         self.task_modules.append(self.initial_module(task))
         if self.inference is None:
-            self.keys.append(nn.Parameter(torch.empty(self.backbone.width).uniform_(-1, 1)))
+            self.keys.append(nn.Parameter(uniform(1, self.backbone.width)))
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         key = [self.keys[task.index]] if self.inference is None else []
@@ -114,7 +115,7 @@ class RoutedMethod(HeadMethod):
         # z = g(h(x; P_i)) for the true task i. Only misrouted images need another pass.
         logits = trace["logits"].clone()
         if misrouted.any():
-            images = self.backbone.cache.select(batch.inputs, misrouted)
+            images = self.backbone.select(batch.inputs, misrouted)
             logits[misrouted] = self.head(self.task_features(images, task))
         values = {
             "routing_accuracy": 100 * ~misrouted,

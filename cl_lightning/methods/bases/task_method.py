@@ -11,7 +11,14 @@ from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.settings import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ShareBelowOne,
+)
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
@@ -30,20 +37,19 @@ class TaskMethod(Method):
     def __init__(
         self,
         backbone: str = "deit-tiny",
-        epochs: int = 30,
-        lr: float = 1.25e-4,
-        head_lr: float | None = None,
-        weight_decay: float = 0.05,
-        warmup_epochs: int = 5,
-        stochastic_depth: float = 0.1,
-        mixup_alpha: float = 0.8,
-        cutmix_alpha: float = 1.0,
+        epochs: PositiveInt = 30,
+        lr: PositiveFloat = 1.25e-4,
+        head_lr: PositiveFloat | None = None,
+        weight_decay: NonNegativeFloat = 0.05,
+        warmup_epochs: NonNegativeInt = 5,
+        stochastic_depth: ShareBelowOne = 0.1,
+        mixup_alpha: NonNegativeFloat = 0.8,
+        cutmix_alpha: NonNegativeFloat = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
         """Set up DeiT's recipe.
 
         Args:
-            backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
             epochs: Epochs per task.
             lr: AdamW's learning rate for weights. The paper's is 5e-4 · batch size / 1024.
             head_lr: The head's learning rate, if it differs from `lr`.
@@ -53,16 +59,7 @@ class TaskMethod(Method):
                 It falls to 0 at the first block, and applies to a frozen backbone too.
             mixup_alpha: Mixup's α; 0 switches it off.
             cutmix_alpha: Cutmix's α; 0 switches it off.
-            callbacks: Boundary callbacks to add, by name.
         """
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("head_lr", head_lr, above=0)
-        check_range("weight_decay", weight_decay, at_least=0)
-        check_range("warmup_epochs", warmup_epochs, at_least=0)
-        check_range("stochastic_depth", stochastic_depth, at_least=0, below=1)
-        check_range("mixup_alpha", mixup_alpha, at_least=0)
-        check_range("cutmix_alpha", cutmix_alpha, at_least=0)
         super().__init__(backbone, callbacks)
         self.epochs, self.lr, self.head_lr = epochs, lr, head_lr or lr
         self.weight_decay, self.warmup_epochs = weight_decay, warmup_epochs

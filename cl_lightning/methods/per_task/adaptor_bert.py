@@ -1,33 +1,18 @@
 """The adapters of Houlsby et al."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment, BranchName
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
-from cl_lightning.nn.by_task import ByTask
-from cl_lightning.nn.weight_set import WeightSet
-
-
-@dataclass(frozen=True)
-class SerialAdapters(Attachment):
-    """h + W_up GELU(W_down h + b_down) + b_up, on the output h of each block's FFN."""
-
-    tensors: Mapping[str, Tensor]
-
-    def branch(self, block: int, name: BranchName, inputs: Tensor, output: Tensor) -> Tensor:
-        def layer(which: str, x: Tensor) -> Tensor:
-            return F.linear(x, *(self.tensors[f"{block}.{which}.{y}"] for y in ("weight", "bias")))
-
-        return output + layer("up", F.gelu(layer("down", output))) if name == "mlp" else output
+from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.attachments.bottleneck import Bottleneck
+from cl_lightning.nn.weight_set import ByTask, WeightSet
 
 
 class AdaptorBert(TaskMethod):
@@ -40,15 +25,16 @@ class AdaptorBert(TaskMethod):
         bottleneck: The width inside an adapter.
     """
 
-    def __init__(self, backbone: str = "deit-tiny", *, bottleneck: int = 64, **recipe: Any) -> None:
-        check_range("bottleneck", bottleneck, at_least=1)
+    def __init__(
+        self, backbone: str = "deit-tiny", *, bottleneck: PositiveInt = 64, **recipe: Any
+    ) -> None:
         super().__init__(backbone, **recipe)
-        self.bottleneck = bottleneck
+        self.kind = Bottleneck(bottleneck, activation="gelu")
         self.adapters, self.norms = ByTask[WeightSet](), ByTask[WeightSet]()
 
     def grow(self, task: Task) -> None:
         width, adapters = self.backbone.width, {}
-        shapes = {"down": (self.bottleneck, width), "up": (width, self.bottleneck)}
+        shapes = {"down": (self.kind.size, width), "up": (width, self.kind.size)}
         for block in range(self.backbone.depth):
             for name, shape in shapes.items():
                 weight = nn.init.trunc_normal_(torch.empty(shape), std=1e-3, a=-2e-3, b=2e-3)
@@ -62,6 +48,12 @@ class AdaptorBert(TaskMethod):
         return self.adapters[task].tensors() | self.norms[task].tensors()
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
-        adapters = SerialAdapters(self.adapters[task].tensors())
+        stored = self.adapters[task].tensors()
+
+        def at(block: int) -> Tensors:
+            weights = {f"w_{x}": stored[f"{block}.{x}.weight"].T[None] for x in ("down", "up")}
+            return weights | {f"b_{x}": stored[f"{block}.{x}.bias"][None] for x in ("down", "up")}
+
+        adapters = self.kind.with_blocks({x: at(x) for x in range(self.backbone.depth)})
         compute = partial(self.backbone.with_weights, self.norms[task].tensors(), images, adapters)
-        return self.backbone.cache.under(images, self.tuned(task), compute)
+        return self.backbone.kept_under(self.tuned(task), images, compute)

@@ -1,13 +1,13 @@
 """Hard attention to the task."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments import hard_attention as hat
@@ -32,14 +32,11 @@ class HAT(TaskMethod):
         self,
         backbone: str = "deit-tiny",
         *,
-        s_max: float = 400.0,
-        sparsity_weight: float = 0.75,
-        mask_lr: float = 0.025,
+        s_max: Annotated[float, Range(at_least=1)] = 400.0,
+        sparsity_weight: NonNegativeFloat = 0.75,
+        mask_lr: PositiveFloat = 0.025,
         **recipe: Any,
     ) -> None:
-        check_range("s_max", s_max, at_least=1)
-        check_range("sparsity_weight", sparsity_weight, at_least=0)
-        check_range("mask_lr", mask_lr, above=0)
         super().__init__(backbone, **recipe)
         self.s_max, self.sparsity_weight, self.mask_lr = s_max, sparsity_weight, mask_lr
         self.s = s_max
@@ -71,9 +68,8 @@ class HAT(TaskMethod):
         return [{"params": [self.embedding(task)], "lr": self.mask_lr}]
 
     def gated(self, images: Tensor, gates: Tensor) -> Tensor:
-        return self.backbone.vit.norm(
-            self.backbone.raw_class_token(images, hat.Gated(gates)) * gates[-1]
-        )
+        token = self.backbone.raw_class_token(images, hat.Gated(gates))
+        return self.backbone.pool(token[:, None] * gates[-1])
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         return self.gated(images, hat.gates(self.embedding(task), self.s_max))

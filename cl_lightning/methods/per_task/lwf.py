@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat
 from cl_lightning.core.task import Task
 from cl_lightning.methods.per_task.task_baselines import TaskFineTuning
 from cl_lightning.nn.weight_set import WeightSet
@@ -34,12 +34,10 @@ class LwF(TaskFineTuning):
         self,
         backbone: str = "deit-tiny",
         *,
-        distillation_weight: float = 2.0,
-        temperature: float = 1.0,
+        distillation_weight: NonNegativeFloat = 2.0,
+        temperature: PositiveFloat = 1.0,
         **recipe: Any,
     ) -> None:
-        check_range("distillation_weight", distillation_weight, at_least=0)
-        check_range("temperature", temperature, above=0)
         super().__init__(backbone, **recipe)
         self.distillation_weight, self.temperature = distillation_weight, temperature
         self.own_classifier: WeightSet | None = None

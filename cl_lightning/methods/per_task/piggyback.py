@@ -1,17 +1,17 @@
 """Piggyback."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
-from cl_lightning.nn.by_task import ByTask
 from cl_lightning.nn.packed_masks import PackedMasks
-from cl_lightning.nn.weight_set import WeightSet
+from cl_lightning.nn.weight_set import ByTask, WeightSet
 
 
 def threshold_mask(scores: Tensor, threshold: float) -> Tensor:
@@ -35,10 +35,9 @@ class Piggyback(TaskMethod):
         backbone: str = "deit-tiny",
         *,
         initial_score: float = 0.01,
-        threshold: float = 0.005,
+        threshold: Annotated[float, Range()] = 0.005,
         **recipe: Any,
     ) -> None:
-        check_range("threshold", threshold)
         check_range("initial_score", initial_score, above=threshold)
         super().__init__(backbone, **recipe)
         self.initial_score, self.threshold = initial_score, threshold
@@ -75,4 +74,4 @@ class Piggyback(TaskMethod):
             weights = {name: weight * masks[name] for name, weight in self.matrices().items()}
             return self.backbone.with_weights(weights, images)
 
-        return self.backbone.cache.under(images, masks, compute)
+        return self.backbone.kept_under(masks, images, compute)

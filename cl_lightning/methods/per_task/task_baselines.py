@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
-from cl_lightning.nn.by_task import ByTask
-from cl_lightning.nn.weight_set import WeightSet
+from cl_lightning.nn.weight_set import ByTask, WeightSet
 
 
 class Classifier(TaskMethod):

@@ -1,6 +1,7 @@
 """CODA-Prompt."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,15 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.settings import Blocks, NonNegativeFloat, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.nn.attachments.block_modules import ModuleBank, Prefix, Tensors
+from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.components import component_weights, compose, new_rows, orthogonality
 from cl_lightning.nn.schedules import quarter_cosine
+from cl_lightning.nn.weight_set import ModuleBank
 
 
 class CODAPrompt(HeadMethod):
@@ -23,16 +27,11 @@ class CODAPrompt(HeadMethod):
     Continual Learning", CVPR 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         components_per_task: The paper's pool size M, divided by the number of tasks.
         prompt_length: L, the rows of the key and value prefix together. It must be even.
         blocks: The blocks that get a prefix, from 0.
         orthogonality_weight: μ, the weight of the orthogonality penalty.
-        epochs: Epochs per task.
         lr: Adam's learning rate in the first epoch. It falls along a quarter of a cosine.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     reads_queries = True
@@ -41,20 +40,17 @@ class CODAPrompt(HeadMethod):
         self,
         backbone: str = DEFAULT_BACKBONE,
         components_per_task: int = 10,
-        prompt_length: int = 8,
-        blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
-        orthogonality_weight: float = 0.0,
+        prompt_length: Annotated[int, Range(at_least=2)] = 8,
+        blocks: Blocks = (0, 1, 2, 3, 4),
+        orthogonality_weight: NonNegativeFloat = 0.0,
         epochs: int = 20,
         lr: float = 1e-3,
         head_lr: float | None = None,
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("prompt_length", prompt_length, at_least=2)
         if prompt_length % 2:
             raise UserError(f"prompt_length is {prompt_length}, but must be even: keys and values.")
-        check_range("the number of blocks", len(blocks), at_least=1)
-        check_range("orthogonality_weight", orthogonality_weight, at_least=0)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
         self.backbone.check_blocks("blocks", blocks)
         # No more keys than the width can be orthogonal.
@@ -62,7 +58,7 @@ class CODAPrompt(HeadMethod):
         check_range("components_per_task", components_per_task, at_least=1, at_most=width)
         self.components_per_task = components_per_task
         self.prompt_length = prompt_length
-        self.blocks = blocks
+        self.blocks, self.prefix = blocks, Prefix(prompt_length // 2, blocks=blocks)
         self.orthogonality_weight = orthogonality_weight
         self.schedule = quarter_cosine(epochs)
         self.bank = ModuleBank()
@@ -86,7 +82,7 @@ class CODAPrompt(HeadMethod):
         """Return the feature, [N, D], and the components' weights a, [N, B, M]."""
         tables = self.tables()
         weights = component_weights(self.query(images), tables["A"], tables["K"])
-        return self.backbone(images, Prefix((self.blocks, compose(weights, tables["P"])))), weights
+        return self.backbone(images, self.prefix.per_image(compose(weights, tables["P"]))), weights
 
     def features(self, images: Tensor) -> Tensor:
         return self.prompted(images)[0]

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import Blocks, PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
-from cl_lightning.nn.attachments.block_modules import Prefix, Tensors, for_all_images
+from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.attachments.prefix import Prefix
 
 
 class DualPrompt(RoutedMethod):
@@ -19,26 +20,20 @@ class DualPrompt(RoutedMethod):
     ECCV 2022.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         general_blocks: The blocks that hold the G-prompt, from 0.
         general_length: The rows of its key prefix, and of its value prefix.
         expert_blocks: The blocks that hold the E-prompts.
         expert_length: Their rows, likewise.
         key_weight: w, the weight of the key loss.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     def __init__(
         self,
         backbone: str = "sup-21k",
         general_blocks: tuple[int, ...] = (0, 1),
-        general_length: int = 5,
-        expert_blocks: tuple[int, ...] = (2, 3, 4),
-        expert_length: int = 5,
+        general_length: PositiveInt = 5,
+        expert_blocks: Blocks = (2, 3, 4),
+        expert_length: PositiveInt = 5,
         key_weight: float = 1.0,
         epochs: int = 5,
         lr: float = 2.8125e-3,
@@ -46,31 +41,27 @@ class DualPrompt(RoutedMethod):
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("general_length", general_length, at_least=1)
-        check_range("expert_length", expert_length, at_least=1)
-        check_range("the number of expert_blocks", len(expert_blocks), at_least=1)
         super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
         self.backbone.check_blocks("general_blocks", general_blocks)
         self.backbone.check_blocks("expert_blocks", expert_blocks)
         self.backbone.check_blocks(
             "general_blocks with expert_blocks", [*general_blocks, *expert_blocks]
         )
-        self.general_blocks = general_blocks
-        self.expert_blocks = expert_blocks
-        self.expert_length = expert_length
+        self.general_prefix = Prefix(general_length, blocks=general_blocks)
+        self.expert_prefix = Prefix(expert_length, blocks=expert_blocks)
         self.freezes_prompts = not general_blocks
         self.diagnoses_slowly = not self.freezes_prompts
-        general = Prefix.fresh(len(general_blocks), self.backbone.width, general_length)
+        general = self.general_prefix.fresh(self.backbone)
         self.general = nn.ParameterDict(general if general_blocks else {})
 
     def initial_module(self, task: Task) -> Mapping[str, Tensor]:
         if task.index:
             return self.task_modules[task.index - 1]
-        return Prefix.fresh(len(self.expert_blocks), self.backbone.width, self.expert_length)
+        return self.expert_prefix.fresh(self.backbone)
 
     def attachment(self, modules: Tensors) -> Attachment:
-        general = for_all_images(dict(self.general.items()))
-        return Prefix((self.general_blocks, general), (self.expert_blocks, modules))
+        general = self.general_prefix.using(dict(self.general.items()))
+        return general.with_blocks(general.at | self.expert_prefix.per_image(modules).at)
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return [*self.general.parameters(), *super().tuned(task)]
@@ -83,15 +74,9 @@ class SPromptPlusPlus(DualPrompt):
     NeurIPS 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         expert_blocks: The blocks that hold the prefixes, from 0.
         expert_length: The rows of a key prefix, and of a value prefix.
         key_weight: w, the weight of the key loss.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """ESN."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, Range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.traced import TracedMethod
-from cl_lightning.nn.attachments.prompt_tokens import InputTokens, fresh_tokens
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.head import GrowingHead, local_labels, routed_logits
 from cl_lightning.nn.routing.energy import (
     ClassAttentionBlock,
@@ -35,7 +36,6 @@ class ESN(TracedMethod):
     Interference", AAAI 2023.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         prompt_length: P, the tokens of the prompt that all tasks share.
         freeze_prompt: Train the prompt with the first task only.
         energy: "paper": the anchor pins the largest logits. "released": the smallest.
@@ -46,7 +46,6 @@ class ESN(TracedMethod):
         epochs: Epochs per task.
         lr: SGD's learning rate in the first epoch.
         weight_decay: The decay of all that trains.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     scenarios = ("class", "domain", "task")
@@ -57,33 +56,24 @@ class ESN(TracedMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        prompt_length: int = 10,
+        prompt_length: PositiveInt = 10,
         freeze_prompt: bool = True,
         energy: EnergyForm = "paper",
-        anchor: float = -10.0,
-        anchor_weight: float = 0.1,
-        temperatures: tuple[float, ...] = TEMPERATURES,
+        anchor: Annotated[float, Range()] = -10.0,
+        anchor_weight: NonNegativeFloat = 0.1,
+        temperatures: Annotated[tuple[PositiveFloat, ...], Range(at_least=1)] = TEMPERATURES,
         shared_block: bool = False,
-        epochs: int = 30,
-        lr: float = 0.01,
-        weight_decay: float = 5e-4,
+        epochs: PositiveInt = 30,
+        lr: PositiveFloat = 0.01,
+        weight_decay: NonNegativeFloat = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("prompt_length", prompt_length, at_least=1)
-        check_choice("energy", energy, EnergyForm)
-        check_range("anchor", anchor)
-        check_range("anchor_weight", anchor_weight, at_least=0)
-        check_range("the number of temperatures", len(temperatures), at_least=1)
-        for temperature in temperatures:
-            check_range("a temperature", temperature, above=0)
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("weight_decay", weight_decay, at_least=0)
         super().__init__(backbone, callbacks)
         self.freeze_prompt, self.shared_block = freeze_prompt, shared_block
         self.energy, self.anchor, self.anchor_weight = energy, anchor, anchor_weight
         self.epochs, self.lr, self.weight_decay = epochs, lr, weight_decay
-        self.prompt = nn.Parameter(fresh_tokens(prompt_length, self.backbone.width))
+        width = self.backbone.width
+        self.prompt = nn.Parameter(uniform(width**-0.5, prompt_length, width))
         self.task_tokens, self.attention_blocks = nn.ParameterList(), nn.ModuleList()
         self.classifiers = GrowingHead(self.backbone.width)
         self.register_buffer("temperatures", torch.tensor(sorted(set(temperatures))).float())

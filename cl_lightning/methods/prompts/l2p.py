@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.errors import UserError, check_choice, check_range
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import NonNegativeFloat, PositiveInt
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
@@ -24,7 +26,6 @@ class L2P(HeadMethod):
     Wang et al., "Learning to Prompt for Continual Learning", CVPR 2022.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         pool_size: M, the prompts in the pool. With "task_slots", each task adds `top_k` instead.
         prompt_length: L, the tokens in a prompt.
         top_k: k, the prompts that an image uses.
@@ -33,11 +34,6 @@ class L2P(HeadMethod):
             or the task's own. At test time, each image always picks for itself.
         readout: What the head reads: the mean output of the prompt tokens, which get the class
             token's position embedding, or the class token, as in the HiDe-Prompt paper.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     reads_queries = True
@@ -46,9 +42,9 @@ class L2P(HeadMethod):
         self,
         backbone: str = "sup-21k",
         pool_size: int = 10,
-        prompt_length: int = 5,
-        top_k: int = 5,
-        key_weight: float = 0.1,
+        prompt_length: PositiveInt = 5,
+        top_k: PositiveInt = 5,
+        key_weight: NonNegativeFloat = 0.1,
         train_selection: Selection = "batch_vote",
         readout: Readout = "prompts",
         epochs: int = 5,
@@ -57,11 +53,6 @@ class L2P(HeadMethod):
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_range("prompt_length", prompt_length, at_least=1)
-        check_range("top_k", top_k, at_least=1)
-        check_range("key_weight", key_weight, at_least=0)
-        check_choice("train_selection", train_selection, Selection)
-        check_choice("readout", readout, Readout)
         if top_k > pool_size and train_selection != "task_slots":
             raise UserError(f"top_k is {top_k}, but pool_size gives only {pool_size} prompts.")
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
@@ -74,9 +65,9 @@ class L2P(HeadMethod):
         slots = self.train_selection == "task_slots"
         if slots or not task.index:
             size, width = self.top_k if slots else self.pool_size, self.backbone.width
-            fresh = torch.empty(size, self.prompt_length, width).uniform_(-1, 1)
+            fresh = uniform(1, size, self.prompt_length, width)
             self.prompts.append(self.prompts[-1].detach().clone() if task.index else fresh)
-            self.keys.append(torch.empty(size, width).uniform_(-1, 1))
+            self.keys.append(uniform(1, size, width))
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return [self.prompts[-1], self.keys[-1]]
@@ -92,7 +83,7 @@ class L2P(HeadMethod):
         if self.readout == "class_token":
             return self.backbone(images, InputTokens(tokens))
         placed = InputTokens(tokens + self.backbone.class_position)
-        return self.backbone.tokens(images, placed, slice(-tokens.shape[1], None)).mean(1)
+        return self.backbone(images, placed, slice(-tokens.shape[1], None))
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         similarity, chosen = self.select(batch.inputs)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.clip_text import ClipText
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import PositiveInt
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.methods.prompts.s_prompts import SPrompts
 from cl_lightning.nn.head import local_labels, routed_logits
@@ -36,10 +36,9 @@ class SliPrompts(SPrompts):
         backbone: str = "vit_base_patch16_clip_quickgelu_224.openai",
         *,
         clip: str = "ViT-B-16-quickgelu:openai",
-        context_length: int = 16,
+        context_length: PositiveInt = 16,
         **shared: Any,
     ) -> None:
-        check_range("context_length", context_length, at_least=1)
         super().__init__(backbone, **shared)
         self.text, self.context_length = ClipText(clip, self.backbone), context_length
         self.contexts = nn.ParameterList()

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
-from cl_lightning.nn.attachments.prompt_tokens import InputTokens, fresh_tokens
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing, routed_logits
 from cl_lightning.nn.routing.centres import Distance, fit_centres, nearest_owner
 from cl_lightning.nn.schedules import half_cosine
@@ -35,23 +36,22 @@ class SPrompts(TracedMethod):
     def __init__(
         self,
         backbone: str,
-        prompt_length: int = 10,
-        num_centres: int = 5,
+        prompt_length: PositiveInt = 10,
+        num_centres: PositiveInt = 5,
         distance: Distance = "l1",
         augment_centres: bool = True,
-        epochs: int = 20,
-        lr: float = 0.01,
-        first_epochs: int | None = None,
-        first_lr: float | None = None,
+        epochs: PositiveInt = 20,
+        lr: PositiveFloat = 0.01,
+        first_epochs: PositiveInt | None = None,
+        first_lr: PositiveFloat | None = None,
         optimizer: OptimizerName = "sgd",
-        weight_decay: tuple[float, float] = (5e-4, 2e-4),
-        clip_norm: float | None = None,
+        weight_decay: tuple[NonNegativeFloat, NonNegativeFloat] = (5e-4, 2e-4),
+        clip_norm: PositiveFloat | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
         """Set up what both variants share.
 
         Args:
-            backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
             prompt_length: The tokens of a task's image prompt.
             num_centres: K, the centres of a task.
             distance: How the nearest centre is measured. The authors' code uses L1.
@@ -63,19 +63,7 @@ class SPrompts(TracedMethod):
             optimizer: "sgd" has momentum 0.9 and a cosine decay. "adam" keeps its rate.
             weight_decay: The decay in the first task, and in later ones.
             clip_norm: The limit on the gradient's L2 norm.
-            callbacks: Boundary callbacks to add, by name.
         """
-        check_range("prompt_length", prompt_length, at_least=1)
-        check_range("num_centres", num_centres, at_least=1)
-        check_choice("distance", distance, Distance)
-        check_range("epochs", epochs, at_least=1)
-        check_range("lr", lr, above=0)
-        check_range("first_epochs", first_epochs, at_least=1)
-        check_range("first_lr", first_lr, above=0)
-        check_choice("optimizer", optimizer, OptimizerName)
-        for decay in weight_decay:
-            check_range("weight_decay", decay, at_least=0)
-        check_range("clip_norm", clip_norm, above=0)
         super().__init__(backbone, callbacks)
         self.prompt_length, self.distance = prompt_length, distance
         self.augment_centres, self.optimizer, self.clip_norm = augment_centres, optimizer, clip_norm
@@ -97,7 +85,8 @@ class SPrompts(TracedMethod):
         """Score all classes so far, [N, C], for features that were prompted by `routes`."""
 
     def add_task(self, task: Task) -> None:
-        self.prompts.append(nn.Parameter(fresh_tokens(self.prompt_length, self.backbone.width)))
+        width = self.backbone.width
+        self.prompts.append(nn.Parameter(uniform(width**-0.5, self.prompt_length, width)))
         self.centres = F.pad(self.centres, (0, 0, 0, 0, 0, 1))
 
     def stages(self, task: Task) -> list[Stage]:
@@ -173,8 +162,6 @@ class SiPrompts(SPrompts):
         train_mask: TrainMask = "task",
         **shared: Any,
     ) -> None:
-        check_choice("heads", heads, Heads)
-        check_choice("train_mask", train_mask, TrainMask)
         super().__init__(backbone, **shared)
         self.heads, self.train_mask = heads, train_mask
         self.head = GrowingHead(self.backbone.width)

@@ -2,15 +2,16 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.core.errors import check_choice, check_range
+from cl_lightning.core.errors import check_range
+from cl_lightning.core.settings import PositiveInt
 from cl_lightning.core.task import Task
+from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
-from cl_lightning.nn.attachments.block_modules import Prefix, for_all_images
+from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens, ReplacedPrompts
 from cl_lightning.nn.head import TrainMask
 
@@ -23,24 +24,17 @@ class VPT(HeadMethod):
     Jia et al., "Visual Prompt Tuning", ECCV 2022, as a baseline of Kim et al., ICML 2024.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         form: "prefix": rows that join the keys and values of `blocks`. "shallow": tokens in front
             of the first block. "deep": new tokens in every block.
         prompt_length: The rows of a prefix, or the tokens. If null, 8 rows or 10 tokens.
         blocks: The blocks that hold a prefix, from 0.
-        epochs: Epochs per task.
-        lr: Adam's learning rate.
-        head_lr: The head's learning rate, if it differs from `lr`.
-        clip_norm: The limit on the gradient's L2 norm.
-        train_mask: The classes that compete in the loss: the task's, or those in the batch.
-        callbacks: Boundary callbacks to add, by name.
     """
 
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.sam_in1k",
         form: Form = "prefix",
-        prompt_length: int | None = None,
+        prompt_length: PositiveInt | None = None,
         blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
         epochs: int = 5,
         lr: float = 0.0125,
@@ -49,19 +43,16 @@ class VPT(HeadMethod):
         train_mask: TrainMask = "task",
         callbacks: Callbacks | None = None,
     ) -> None:
-        check_choice("form", form, Form)
-        check_range("prompt_length", prompt_length, at_least=1)
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
-        self.form, self.blocks, width = form, blocks, self.backbone.width
+        self.form, width = form, self.backbone.width
+        self.prefix = Prefix(prompt_length or 8, blocks=blocks)
         if form == "prefix":
             check_range("the number of blocks", len(blocks), at_least=1)
-            self.backbone.check_blocks("blocks", blocks)
-            prompt = Prefix.fresh(len(blocks), width, prompt_length or 8)
+            prompt = self.prefix.fresh(self.backbone)
         else:
             depth = self.backbone.depth if form == "deep" else 1
             bound = (6 / (3 * self.backbone.patch_side**2 + width)) ** 0.5
-            tokens = torch.empty(depth, prompt_length or 10, width).uniform_(-bound, bound)
-            prompt = {"tokens": tokens}
+            prompt = {"tokens": uniform(bound, depth, prompt_length or 10, width)}
         self.prompt = nn.ParameterDict(prompt)
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
@@ -69,7 +60,7 @@ class VPT(HeadMethod):
 
     def attachment(self) -> Attachment:
         if self.form == "prefix":
-            return Prefix((self.blocks, for_all_images(dict(self.prompt.items()))))
+            return self.prefix.using(dict(self.prompt.items()))
         tokens = self.prompt["tokens"]
         return ReplacedPrompts(tokens) if self.form == "deep" else InputTokens(tokens)
 

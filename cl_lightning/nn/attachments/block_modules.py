@@ -1,124 +1,87 @@
-"""Small modules that sit in chosen blocks: prefixes, LoRA, adapters and FiLM.
-
-A module is a dictionary of tensors [B, ...], with a slice for each of its B blocks. For a forward
-pass the tensors get a batch axis in front, [N, B, ...], so that each image has its own. N may be 1.
-"""
+"""The base of small modules that sit in chosen blocks, and the simplest of them."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment, BranchName, LinearName, NormName
+from cl_lightning.backbone.attachment import Attachment, NormName
+from cl_lightning.backbone.vit import Backbone
+from cl_lightning.core.settings import check_fields
 
 Tensors = dict[str, Tensor]
-ModuleKind = Literal["prompt", "lora", "adapter", "film"]
 
 
+@dataclass(eq=False, kw_only=True)
 class BlockModule(Attachment, ABC):
-    """Attaches one or more modules of a kind, each given as (blocks, tensors [N, B, ...])."""
+    """A kind of module. Its tensors live elsewhere, such as in a `WeightSet` or a `ModuleBank`.
 
-    def __init__(self, *modules: tuple[Sequence[int], Mapping[str, Tensor]]) -> None:
-        self.at = {
-            block: {name: tensor[:, index] for name, tensor in tensors.items()}
-            for blocks, tensors in modules
-            for index, block in enumerate(blocks)
-        }
+    `fresh` draws tensors [B, ...], with a slice for each of the B blocks. `using` and `per_image`
+    give the attachment for one pass.
+
+    Args:
+        blocks: The blocks that hold the module, from 0. If None, all.
+    """
+
+    blocks: Sequence[int] | None = None
+    #: The tensors of each block, [N or 1, ...].
+    at: dict[int, Tensors] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    @abstractmethod
+    def draw(self, blocks: int, backbone: Backbone) -> Tensors:
+        """Return initial tensors for so many blocks."""
+
+    def fresh(self, backbone: Backbone) -> Tensors:
+        """Draw the tensors of a new module."""
+        backbone.check_blocks("blocks", self.blocks or ())
+        return self.draw(backbone.depth if self.blocks is None else len(self.blocks), backbone)
+
+    def using(self, tensors: Mapping[str, Tensor]) -> Self:
+        """Attach one module to all images."""
+        return self.per_image(for_all_images(tensors))
+
+    def per_image(self, tensors: Mapping[str, Tensor]) -> Self:
+        """Attach each image's own module, [N or 1, B, ...]."""
+        at: dict[int, Tensors] = defaultdict(dict)
+        for name, tensor in tensors.items():
+            for index, block in enumerate(self.blocks or range(tensor.shape[1])):
+                at[block][name] = tensor[:, index]
+        return self.with_blocks(at)
+
+    def with_blocks(self, at: Mapping[int, Tensors]) -> Self:
+        """Attach tensors that are given by block, [N or 1, ...]."""
+        attached = copy(self)
+        attached.at = dict(at)
+        return attached
 
     def content(self) -> Tensors:
-        return {f"{b}.{name}": x for b, own in self.at.items() for name, x in own.items()}
+        return {f"{self} {b}.{name}": x for b, own in self.at.items() for name, x in own.items()}
 
     def of_images(self, rows: list[int]) -> Self:
-        part = copy(self)
-        part.at = {b: {n: rows_of(x, rows) for n, x in own.items()} for b, own in self.at.items()}
-        return part
-
-    @staticmethod
-    @abstractmethod
-    def fresh(blocks: int, width: int, size: int) -> Tensors:
-        """Draw a new module. `size` is its length L or its rank ρ."""
-
-
-class Prefix(BlockModule):
-    """K′ = [Pᴷ; K] and V′ = [Pⱽ; V], after the qkv projection. Pᴷ and Pⱽ are [L, D] each."""
-
-    @staticmethod
-    def fresh(blocks: int, width: int, size: int) -> Tensors:
-        return {name: torch.empty(blocks, size, width).uniform_(-1, 1) for name in ("k", "v")}
-
-    def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if own := self.at.get(block):
-            keys, values = prepend(own["k"], keys), prepend(own["v"], values)
-        return super().attention(block, queries, keys, values)
-
-
-def prepend(prefix: Tensor, rows: Tensor) -> Tensor:
-    """Put [N, L, D] in front of [N, heads, T, D / heads]."""
-    by_head = prefix.to(rows.dtype).unflatten(-1, (rows.shape[1], -1)).movedim(2, 1)
-    return torch.cat([by_head.expand(rows.shape[0], -1, -1, -1), rows], dim=2)
-
-
-class LoRA(BlockModule):
-    """K += x A_K B_K / ρ and V += x A_V B_V / ρ, with A [D, ρ] and B [ρ, D]."""
-
-    @staticmethod
-    def fresh(blocks: int, width: int, size: int) -> Tensors:
-        bound = size**-0.5
-        down = {f"a_{x}": torch.empty(blocks, width, size).uniform_(-bound, bound) for x in "kv"}
-        return down | {f"b_{x}": torch.zeros(blocks, size, width) for x in "kv"}
-
-    def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        output = layer(inputs)
-        if name != "qkv" or not (own := self.at.get(block)):
-            return output
-        keys, values = (inputs @ own[f"a_{x}"] @ own[f"b_{x}"] for x in "kv")
-        rank = own["a_k"].shape[-1]
-        return output + torch.cat([torch.zeros_like(keys), keys, values], dim=-1) / rank
-
-
-class Adapter(BlockModule):
-    """a + ReLU(a W_down + b_down) W_up + b_up, on the attention's output a."""
-
-    @staticmethod
-    def fresh(blocks: int, width: int, size: int) -> Tensors:
-        return {
-            "w_down": torch.randn(blocks, width, size) * (3 * size) ** -0.5,
-            "b_down": torch.zeros(blocks, size),
-            "w_up": torch.zeros(blocks, size, width),
-            "b_up": torch.zeros(blocks, width),
-        }
-
-    def branch(self, block: int, name: BranchName, inputs: Tensor, output: Tensor) -> Tensor:
-        if name != "attention" or not (own := self.at.get(block)):
-            return output
-        hidden = (output @ own["w_down"] + own["b_down"][:, None]).relu()
-        return output + hidden @ own["w_up"] + own["b_up"][:, None]
+        at = {b: {name: rows_of(x, rows) for name, x in own.items()} for b, own in self.at.items()}
+        return self.with_blocks(at)
 
 
 class FiLM(BlockModule):
-    """(1 + γ) ⊙ x + β, after both norms of a block. It has no size."""
+    """(1 + γ) ⊙ x + β, after both norms of a block."""
 
-    @staticmethod
-    def fresh(blocks: int, width: int, size: int) -> Tensors:
+    def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         names = [f"{norm}_{part}" for norm in ("attention", "mlp") for part in ("gamma", "beta")]
-        return {name: torch.zeros(blocks, width) for name in names}
+        return {name: torch.zeros(blocks, backbone.width) for name in names}
 
     def norm(self, block: int, name: NormName, layer: nn.Module, inputs: Tensor) -> Tensor:
         output = layer(inputs)
         if not (own := self.at.get(block)):
             return output
         return (1 + own[f"{name}_gamma"][:, None]) * output + own[f"{name}_beta"][:, None]
-
-
-KINDS: dict[ModuleKind, type[BlockModule]] = {
-    "prompt": Prefix,
-    "lora": LoRA,
-    "adapter": Adapter,
-    "film": FiLM,
-}
 
 
 def rows_of(tensor: Tensor, rows: list[int]) -> Tensor:
@@ -129,31 +92,3 @@ def rows_of(tensor: Tensor, rows: list[int]) -> Tensor:
 def for_all_images(module: Mapping[str, Tensor]) -> Tensors:
     """Give one module a batch axis of length 1."""
     return {name: tensor[None] for name, tensor in module.items()}
-
-
-class ModuleBank(nn.Module):
-    """One module for each task. Each tensor is its own parameter, so old ones can stay frozen."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.tasks = nn.ModuleList()
-
-    def __len__(self) -> int:
-        return len(self.tasks)
-
-    def __getitem__(self, task: int) -> dict[str, nn.Parameter]:
-        return dict(self.tasks[task].named_parameters())
-
-    def append(self, module: Mapping[str, Tensor]) -> None:
-        """Add a copy of a module."""
-        copies = {name: nn.Parameter(tensor.detach().clone()) for name, tensor in module.items()}
-        self.tasks.append(nn.ParameterDict(copies))
-
-    def stacked(self) -> Tensors:
-        """Return all modules, [T, B, ...]."""
-        modules = [self[task] for task in range(len(self))]
-        return {name: torch.stack([module[name] for module in modules]) for name in modules[0]}
-
-    def gather(self, routes: Tensor) -> Tensors:
-        """Return the module of each image's route, [N] → [N, B, ...]."""
-        return {name: tensor[routes] for name, tensor in self.stacked().items()}

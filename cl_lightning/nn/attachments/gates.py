@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_lightning.backbone.attachment import Attachment, LinearName, attend
-from cl_lightning.backbone.linear import linear
+from cl_lightning.backbone.linear import Linear
 
 #: ε. Its logarithm, −32, is exact in bfloat16.
 _EPSILON = math.exp(-32)
@@ -87,7 +87,7 @@ class Masked(Attachment):
             return super().attention(block, queries, keys, values)
         return masked_attention(queries, keys, values, patches)
 
-    def linear(self, block: int, name: LinearName, layer: nn.Linear, inputs: Tensor) -> Tensor:
+    def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
         if (mask := self.masks.get(gate_name(name, block))) is None:
             return layer(inputs)
-        return linear(inputs, layer.weight * mask, layer.bias)
+        return layer(inputs, mask.mul)

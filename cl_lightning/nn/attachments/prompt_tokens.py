@@ -47,10 +47,5 @@ class AccumulatingPrompts(Attachment):
         return _append(tokens, self.prompts[:, block])
 
 
-def fresh_tokens(length: int, width: int) -> Tensor:
-    """Draw prompt tokens [L, D] from U(±1 / √D)."""
-    return torch.empty(length, width).uniform_(-(width**-0.5), width**-0.5)
-
-
 def _append(tokens: Tensor, prompts: Tensor) -> Tensor:
     return torch.cat([tokens, prompts.to(tokens.dtype).expand(tokens.shape[0], -1, -1)], dim=1)

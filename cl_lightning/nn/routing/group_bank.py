@@ -37,6 +37,7 @@ class GroupBank(nn.Module):
         self.warm = _copy(template)
         self.entries = nn.ModuleDict()
         self.register_buffer("representations", torch.zeros(0, len(template["key"])))
+        self.register_load_state_dict_pre_hook(GroupBank._take_entries)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -77,11 +78,10 @@ class GroupBank(nn.Module):
         )
         self.grouping = Grouping(groups, neighbourhoods, reserved, trained, bool(contested))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _take_entries(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
         start = f"{prefix}entries."
         names = [x.removeprefix(start).partition(".")[0] for x in state_dict if x.startswith(start)]
         self.entries = nn.ModuleDict({name: _copy(self[()]) for name in dict.fromkeys(names)})
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 def _name(tasks: Group) -> str:

@@ -6,9 +6,13 @@ from typing import Any
 
 from torchvision import datasets
 
+from cl_lightning.core import internals
 from cl_lightning.core.errors import MissingData, UserError, first_line
 from cl_lightning.data.catalog import Catalog, Sample
 
+AIRCRAFT_URL = (
+    "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz"
+)
 #: A split's class names, and each of its files with the index of its class.
 Listed = tuple[list[str], Iterable[tuple[Any, int]]]
 
@@ -18,7 +22,7 @@ def read_cars(root: Path) -> Catalog:
 
     def load(split: str) -> Listed:
         dataset = datasets.StanfordCars(root, split)
-        return dataset.classes, dataset._samples
+        return dataset.classes, internals.labelled_files(dataset)
 
     mend = (
         "Its first home is gone; https://github.com/pytorch/vision/issues/7545 lists copies. "
@@ -33,10 +37,10 @@ def read_aircraft(root: Path) -> Catalog:
 
     def load(split: str) -> Listed:
         dataset = datasets.FGVCAircraft(root, split, "variant")
-        return dataset.classes, zip(dataset._image_files, dataset._labels, strict=True)
+        return dataset.classes, internals.labelled_files(dataset)
 
     mend = (
-        f"Fetch {datasets.FGVCAircraft._URL} and unpack it in {root}. Expected: "
+        f"Fetch {AIRCRAFT_URL} and unpack it in {root}. Expected: "
         "fgvc-aircraft-2013b/data/ with images/, variants.txt and images_variant_SPLIT.txt."
     )
     folder = root / "fgvc-aircraft-2013b"

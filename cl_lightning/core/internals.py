@@ -1,0 +1,38 @@
+"""Every use of a private name of torch, torchvision or timm, in one place."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def version_of(tensor: Tensor) -> int:
+    """Return the number of changes in place that autograd has seen."""
+    return tensor._version
+
+
+def has_onednn_linear() -> bool:
+    return hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def allow_graphs(count: int) -> None:
+    """Let `torch.compile` keep at least so many graphs of one function."""
+    limits = torch._dynamo.config
+    limits.recompile_limit = max(limits.recompile_limit, count)
+
+
+def with_positions(vit: Any, patches: Tensor) -> Tensor:
+    """Put a timm ViT's class token and registers in front of [N, T, D], and add its positions."""
+    return vit._pos_embed(patches)
+
+
+def labelled_files(dataset: Any) -> Iterable[tuple[Any, int]]:
+    """Return each file with its class, of torchvision's Stanford Cars or FGVC-Aircraft."""
+    if hasattr(dataset, "_samples"):
+        return dataset._samples
+    return zip(dataset._image_files, dataset._labels, strict=True)

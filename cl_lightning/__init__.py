@@ -16,6 +16,8 @@ from cl_lightning.contract.suite import Contract
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import CLLightningError, Interrupted, RunError, UserError
+from cl_lightning.core.recipe import Recipe, Schedule
+from cl_lightning.core.settings import Range
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -23,12 +25,15 @@ from cl_lightning.data.images.decoding import UnreadableImage
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.data.sources.custom import ImageSource, LabelledImage
 from cl_lightning.data.streams.dataset_spec import DatasetSpec
+from cl_lightning.engine.panel import load_readouts
 from cl_lightning.engine.storage.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.inference.export import export_onnx
 from cl_lightning.inference.predictor import Prediction, Predictor
 from cl_lightning.methods.adapromptcl import AdaPromptCL
+from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.methods.bases.routed import RoutedMethod
 from cl_lightning.methods.evoprompt import EvoPrompt
 from cl_lightning.methods.hide_prompt import HiDePrompt
 from cl_lightning.methods.inflora import InfLoRA
@@ -50,7 +55,20 @@ from cl_lightning.methods.prompts.s_prompts import SiPrompts
 from cl_lightning.methods.prompts.vpt import VPT
 from cl_lightning.methods.ranpac import RanPAC
 from cl_lightning.methods.slca import SLCA
+from cl_lightning.nn.attachments.block_modules import BlockModule, FiLM
+from cl_lightning.nn.attachments.bottleneck import Bottleneck
+from cl_lightning.nn.attachments.low_rank import LowRank
+from cl_lightning.nn.attachments.prefix import Prefix
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.head import GrowingHead
+from cl_lightning.nn.routing.centres import fit_centres, nearest_owner
+from cl_lightning.nn.routing.keys import cosines
+from cl_lightning.nn.routing.router import Router
+from cl_lightning.nn.weight_set import ModuleBank, WeightSet
+from cl_lightning.readouts.alignment import GaussianAlignment
+from cl_lightning.readouts.base import Readout
+from cl_lightning.readouts.means import Discriminant, Means
+from cl_lightning.readouts.ridge import Ridge
 
 __all__ = [
     "ESN",
@@ -66,6 +84,8 @@ __all__ = [
     "Attachment",
     "Augmentation",
     "Batch",
+    "BlockModule",
+    "Bottleneck",
     "Boundary",
     "BoundaryCallback",
     "CLLightningError",
@@ -75,30 +95,46 @@ __all__ = [
     "CompositionalInit",
     "Contract",
     "DatasetSpec",
+    "Discriminant",
     "DualPrompt",
     "EvoPrompt",
+    "FiLM",
     "FineTuning",
+    "GaussianAlignment",
     "GroupRefinement",
     "GrowingHead",
+    "HeadMethod",
     "HiDePrompt",
     "ImageSource",
     "Individual",
     "InfLoRA",
+    "InputTokens",
     "Interrupted",
     "JointTraining",
     "LabelledImage",
     "LinearDiscriminant",
     "LinearProbe",
+    "LowRank",
     "LwF",
+    "Means",
     "Method",
+    "ModuleBank",
     "Piggyback",
     "Prediction",
     "Predictor",
+    "Prefix",
     "PromptFusion",
     "RanPAC",
+    "Range",
+    "Readout",
+    "Recipe",
+    "Ridge",
+    "RoutedMethod",
+    "Router",
     "RunError",
     "SPromptPlusPlus",
     "SampledData",
+    "Schedule",
     "SiPrompts",
     "SliPrompts",
     "Stage",
@@ -109,6 +145,11 @@ __all__ = [
     "TaskStreamDataModule",
     "UnreadableImage",
     "UserError",
+    "WeightSet",
+    "cosines",
     "export_onnx",
+    "fit_centres",
     "load_method",
+    "load_readouts",
+    "nearest_owner",
 ]

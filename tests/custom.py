@@ -139,7 +139,7 @@ class HiddenState(cl.NME):
     def on_task_end(self, boundary):
         self.offset += 1
         super().on_task_end(boundary)
-        self.means += self.offset
+        self.means.add_(self.offset)
 
 
 class Thawed(cl.NME):
@@ -249,3 +249,36 @@ class EditsPrompts(cl.BoundaryCallback):
 class SlowOnOneRank(cl.BoundaryCallback):
     def on_task_end(self, method, boundary):
         boundary.map(time.sleep, [] if boundary.task.index else [7], "sleep")
+
+
+class AddsPromptsWhenNew(cl.HeadMethod):
+    """Adds a prompt and its key only for a task whose mean feature is far from all keys."""
+
+    def __init__(self, backbone: str, epochs: int = 3, lr: float = 0.02, threshold: float = 0.8):
+        super().__init__(backbone, epochs, lr)
+        self.threshold, self.prefix = threshold, cl.Prefix(1, blocks=[0])
+        self.bank, self.shifts = cl.ModuleBank(), torch.nn.ParameterList()
+        self.register_buffer("keys", torch.zeros(0, self.backbone.width))
+
+    def on_task_start(self, boundary):
+        key = boundary.collect(self.query, "key")[0].mean(0, keepdim=True).to(self.keys)
+        if not len(self.keys) or cl.cosines(key, self.keys).max() < self.threshold:
+            self.keys = torch.cat([self.keys, key])
+            self.bank.append(self.prefix.fresh(self.backbone))
+            self.shifts.append(torch.zeros(self.backbone.width))
+
+    def tuned(self, task):
+        return [*self.bank[-1].values(), self.shifts[-1]]
+
+    def features(self, images):
+        routes = cl.cosines(self.query(images), self.keys).argmax(1)
+        attachment = self.prefix.per_image(self.bank.gather(routes))
+        return self.backbone(images, attachment) + sum(self.shifts)
+
+
+class LeaksInTraining(cl.LinearProbe):
+    """Reshapes [N, D] to [D, N] and transposes, where it should do neither."""
+
+    def features(self, images):
+        features = self.backbone(images)
+        return features + self.training * features.reshape(features.shape[::-1]).T

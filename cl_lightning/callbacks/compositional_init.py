@@ -1,5 +1,6 @@
 """EvoPrompt's compositional classifier initialisation."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -13,7 +14,6 @@ from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import PositiveFloat, PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead
-from cl_lightning.nn.prototypes import class_sums, compose_rows
 
 
 class HasLinearHead(Protocol):
@@ -72,3 +72,36 @@ class CompositionalInit(BoundaryCallback):
                 self.tau,
             )
             head.weights[-1].copy_(rows)
+
+
+def class_sums(
+    boundary: Boundary, features: Callable[[Tensor], Tensor], width: int
+) -> tuple[Tensor, Tensor]:
+    """Sum features over the task's training images on all ranks.
+
+    Returns sums [C, width] and counts [C], indexed by label up to the task's largest, in float64.
+    """
+    size = max(boundary.task.classes) + 1
+    sums = torch.zeros(size, width, dtype=torch.float64)
+    counts = torch.zeros(size, dtype=torch.int64)
+    for batch in boundary.batches("class means"):
+        labels = batch.labels.cpu()
+        sums.index_add_(0, labels, features(batch.inputs).cpu().double())
+        counts += labels.bincount(minlength=size)
+    return boundary.sum(sums), boundary.sum(counts)
+
+
+def compose_rows(
+    new_prototypes: Tensor, old_prototypes: Tensor, old_rows: Tensor, chunks: int, tau: float
+) -> Tensor:
+    """Return head rows for new classes, [n, D], as mixtures of the old rows, [k, D].
+
+    In each of `chunks` stretches of the coordinates, the mixing weights are the softmax over the
+    old classes of cos(new prototype, old prototype) / τ.
+    """
+    new, old = (
+        F.normalize(prototypes.unflatten(1, (chunks, -1)), dim=2)
+        for prototypes in (new_prototypes, old_prototypes)
+    )
+    mixture = (torch.einsum("nmd,kmd->nmk", new, old) / tau).softmax(dim=2)
+    return torch.einsum("nmk,kmd->nmd", mixture, old_rows.unflatten(1, (chunks, -1))).flatten(1)

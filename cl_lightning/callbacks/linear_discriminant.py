@@ -2,16 +2,13 @@
 
 from functools import partial
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import HasHeadOnFeatures
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import PositiveFloat
-from cl_lightning.core.task import Task, class_names_of
-from cl_lightning.nn.prototypes import discriminant, merged_moments
+from cl_lightning.core.task import Task
+from cl_lightning.nn.weight_set import store_inline
+from cl_lightning.readouts.means import Discriminant
 
 
 class LinearDiscriminant(BoundaryCallback):
@@ -25,38 +22,24 @@ class LinearDiscriminant(BoundaryCallback):
     """
 
     needs = HasHeadOnFeatures
-    #: Each class's mean feature [C, D] and its images [C], and Σ (f − μ)(f − μ)ᵀ over all, [D, D].
-    means: Tensor
-    counts: Tensor
-    scatter: Tensor
 
     def __init__(self, shrinkage: PositiveFloat = 1.0) -> None:
         super().__init__()
-        self.shrinkage = shrinkage
+        self.readout = Discriminant(shrinkage)
+        store_inline(self, "readout")
 
     def add_task(self, method: HasHeadOnFeatures, task: Task) -> None:
-        if not task.index:
-            width = method.backbone.width
-            self.register_buffer("means", torch.zeros(0, width))
-            self.register_buffer("counts", torch.zeros(0, dtype=torch.int64))
-            self.register_buffer("scatter", torch.zeros(width, width))
-        new = len(class_names_of(method.tasks)) - len(self.counts)
-        self.means, self.counts = F.pad(self.means, (0, 0, 0, new)), F.pad(self.counts, (0, new))
+        self.readout.begin_task(task, method.backbone.width)
 
     def on_task_end(self, method: HasHeadOnFeatures, boundary: Boundary) -> None:
-        found = boundary.collect(
-            partial(method.task_features, task=boundary.task), "class features"
-        )
-        state = self.means, self.counts, self.scatter
-
-        def fit(images: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
-            means, counts, scatter = (x.cpu() for x in state)
-            moments = merged_moments(means, counts, scatter, *images)
-            return *moments, *discriminant(*moments, self.shrinkage)
-
-        [(*moments, weights, biases)] = boundary.map(fit, [found], "discriminant")
-        head = method.head
-        rows = [x[head.row_classes].split(head.block_sizes) for x in (weights, biases)]
-        targets = [*state, *head.weights, *head.biases]
-        for target, value in zip(targets, [*moments, *rows[0], *rows[1]], strict=True):
-            target.copy_(value.to(target.dtype))
+        head, readout = method.head, self.readout
+        features = partial(method.task_features, task=boundary.task)
+        readout.learn(boundary, *boundary.collect(features, "class features"))
+        # From one rank, since processors of different kinds solve to different last bits.
+        solved = [[readout.weights.cpu(), readout.biases.cpu()]]
+        [found] = boundary.map(lambda x: x, solved, "discriminant")
+        for blocks, rows in zip((head.weights, head.biases), found, strict=True):
+            for block, own in zip(
+                blocks, rows[head.row_classes].split(head.block_sizes), strict=True
+            ):
+                block.copy_(own)

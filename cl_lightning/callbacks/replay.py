@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import NonNegativeInt, PositiveFloat, PositiveInt
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task, class_names_of
-from cl_lightning.nn.schedules import half_cosine
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
 
 
@@ -43,15 +42,12 @@ class ReplayCallback(BoundaryCallback):
     ) -> Stage:
         """Train on draws from all classes so far. An epoch has a step for each old class."""
         steps = len(class_names_of(old_tasks))
-        return Stage(
-            name=name,
-            epochs=self.epochs if steps else 0,
-            parameters=list(parameters),
-            optimizer=partial(torch.optim.SGD, lr=self.lr, momentum=0.9, weight_decay=weight_decay),
-            loss=lambda x: F.cross_entropy(classifier(x.inputs), x.labels, reduction="none"),
-            schedule=half_cosine(self.epochs),
-            data=SampledData(
-                steps,
-                partial(self.statistics.batches, steps, self.batch_size, mean_scales=mean_scales),
-            ),
+        draw = partial(self.statistics.batches, steps, self.batch_size, mean_scales=mean_scales)
+        return Stage.from_recipe(
+            name,
+            self.epochs if steps else 0,
+            {"all": parameters},
+            cosine_sgd(self.lr, weight_decay),
+            lambda x: F.cross_entropy(classifier(x.inputs), x.labels, reduction="none"),
+            SampledData(steps, draw),
         )

@@ -1,6 +1,5 @@
 """HiDe-Prompt's task-identity inference."""
 
-from functools import partial
 from typing import Protocol
 
 import torch
@@ -11,6 +10,7 @@ from cl_lightning.callbacks.replay import ReplayCallback
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
+from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.settings import NonNegativeInt, PositiveFloat
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
@@ -90,15 +90,9 @@ class TaskInference(ReplayCallback):
             return router.head.loss(router(method.query(batch.inputs)), batch.labels, task.classes)
 
         trunk = [x for name, x in router.named_parameters() if not name.startswith("head.")]
-        on_images = Stage(
-            name="router",
-            epochs=self.image_epochs,
-            parameters=trunk + router.head.parameters_of(task.classes),
-            optimizer=partial(torch.optim.Adam, lr=self.image_lr),
-            loss=loss,
-            clip_norm=self.clip_norm,
-            queries=True,
-        )
+        groups = {"all": trunk + router.head.parameters_of(task.classes)}
+        adam = Recipe(torch.optim.Adam, self.image_lr, clip_norm=self.clip_norm)
+        on_images = Stage.from_recipe("router", self.image_epochs, groups, adam, loss, queries=True)
         old = method.tasks[: task.index]
         return [on_images, self.replay("router_replay", router, router.parameters(), old)]
 

@@ -15,6 +15,7 @@ from cl_lightning.core.tracking import untracked
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
+from cl_lightning.engine.panel import readouts_from
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
 from cl_lightning.engine.storage.run_config import keys_with
 from cl_lightning.engine.storage.stored_stream import (
@@ -41,7 +42,7 @@ def evaluate(arguments: Sequence[str]) -> None:
         stored = config["trainer"]
         options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
     try:
-        trainer = StreamTrainer(**options)
+        trainer = StreamTrainer(**options, readouts={**readouts_from(checkpoint, given["import"])})
     except ValueError as error:
         raise UserError(str(error)) from error
 

@@ -12,6 +12,7 @@ from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Role
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.panel import readouts_from
 from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished
 from cl_lightning.engine.storage.run_config import describe_data, inherited_trainer, keys_with
 from cl_lightning.engine.storage.run_folder import CONFIG
@@ -48,6 +49,7 @@ def _settings_of(
     data = {k: v for k, v in config["data"].items() if f"data.{k}" not in of_the_old_stream}
     placed = TaskStreamDataModule(**data_arguments(data | {"root": run, "extension": True}, ()))
     trainer = inherited_trainer(config, run)
+    trainer["readouts"] = describe(readouts_from(checkpoint, modules))
     # A run that was kept from W&B stays so.
     with suppress(UserError, KeyError, TypeError):
         if read_yaml((run if run.is_dir() else run.parent) / CONFIG)["trainer"]["logger"] is False:

@@ -10,8 +10,8 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from cl_lightning.cli.printing import print_results
-from cl_lightning.config.layers import expand_arguments
-from cl_lightning.config.mistakes import explain
+from cl_lightning.config.layers import Layers
+from cl_lightning.config.mistakes import name_mistake
 from cl_lightning.core.errors import CLLightningError, UserError, check_range
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.tracking.quiet import quiet_lightning
@@ -68,10 +68,12 @@ class FitParser(LightningCLI):
                 "fit resumes by itself: give the run as --trainer.default_root_dir. "
                 "To add tasks to a run, use extend."
             )
+        layers = Layers(self._arguments, self._base)
         try:
-            self.config = parser.parse_args(expand_arguments(self._arguments, self._base))
+            self.config = parser.parse_args(layers.arguments)
         except ArgumentError as error:
-            raise explain(str(error), parser.get_defaults().keys()) from error
+            name_mistake(layers.settings, parser.get_defaults().keys())
+            raise UserError(str(error)) from error
         check_range("seed_everything", self.config.seed_everything, at_least=0, below=2**32)
 
     def instantiate_classes(self) -> None:

@@ -12,11 +12,10 @@ from cl_lightning.methods.bases.method import Method
 
 
 def shipped_methods() -> list[type[Method]]:
-    """Return the methods that the package exports."""
+    """Return the methods that the package exports, without their bases."""
     exported = [getattr(cl_lightning, name) for name in sorted(cl_lightning.__all__)]
-    return [
-        x for x in exported if isinstance(x, type) and issubclass(x, Method) and x is not Method
-    ]
+    methods = [x for x in exported if isinstance(x, type) and issubclass(x, Method)]
+    return [x for x in methods if ".bases." not in x.__module__]
 
 
 def list_bundled(arguments: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cl_lightning.cli.fit import FitParser
 from cl_lightning.data.streams.cutting import number_tasks
-from cl_lightning.engine.preparation import fit_to_data
+from cl_lightning.engine.preparation import check_recipe, fit_to_data
 from cl_lightning.engine.tracking.announcement import announce_stream
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
@@ -28,6 +28,7 @@ def prepare(arguments: Sequence[str]) -> None:
     with display.shown():
         data.setup(track=display.track)
     splits = number_tasks(data.portions, data.scenario)
-    method.check_tasks([split.task for split in splits])
+    method.check_tasks(tasks := [split.task for split in splits])
+    check_recipe(method, tasks)
     announce_stream(method, data, splits)
     print("Ready: fit can start with these flags, without a network.")

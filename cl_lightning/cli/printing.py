@@ -51,8 +51,10 @@ def print_benchmark(figures: Mapping[str, Any]) -> None:
 
 
 def _print_figures(results: Mapping[str, Any]) -> None:
+    heads = {"own head": results, **results.get("readouts", {})}
+    rows = [[x, *(_number(y[x]) for y in heads.values())] for x in _FIGURES if x in results]
     print()
-    _print_table([[name, _number(results[name])] for name in _FIGURES if name in results])
+    _print_table([["", *heads], *rows] if len(heads) > 1 else rows)
 
 
 def _number(value: float | None) -> str:

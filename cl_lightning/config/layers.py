@@ -1,25 +1,33 @@
 """Prepares the command line for jsonargparse: reads the configs, and merges the model's settings.
 
-jsonargparse replaces a dictionary as a whole, and cannot set one entry to null. Boundary callbacks
-must merge by name, so the `model` section is merged here and handed over as one last config.
+jsonargparse replaces a dictionary as a whole, and cannot set one entry to null. Callbacks, recipes
+and readouts must merge by name, so they are merged here and handed over as one last config.
 """
 
-import difflib
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.config.files import find_config, parse_yaml, read_layers
-from cl_lightning.core.configured import class_path, describe, import_class
+from cl_lightning.core.configured import (
+    Entry,
+    class_path,
+    describe,
+    import_class,
+    lay_entry,
+    split_entry,
+)
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
+from cl_lightning.core.recipe_changes import lay_changes
 from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.readouts.base import Readout
 
-_STRUCTURE = ("class_path", "init_args")
 #: A key of `data` → the key that a layer which sets it clears first.
 _CLEARS = {
     # jsonargparse would fill a new list's entries from those of an earlier list of the same length.
@@ -30,45 +38,70 @@ _CLEARS = {
 }
 
 
-def expand_arguments(arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> list[str]:
-    """Replace each `--config FILE` by its content, and name the experiment after the first."""
-    model = _ModelSettings()
-    expanded: list[str] = []
-    experiment: list[str] = []
-    # jsonargparse prints as soon as it has read the next config, so this flag must follow all.
-    printing: list[str] = []
+class Layers:
+    """A command line, with each `--config FILE` replaced by its content.
 
-    def lay(config: dict[str, Any]) -> None:
-        model.update(config.pop("model", None) or {})
+    Attributes:
+        arguments: What the parser gets. The experiment is named after the first config.
+        settings: The same as configs, in which a mistake can be looked for.
+    """
+
+    def __init__(self, arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+        self.arguments: list[str] = []
+        self.settings: list[dict[str, Any]] = []
+        self._model, self._readouts = _ModelSettings(), _Parts("trainer.readouts", Readout)
+        experiment: list[str] = []
+        # jsonargparse prints as soon as it has read the next config, so this flag must follow all.
+        printing: list[str] = []
+        self._lay(dict(base or {}))
+        for flag, value in _pairs(arguments):
+            if value is None:
+                (printing if flag.startswith("--print_config") else self.arguments).append(flag)
+            elif flag in ("-c", "--config"):
+                path = find_config(value)
+                experiment = experiment or [_inline({"experiment": path.stem})]
+                for config in read_layers(path):
+                    self._lay(config)
+            else:
+                self._flag(flag, value)
+        merged = {"model": self._model.description()} if self._model.method else {}
+        merged |= (
+            {"trainer": {"readouts": self._readouts.entries}} if self._readouts.entries else {}
+        )
+        self.settings.append(merged)
+        self.arguments = [
+            *experiment,
+            *self.arguments,
+            *([_inline(merged)] if merged else []),
+            *printing,
+        ]
+
+    def _lay(self, config: dict[str, Any]) -> None:
+        self._model.update(config.pop("model", None) or {})
+        if isinstance(trainer := config.get("trainer"), dict):
+            self._readouts.update(trainer.pop("readouts", {}))
         if isinstance(data := config.get("data"), dict):
             _check_source(data.get("source"))
             if isinstance(order := data.get("class_order"), int):
-                ClassOrder(str(order)).check()  # jsonargparse would only list the types.
-        expanded.extend([*_resets(config), _inline(config)])
+                ClassOrder(str(order)).check()
+        self.settings.append(config)
+        self.arguments += [*_resets(config), _inline(config)]
 
-    if base:
-        lay(dict(base))
-    for flag, value in _pairs(arguments):
-        if value is None:
-            (printing if flag.startswith("--print_config") else expanded).append(flag)
-        elif flag in ("-c", "--config"):
-            path = find_config(value)
-            experiment = experiment or [_inline({"experiment": path.stem})]
-            for config in read_layers(path):
-                lay(config)
-        elif flag.partition(".")[0] == "--model" and flag != "--model.help":
-            nested = parse_yaml(value, flag)
-            for key in reversed(flag.split(".")[1:]):
-                nested = {key: nested}
-            model.update(nested)
-        else:
-            if flag == "--data.source":
-                _check_source(parse_yaml(value, flag))
-            given = parse_yaml(value, flag) if flag == "--data" else None
-            expanded += [*_resets({flag.removeprefix("--"): given}), f"{flag}={value}"]
-    if model.method:
-        expanded.append(_inline({"model": model.description()}))
-    return [*experiment, *expanded, *printing]
+    def _flag(self, flag: str, value: str) -> None:
+        keys = flag.removeprefix("--").split(".")
+
+        def nested(value: Any) -> dict[str, Any]:
+            return functools.reduce(lambda inner, key: {key: inner}, reversed(keys), value)
+
+        merged = keys[0] == "model" or keys[:2] == ["trainer", "readouts"]
+        whole = keys in (["data"], ["trainer"]) and value.lstrip().startswith("{")
+        if (merged or whole) and keys[-1] != "help":
+            self._lay(nested(parse_yaml(value, flag)))
+            return
+        if flag == "--data.source":
+            _check_source(parse_yaml(value, flag))
+        self.settings.append(config := nested(value))
+        self.arguments += [*_resets(config if len(keys) == 2 else {}), f"{flag}={value}"]
 
 
 def _check_source(source: Any) -> None:
@@ -87,7 +120,7 @@ def _resets(config: dict[str, Any]) -> list[str]:
     return [
         f"--data.{cleared}=null"
         for key, cleared in _CLEARS.items()
-        if f"data.{key}" in config or (isinstance(data, dict) and key in data)
+        if isinstance(data, dict) and key in data
     ]
 
 
@@ -111,64 +144,66 @@ def _inline(config: dict[str, Any]) -> str:
         raise UserError(f"A config holds a value that is not plain data: {error}.") from error
 
 
+class _Parts:
+    """Follows callbacks or readouts, by their names, through the layers of a config."""
+
+    def __init__(self, key: str, base: type, defaults: dict[str, Entry] | None = None) -> None:
+        self.key, self.base, self.defaults = key, base, defaults or {}
+        self.entries: dict[str, Entry | None] = dict(self.defaults)
+
+    def update(self, changes: Any) -> None:
+        """Lay changes by name over the entries. A readout's name may stand for its class."""
+        if changes is None:
+            changes = dict.fromkeys(self.entries)
+        if isinstance(changes, str | list) and self.base is Readout:
+            changes = {
+                str(name): {} for name in ([changes] if isinstance(changes, str) else changes)
+            }
+        if not isinstance(changes, dict):
+            raise UserError(f"{self.key} must map names to classes, not {changes!r}.")
+        for name, change in changes.items():
+            self.entries[name] = None if change is None else self._changed(name, change)
+
+    def _changed(self, name: str, change: Any) -> Entry:
+        path, arguments = split_entry(change, f"{self.key}.{name}")
+        before = self.entries.get(name) or self.defaults.get(name)
+        if not (path or before) and self.base is Readout:
+            path = name.title().replace("_", "")
+        if not (path or before):
+            raise UserError(
+                f"There is no callback '{name}' to change; there are: "
+                f"{listing(self.entries) or 'none'}.{did_you_mean(name, self.entries)} To add "
+                "one, give its class_path."
+            )
+        return lay_entry(before, path and class_path(import_class(path, self.base)), arguments)
+
+
 class _ModelSettings:
-    """Follows the method, its arguments and its callbacks through the layers of a config."""
+    """Follows the method and its arguments through the layers of a config."""
 
     def __init__(self) -> None:
         self.method: type[Method] | None = None
         self.arguments: dict[str, Any] = {}
-        self.callbacks: dict[str, dict[str, Any] | None] = {}
-        self._defaults: dict[str, dict[str, Any]] = {}
+        self.callbacks = _Parts("model.callbacks", BoundaryCallback)
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> Entry:
         assert self.method is not None
-        callbacks = {"callbacks": self.callbacks} if self.callbacks else {}
+        callbacks = {"callbacks": self.callbacks.entries} if self.callbacks.entries else {}
         return {"class_path": class_path(self.method), "init_args": self.arguments | callbacks}
 
     def update(self, entry: Any) -> None:
         """Lay one layer's `model` section over the earlier ones."""
-        path, arguments = _split(entry, "model")
+        path, arguments = split_entry(entry, "model")
         if path and (method := import_class(path, Method)) is not self.method:
             if self.method:
                 shared = settings_with(Role.SHARED, Method)
                 self.arguments = {k: v for k, v in self.arguments.items() if k in shared}
-            self.method = method
-            self._defaults = describe(method.default_callbacks())
-            self.callbacks = dict(self._defaults)
-        changes = arguments.pop("callbacks", None) or {}
-        self.arguments |= arguments
-        if not isinstance(changes, dict):
-            raise UserError("model.callbacks must map names to callbacks, and not be a list.")
-        if changes and not self.method:
+            self.method, defaults = method, describe(method.default_callbacks())
+            self.callbacks = _Parts("model.callbacks", BoundaryCallback, defaults)
+        if (changes := arguments.pop("callbacks", None)) and not self.method:
             raise UserError("Name the method before its callbacks, with model.class_path.")
-        for name, change in changes.items():
-            self.callbacks[name] = None if change is None else self._changed(name, change)
-
-    def _changed(self, name: str, change: Any) -> dict[str, Any]:
-        path, arguments = _split(change, f"model.callbacks.{name}")
-        before = self.callbacks.get(name) or self._defaults.get(name)
-        if path:
-            path = class_path(import_class(path, BoundaryCallback))
-            if not before or before["class_path"] != path:
-                before = {"class_path": path, "init_args": {}}
-        if not before:
-            raise UserError(
-                f"There is no callback '{name}' to change; there are: "
-                f"{listing(self.callbacks) or 'none'}.{did_you_mean(name, self.callbacks)} To add "
-                "one, give its class_path."
-            )
-        return before | {"init_args": before["init_args"] | arguments}
-
-
-def _split(entry: Any, key: str) -> tuple[str | None, dict[str, Any]]:
-    """Return the class and the arguments of an entry. Arguments may stand outside `init_args`."""
-    if isinstance(entry, str):
-        return entry, {}
-    if not isinstance(entry, dict) or not isinstance(entry.get("init_args") or {}, dict):
-        raise UserError(f"{key} must be a class, or hold class_path and init_args, not {entry!r}.")
-    loose = {name: value for name, value in entry.items() if name not in _STRUCTURE}
-    for name in loose:
-        if difflib.get_close_matches(name, _STRUCTURE, cutoff=0.8):
-            raise UserError(f"Unknown key '{key}.{name}'.{did_you_mean(name, _STRUCTURE)}")
-    path = entry.get("class_path")
-    return None if path is None else str(path), (entry.get("init_args") or {}) | loose
+        self.callbacks.update(changes or {})
+        if isinstance(recipe := arguments.get("recipe"), dict):
+            before = self.arguments.get("recipe") or {}
+            arguments["recipe"] = lay_changes(before, recipe, trusted=True)
+        self.arguments |= arguments

@@ -1,59 +1,112 @@
-"""Shortens jsonargparse's nested error reports to the key at fault and its mend."""
+"""Finds the key at fault once jsonargparse has refused a config, whose own reports are nested."""
 
-import importlib
 import inspect
-import re
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any, get_args
 
-from jsonargparse import ArgumentParser
-
+from cl_lightning.config.files import parse_yaml
+from cl_lightning.core.configured import import_class, split_entry
 from cl_lightning.core.errors import UserError, did_you_mean
+from cl_lightning.core.settings import constructors, parameters_of, typed
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.bases.method import Method
+
+_SECTIONS = (TaskStreamDataModule, StreamTrainer)
+_STANDARD = ("builtins", "pathlib", "typing")
+_TOP = {
+    "model": Method,
+    "data": TaskStreamDataModule,
+    "trainer": StreamTrainer,
+    "seed_everything": bool | int,
+    "experiment": str | None,
+    "start_from": str | None,
+}
 
 
-def explain(report: str, known_keys: Iterable[str]) -> UserError:
-    """Turn a report into a message. `known_keys` are the parser's own, dotted."""
-    if report.endswith("required: model"):
-        return UserError("No method is set. Give model.class_path, or --model METHOD.")
-    keys = [x for x in re.findall(r'Parser key "([^"]+)"', report) if x != "config"]
-    # A list may also be given as the name of a file, which is never what went wrong.
-    report = re.sub(r"(?m)^.*Expected a path but .*$", "", report)
-    if keys and (missing := re.search(r"arguments are required: (.*)", report)):
-        return UserError(f"An entry of {keys[0]} lacks its {missing[1]}.")
-    if keys and (bare := re.search(r"Expected a dot import path string: (.*)", report)):
-        return UserError(f"{keys[0]} holds '{bare[1]}', where an entry with keys is expected.")
-    unknown = re.search(
-        r"(?:Option '|[Uu]nrecognized arguments: --|does not accept option ')([^\s'=]+)", report
-    )
-    if unknown:
-        name = unknown[1]
-        if classes := re.findall(r"class_path '([^']+)'", report[: unknown.start()]):
-            hint = did_you_mean(name, _arguments_of(classes[-1]))
-            return UserError(f"{classes[-1].rpartition('.')[2]} has no setting '{name}'.{hint}")
-        group = re.search(r"Group '([^']+)'", report)
-        name = ".".join([group[1]] if group else keys) + f".{name}" if group or keys else name
-        return UserError(f"Unknown key '{name}'.{_nearest_key(name, [*known_keys, 'extends'])}")
-    if keys and (
-        expected := re.findall(r"Expected (?:an? )?(.+?)(?:\. Got value: (.*))?$", report, re.M)
-    ):
-        given = [
-            *(value for _, value in expected if value),
-            *re.findall(r"Given value: (.*)", report),
-        ]
-        kinds = dict.fromkeys(_plain(kind) for kind, _ in expected)
-        if len(keys) > 1:
-            # The outer levels of a nested report each add "or null", whatever the key takes.
-            kinds.pop("null", None)
-        value = given[0] if given else ""
-        hint = did_you_mean(value, re.findall(r"'(\w+)'", " ".join(kinds)))
-        return UserError(f"{'.'.join(keys)} is '{value}', but must be {' or '.join(kinds)}.{hint}")
-    return UserError(report)
+def name_mistake(layers: Sequence[Mapping[str, Any]], known_keys: Iterable[str]) -> None:
+    """Raise the first mistake that is found. `known_keys` are the parser's own, dotted."""
+    search = _Search([*known_keys, "extends"])
+    for layer in json.loads(json.dumps(layers), parse_constant=str):  # As the parser got them.
+        search.check_keys(layer, _TOP, "")
+    if "model" not in layers[-1]:
+        raise UserError("No method is set. Give model.class_path, or --model METHOD.")
 
 
-def _plain(kind: str) -> str:
-    kind = re.sub(r"<class '(?:[\w.]+\.)?(\w+)'>", r"\1", kind)
-    kind = re.sub(r"typing\.Literal\[(.*)\]", r"one of \1", kind)
-    words = {"NoneType": "null", "int": "a whole number", "float": "a number", "str": "text"}
-    return (words | {"bool": "true or false"}).get(kind, kind)
+@dataclass
+class _Search:
+    """Walks configs beside the types of their keys. `named` holds each key's latest class."""
+
+    known: list[str]
+    named: dict[str, type] = field(default_factory=dict)
+
+    def check_keys(self, given: Mapping[str, Any], hints: Mapping[str, Any], at: str) -> None:
+        for name, value in given.items():
+            if name in hints:
+                self.check(value, hints[name], at + name)
+            elif name.removesuffix("+") not in hints:
+                hint = _nearest_key(at + name, self.known) or did_you_mean(name, hints)
+                raise UserError(f"Unknown key '{at}{name}'.{hint}")
+
+    def check(self, value: Any, hint: Any, key: str) -> None:
+        classes = [x for x in _parts(hint) if inspect.isclass(x) and x.__module__ not in _STANDARD]
+        record = next((x for x in classes if is_dataclass(x) or x in _SECTIONS), None)
+        if not classes:
+            typed(key, value, hint)
+        elif isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            self.check(parse_yaml(value, key), hint, key)
+        elif isinstance(value, str) and "." in value:
+            with suppress(UserError):  # It may as well be a file.
+                self.named[key] = import_class(value, object)
+        elif isinstance(value, list):
+            for item in value:
+                self.check(item, hint, key)
+                if record:
+                    _check_whole(item, record, key)
+        elif isinstance(value, dict) and record:
+            self.check_keys(value, _hints(record), f"{key}.")
+        elif isinstance(value, dict) and ("class_path" in value or key in self.named):
+            self._check_entry(value, key)
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                self.check(item, hint, f"{key}.{name}")
+
+    def _check_entry(self, entry: Any, key: str) -> None:
+        path, arguments = split_entry(entry, key)
+        cls = self.named[key] = import_class(path, object) if path else self.named[key]
+        for name, value in arguments.items():
+            if name not in (hints := _hints(cls)):
+                raise UserError(
+                    f"{cls.__name__} has no setting '{name}'.{did_you_mean(name, hints)}"
+                )
+            self.check(value, hints[name], f"{key}.{name}")
+
+
+def _check_whole(entry: Any, record: type, key: str) -> None:
+    if not isinstance(entry, dict):
+        raise UserError(f"{key} holds '{entry}', where an entry with keys is expected.")
+    for name, parameter in parameters_of(record).items():
+        if parameter.default is parameter.empty and name not in entry:
+            raise UserError(f"An entry of {key} lacks its {name}.")
+
+
+def _parts(hint: Any) -> list[Any]:
+    """Return the types that a type is made of."""
+    return [x for part in get_args(hint) for x in _parts(part)] if get_args(hint) else [hint]
+
+
+def _hints(cls: type) -> dict[str, Any]:
+    """Return the type of each argument, also of those that `**kwargs` hands on."""
+    hints: dict[str, Any] = {}
+    for parameters in constructors(cls):
+        own = [x for x in list(parameters.values())[1:] if x.kind is not x.VAR_KEYWORD]
+        hints = {x.name: Any if x.annotation is x.empty else x.annotation for x in own} | hints
+        if len(own) == len(parameters) - 1:
+            break
+    return hints
 
 
 def _nearest_key(name: str, known: list[str]) -> str:
@@ -68,11 +121,3 @@ def _nearest_key(name: str, known: list[str]) -> str:
             return did_you_mean(part, names, prefix=section)
         section += f"{part}."
     return ""
-
-
-def _arguments_of(path: str) -> list[str]:
-    module, _, name = path.rpartition(".")
-    cls = getattr(importlib.import_module(module), name)
-    if not inspect.isclass(cls):
-        return []
-    return ArgumentParser().add_class_arguments(cls, fail_untyped=False)

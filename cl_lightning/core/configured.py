@@ -1,5 +1,6 @@
 """The constructor is the config: objects remember their arguments, so runs can rebuild them."""
 
+import difflib
 import functools
 import importlib
 import inspect
@@ -12,6 +13,9 @@ from cl_lightning.core.errors import UserError, did_you_mean, first_line
 from cl_lightning.core.settings import check_setting, constructors, parameters_of
 
 PACKAGE = "cl_lightning"
+#: A class with its arguments, as plain data.
+Entry = dict[str, Any]
+_STRUCTURE = ("class_path", "init_args")
 
 
 class Configured:
@@ -25,6 +29,8 @@ class Configured:
     takes_subclass_kwargs: ClassVar[bool] = False
     #: What messages put in front of an argument's name.
     config_prefix: ClassVar[str] = ""
+    #: Arguments that stay plain data in `rebuild`. The class sees to the classes that they name.
+    plain_arguments: ClassVar[Collection[str]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -107,7 +113,10 @@ def rebuild(value: Any, allowed_modules: Collection[str] = ()) -> Any:
             f"that module, allow it with --import {module} (in Python: allow_imports)."
         )
     cls = import_class(path, Configured)
-    arguments = rebuild(value.get("init_args", {}), allowed_modules)
+    arguments = {
+        name: item if name in cls.plain_arguments else rebuild(item, allowed_modules)
+        for name, item in value.get("init_args", {}).items()
+    }
     try:
         inspect.signature(cls).bind(**arguments)
     except TypeError as error:
@@ -132,3 +141,24 @@ def import_class(path: str, base: type) -> Any:
         hint = did_you_mean(name, classes) or f" There are: {', '.join(classes) or 'none'}."
         raise UserError(f"'{path}' is not a {base.__name__} class.{hint}")
     return classes[name]
+
+
+def split_entry(entry: Any, key: str) -> tuple[str | None, dict[str, Any]]:
+    """Return the class and the arguments of an entry. Arguments may stand outside `init_args`."""
+    if isinstance(entry, str):
+        return entry, {}
+    if not isinstance(entry, dict) or not isinstance(entry.get("init_args") or {}, dict):
+        raise UserError(f"{key} must be a class, or hold class_path and init_args, not {entry!r}.")
+    loose = {name: value for name, value in entry.items() if name not in _STRUCTURE}
+    for name in loose:
+        if difflib.get_close_matches(name, _STRUCTURE, cutoff=0.8):
+            raise UserError(f"Unknown key '{key}.{name}'.{did_you_mean(name, _STRUCTURE)}")
+    path = entry.get("class_path")
+    return None if path is None else str(path), (entry.get("init_args") or {}) | loose
+
+
+def lay_entry(before: Entry | None, path: str | None, arguments: dict[str, Any]) -> Entry:
+    """Lay a class and arguments over an entry. Another class starts without the old arguments."""
+    if not before or path not in (None, before["class_path"]):
+        before = {"class_path": path, "init_args": {}}
+    return before | {"init_args": before["init_args"] | arguments}

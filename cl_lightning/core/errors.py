@@ -87,8 +87,8 @@ def check_range(
 
 
 def check_choice(name: str, value: str, choices: Any) -> None:
-    """Refuse a value that the `Literal` type `choices` does not list."""
-    valid = get_args(choices)
+    """Refuse a value that `choices`, a `Literal` type or some names, does not list."""
+    valid = get_args(choices) or choices
     if value not in valid:
         hint = did_you_mean(str(value), valid)
         raise UserError(

@@ -1,6 +1,7 @@
 """A run that starts from what another has learned."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from cl_lightning.engine.storage.checkpoint import (
     replay_tasks,
     restore,
 )
-from cl_lightning.engine.storage.run_config import changed_settings, keys_with
+from cl_lightning.engine.storage.run_config import changed_settings, flatten, keys_with
 from cl_lightning.engine.storage.stored_stream import find_earlier, own_stream
 from cl_lightning.methods.bases.method import Method
 
@@ -38,7 +39,12 @@ def take_over(
     """Load the parent's state, unless the new settings would change what it has learned."""
     changes = changed_settings(parent["config"], config, method, data)
     fixed = ("model.class_path", *keys_with(Role.LEARNED))
-    if refused := [line for key, line in changes.items() if key in fixed]:
+    # A readout may be left out, but not changed.
+    kept = tuple(f"trainer.readouts.{name}." for name in parent.get("readouts", ()))
+    now = flatten(config)
+    if refused := [
+        x for k, x in changes.items() if k in fixed or (k.startswith(kept) and k in now)
+    ]:
         raise UserError(f"An extension cannot change these settings: {'; '.join(refused)}.")
     if not (lines := [line for key, line in changes.items() if key.startswith("model.")]):
         restore(method, parent)
@@ -59,7 +65,13 @@ def take_over(
         )
 
 
-def inherit(state: RunState, parent: Checkpoint, path: Path, data: TaskStreamDataModule) -> None:
+def inherit(
+    state: RunState,
+    parent: Checkpoint,
+    path: Path,
+    data: TaskStreamDataModule,
+    readouts: Collection[str],
+) -> None:
     """Record the parent and its streams, and carry its rows of the accuracy matrix over."""
     old = RunState(**parent["run_state"])
     state.parent = {"path": str(path), "sha256": hash_tensors(parent["state_dict"])}
@@ -67,6 +79,7 @@ def inherit(state: RunState, parent: Checkpoint, path: Path, data: TaskStreamDat
     if bool(parent["config"]["data"]["validation_fraction"]) == bool(data.validation_fraction):
         state.earlier_streams = [*old.earlier_streams, own_stream(parent)]
         state.counts, state.diagnostics = old.counts, old.diagnostics
+        state.readout_counts = {k: x for k, x in old.readout_counts.items() if k in readouts}
 
 
 def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:

@@ -16,6 +16,7 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit
 from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
@@ -24,9 +25,9 @@ from cl_lightning.metrics.distances import ClassDistances
 
 
 class Evaluation(NamedTuple):
-    """(correct, total) for each task's set, and the means of the method's diagnostics."""
+    """(correct, total) for each task's set, by readout or None, and the method's diagnostics."""
 
-    counts: list[tuple[int, int]]
+    counts: dict[str | None, list[tuple[int, int]]]
     diagnostics: dict[str, Any]
 
 
@@ -116,31 +117,34 @@ class Passes:
         self,
         method: Method,
         splits: Sequence[TaskSplit],
+        panel: Panel,
         label: str | None = "evaluation",
         diagnose: bool = False,
     ) -> Evaluation:
-        """Score the method on each split's evaluation set. A shared set is read once."""
+        """Score the method and the readouts on each split's set. A shared set is read once."""
         all_tasks = [split.task for split in splits]
         splits = _distinct(splits)
-        metric = SetAccuracy(len(splits)).to(self.ranks.device)
+        heads = [None, *panel.readouts]
+        metric = SetAccuracy(len(heads) * len(splits)).to(self.ranks.device)
         sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
         metric.update(0, torch.zeros(0, 1), torch.zeros(0))
         with evaluating(method), self.execution.autocast():
             for index, batch in self.batches([x.evaluation for x in splits], label, lasting=True):
                 task = splits[index].task
-                trace = method.trace(batch.inputs, task if task.scenario == "task" else None)
+                told = task if task.scenario == "task" else None
+                trace, scores = panel.trace(method, batch.inputs, told)
                 # The prediction is counted before the method learns the labels and the true task.
-                metric.update(index, trace["logits"], batch.labels)
+                for head, logits in enumerate([trace["logits"], *scores]):
+                    metric.update(head * len(splits) + index, logits, batch.labels)
                 # A set that several tasks share has no true task.
                 if diagnose and task.evaluation_set is None:
                     sums.update(index, method.diagnose(trace, batch, task))
-        counts = [(correct, total) for correct, total in metric.compute().view(-1, 2).tolist()]
+        rows = zip(heads, metric.compute().view(len(heads), -1, 2).tolist(), strict=True)
         names = [split.task.set_name for split in splits]
-        return Evaluation(
-            [counts[names.index(task.set_name)] for task in all_tasks],
-            diagnostic_means(self.ranks.gather(sums), names),
-        )
+        places = [names.index(task.set_name) for task in all_tasks]
+        counts = {head: [(row[x][0], row[x][1]) for x in places] for head, row in rows}
+        return Evaluation(counts, diagnostic_means(self.ranks.gather(sums), names))
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
         """Measure distances within and between the classes of the splits' evaluation sets."""

@@ -1,25 +1,26 @@
 """The flat plan of a stream, and where a run stands in it."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
 
-START, END, EVALUATE = "start", "end", "evaluate"
+START, END, READOUTS, EVALUATE = "start", "end", "readouts", "evaluate"
 #: Each stage has two steps, named "fit:STAGE" and "after:STAGE".
 FIT, AFTER = "fit", "after"
 
 
-def steps_of(own: Sequence[Stage], added: Sequence[Stage]) -> list[str]:
+def steps_of(own: Sequence[Stage], added: Sequence[Stage], readouts: bool) -> list[str]:
     """Return the names of a task's steps, given the method's stages and its callbacks'."""
     names = [stage.name for stage in (*own, *added)]
     if len(set(names)) < len(names):
         raise UserError(f"The stages of a task need different names, but are called {names}.")
     steps = [f"{kind}:{name}" for name in names for kind in (FIT, AFTER)]
-    return [START, *steps[: 2 * len(own)], END, *steps[2 * len(own) :], EVALUATE]
+    last = [READOUTS, EVALUATE] if readouts else [EVALUATE]
+    return [START, *steps[: 2 * len(own)], END, *steps[2 * len(own) :], *last]
 
 
 @dataclass
@@ -39,6 +40,7 @@ class RunState:
         run_id: Names the run in Weights & Biases.
         parent: The `path` of the run that this one extends, and the `sha256` of its state.
         earlier_streams: Where the tasks before `first_task` came from, as `StreamRecord`s.
+        readout_counts: The rows of each readout's accuracy matrix.
     """
 
     split_hash: str
@@ -55,6 +57,7 @@ class RunState:
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))
     parent: dict[str, str] | None = None
     earlier_streams: list[Any] = field(default_factory=list)
+    readout_counts: dict[str, list[list[tuple[int, int]]]] = field(default_factory=dict)
 
     def task_number(self) -> int:
         """Return the number of the present task, from 1."""
@@ -67,6 +70,12 @@ class RunState:
             self.task, self.step = self.task + 1, START
         else:
             self.step = steps[steps.index(self.step) + 1]
+
+    def add_row(self, readout: str | None, measured: Mapping[int, tuple[int, int]]) -> None:
+        """Record counts by task, for a readout or the method. Earlier rows may be unmeasured."""
+        rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
+        rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
+        rows.append([measured.get(task, (0, 0)) for task in range(self.task + 1)])
 
     def add_seconds(self, seconds: float) -> None:
         """Book time on the present step."""

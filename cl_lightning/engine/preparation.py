@@ -1,22 +1,29 @@
 """Brings a method, a stream and a run folder into agreement before any work is done."""
 
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
 from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished, restore
 from cl_lightning.engine.storage.run_config import refuse_changes
 from cl_lightning.engine.stream_run import users_callbacks
 from cl_lightning.methods.bases.method import Method
+
+logger = logging.getLogger(__name__)
 
 
 def agreed_split_hash(data: TaskStreamDataModule, ranks: Ranks) -> str:
@@ -46,13 +53,19 @@ def start_afresh(method: Method, data: TaskStreamDataModule, ranks: Ranks) -> Ru
 
 
 def start_from(
-    path: Path, config: dict[str, Any], method: Method, data: TaskStreamDataModule, ranks: Ranks
+    path: Path,
+    config: dict[str, Any],
+    method: Method,
+    panel: Panel,
+    data: TaskStreamDataModule,
+    ranks: Ranks,
 ) -> RunState:
     """Prepare a new run that follows the tasks of the run at `path`."""
     parent = ranks.first(partial(read_finished, path))
     ranks.each(partial(extension.take_over, parent, config, method, data))
+    ranks.each(partial(panel.restore, parent))
     state = start_afresh(method, data, ranks)
-    extension.inherit(state, parent, path, data)
+    extension.inherit(state, parent, path, data, panel.readouts)
     return state
 
 
@@ -71,6 +84,7 @@ def resume(
     config: dict[str, Any],
     trainer: Trainer,
     method: Method,
+    panel: Panel,
     data: TaskStreamDataModule,
     ranks: Ranks,
     folder: Path,
@@ -88,6 +102,7 @@ def resume(
                 "--trainer.default_root_dir."
             )
         restore(method, checkpoint)
+        panel.restore(checkpoint)
 
     ranks.each(load)
     training_state = checkpoint["training_state"]
@@ -109,3 +124,29 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     method.backbone.set_image_size(data.image_size)
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
+
+
+def check_recipe(method: Method, tasks: Sequence[Task]) -> None:
+    """Try `model.recipe` on a copy of the method, for the next two of its `tasks`."""
+    if not (changes := method.recipe_changes):
+        return
+    trial, names = deepcopy(method), {}
+    for task in tasks[len(method.tasks) :][:2]:
+        trial.begin_task(task)
+        try:
+            for name, stage in trial.stages_to_run(task).items():
+                names[name] = True
+                stage.optimizer(list(stage.parameters))
+                if stage.schedule and stage.epochs:
+                    stage.schedule(stage.epochs - 1, 1e-3)
+        except (TypeError, ValueError, RuntimeError, KeyError) as error:
+            raise UserError(f"model.recipe cannot be used: {first_line(error)}") from error
+    unknown = [name for name in changes.get("stages", ()) if name not in names]
+    # An extension inherits the recipe, also for stages that only a first task has.
+    if unknown and not method.tasks:
+        raise UserError(
+            f"model.recipe.stages names {listing(unknown)}, but the stages are: "
+            f"{listing(names) or 'none'}.{did_you_mean(unknown[0], names)}"
+        )
+    if unknown or not names:
+        logger.warning("model.recipe names training that this run does not have.")

@@ -108,12 +108,14 @@ class StageDriver(Callback):
         if self._unread:
             self._read_losses()
         optimizer, name = trainer.optimizers[0], self.stage.name
+        groups = zip(self.stage.group_names(optimizer), optimizer.param_groups, strict=True)
         self.state.epoch += 1
         self.record(
             {
                 f"{name}/epoch": self.state.epoch,
                 f"{name}/epoch_loss": fmean(self._losses),
                 f"{name}/lr": optimizer.param_groups[0]["lr"],
+                **{f"{name}/lr/{x}": group["lr"] for x, group in groups if group["params"]},
             },
             self.state.global_step,
         )

@@ -19,12 +19,14 @@ from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.engine import plan
 from cl_lightning.engine.boundary import TaskBoundary
 from cl_lightning.engine.options import Options
+from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
 from cl_lightning.engine.storage.checkpoint import make_checkpoint
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.results import make_results
+from cl_lightning.engine.storage.run_config import flatten
 from cl_lightning.engine.storage.run_folder import task_checkpoint
 from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.methods.bases.method import Method
@@ -45,6 +47,7 @@ class StreamRun:
 
     trainer: Trainer
     method: Method
+    panel: Panel
     splits: list[TaskSplit]
     state: RunState
     config: dict[str, Any]
@@ -82,7 +85,8 @@ class StreamRun:
             task = self._seen()[-1].task
             self._do_step()
             names = [task_checkpoint(task.index)] if state.step == plan.EVALUATE else []
-            state.advance(plan.steps_of(self.method.stages(task), self.method.added_stages(task)))
+            own, added = self.method.stages(task), self.method.added_stages(task)
+            state.advance(plan.steps_of(own, added, bool(self.panel.readouts)))
             self.save(None, *names)
 
     def results(self) -> dict[str, Any]:
@@ -96,7 +100,8 @@ class StreamRun:
 
     def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
-        tensors = self.method.learned_state().items()
+        readouts = self.panel.states()
+        tensors = (self.method.learned_state() | flatten(readouts, "readouts")).items()
         if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
             raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
 
@@ -106,9 +111,8 @@ class StreamRun:
                 "precision": self.trainer.precision_plugin.state_dict(),
                 "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
             }
-            data = self.passes.data
-            checkpoint = make_checkpoint(self.method, data, self.config, self.state, training_state)
-            self.recorder.save(checkpoint, *names)
+            run = self.method, self.passes.data, self.config, self.state
+            self.recorder.save(make_checkpoint(*run, training_state, readouts), *names)
 
         self.passes.ranks.first(write)
 
@@ -119,13 +123,16 @@ class StreamRun:
         if step == plan.START:
             self.method.begin_task(split.task)
             self._call_hooks("on_task_start")
+            self.panel.begin_task(split.task, self.method)
         elif kind == plan.FIT:
-            stages = self.method.stages(split.task) + self.method.added_stages(split.task)
-            self._train(next(stage for stage in stages if stage.name == stage_name))
+            self._train(self.method.stages_to_run(split.task)[stage_name])
         elif kind == plan.AFTER:
             self._call_hooks("on_stage_end", stage_name)
         elif step == plan.END:
             self._call_hooks("on_task_end")
+        elif step == plan.READOUTS:
+            with evaluating(self.method):
+                self.panel.learn(self.method, TaskBoundary(split, self.passes, self._log))
         else:
             self._evaluate()
         self._book_time()
@@ -219,7 +226,7 @@ class StreamRun:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
         every, old = self.options.stability_gap_every_n_steps, self._known()[:-1]
         if every and old and steps % every == 0:
-            counts = self.passes.evaluate(self.method, old, label=None).counts
+            counts = self.passes.evaluate(self.method, old, Panel(), label=None).counts[None]
             accuracy = AccuracyMatrix([counts], [x.task for x in old]).final_average_accuracy
             self._log({f"{stage.name}/old_task_accuracy": accuracy})
 
@@ -227,15 +234,16 @@ class StreamRun:
         state, seen = self.state, self._seen()
         last = len(seen) == len(self.splits)
         if not self._evaluates_after(len(seen)):
-            state.counts.append([(0, 0)] * (state.task + 1))
+            for head in (None, *self.panel.readouts):
+                state.add_row(head, {})
             state.diagnostics.append({})
             return
         known = self._known()
         counts, diagnostics = self.passes.evaluate(
-            self.method, known, diagnose=self.options.diagnoses(self.method, last)
+            self.method, known, self.panel, diagnose=self.options.diagnoses(self.method, last)
         )
-        measured = {split.task.index: count for split, count in zip(known, counts, strict=True)}
-        state.counts.append([measured.get(index, (0, 0)) for index in range(state.task + 1)])
+        for head, row in counts.items():
+            state.add_row(head, {x.task.index: cell for x, cell in zip(known, row, strict=True)})
         if (groups := self.method.task_groups()) is not None:
             origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
@@ -244,6 +252,9 @@ class StreamRun:
         names = [f"accuracy/{name}" for name in matrix.sets]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
         metrics |= {f"stream/{name}": value for name, value in matrix.summary().items()}
+        for name, rows in state.readout_counts.items():
+            summary = AccuracyMatrix(rows, self.method.tasks).summary()
+            metrics |= {f"readouts/{name}/{key}": x for key, x in summary.items()}
         if self.options.class_distances:
             distances = self.passes.class_distances(self.method, known)
             metrics |= {f"class_distance/{name}": value for name, value in distances.items()}

@@ -17,6 +17,7 @@ from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.batch import Batch
+from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -27,6 +28,7 @@ from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.options import Options, refuse_options, refuse_setup
+from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
 from cl_lightning.engine.storage.recorder import Recorder
@@ -38,6 +40,7 @@ from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.engine.tracking.wandb_run import sweep_trial
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
+from cl_lightning.readouts.base import Readout
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +76,8 @@ class StreamTrainer(Trainer):
             a stage's last. Below 1, this changes the results.
         tf32: Let the backbone's float32 products use TF32. If null, they do on a card that has it,
             unless `precision` is 32-true.
+        readouts: Further classifiers by name, which are fitted on the method's features and scored
+            beside its own head. Null leaves one out.
     """
 
     callbacks: list[Callback]
@@ -97,9 +102,11 @@ class StreamTrainer(Trainer):
         query_once: bool = False,
         keep_patches: float = 1.0,
         tf32: bool | None = None,
+        readouts: dict[str, Readout | None] | None = None,
         **kwargs: Any,
     ) -> None:
         refuse_options(kwargs)
+        self._panel = Panel(readouts)
         self._options = Options(
             evaluate_every_n_tasks=evaluate_every_n_tasks,
             stability_gap_every_n_steps=stability_gap_every_n_steps,
@@ -218,7 +225,7 @@ class StreamTrainer(Trainer):
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
-        data, ranks = passes.data, passes.ranks
+        data, ranks, panel = passes.data, passes.ranks, self._panel
         name = "-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()]))
         folder = (self._folder or Path("runs", name)).absolute()
         if passes.max_batches:
@@ -230,28 +237,34 @@ class StreamTrainer(Trainer):
         checkpoint = ranks.first(recorder.open)
         if checkpoint:
             self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
-        config = run_config(self, model, data, passes.execution.tf32, self._options.shortcuts)
+        in_use = {"tf32": passes.execution.tf32, "readouts": describe(panel.readouts)}
+        own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts
+        config = run_config(self, model, data, own)
 
         if checkpoint:
-            state = preparation.resume(checkpoint, config, self, model, data, ranks, folder)
+            state = preparation.resume(checkpoint, config, self, model, panel, data, ranks, folder)
             if parent:
                 ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
         elif parent:
-            state = preparation.start_from(parent, config, model, data, ranks)
+            state = preparation.start_from(parent, config, model, panel, data, ranks)
         else:
             state = preparation.start_afresh(model, data, ranks)
         internals.set_global_step(self, state.global_step)
+        splits = number_tasks(data.portions, data.scenario, model.tasks[: state.first_task])
+        tasks = model.tasks[: state.first_task] + [x.task for x in splits]
+        ranks.each(partial(model.check_tasks, tasks))
+        ranks.each(partial(panel.check, model, tasks))
+        if not checkpoint:
+            ranks.each(partial(preparation.check_recipe, model, tasks))
         model.to(ranks.device).set_stage(None)
         model.trainer = self
-        splits = number_tasks(data.portions, data.scenario, model.tasks[: state.first_task])
-        ranks.each(
-            partial(model.check_tasks, model.tasks[: state.first_task] + [x.task for x in splits])
-        )
+        panel.to(ranks.device)
         preparation.agree_on_old_images(state, model, data, ranks)
 
         run = StreamRun(
             trainer=self,
             method=model,
+            panel=panel,
             splits=splits,
             state=state,
             config=config,
@@ -272,7 +285,7 @@ class StreamTrainer(Trainer):
             "experiment": experiment,
             **({"start_from": str(parent)} if parent else {}),
             **config,
-            "trainer": config["trainer"] | {**trainer_config},
+            "trainer": config["trainer"] | {**trainer_config} | own,
         }
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
@@ -285,7 +298,9 @@ class StreamTrainer(Trainer):
         self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
     ) -> None:
         own, accumulation = self.callbacks, self.accumulate_grad_batches
-        if isinstance(loader, SampledLoader):
+        if model.stage and (recipe := model.stage.recipe) and recipe.accumulate_grad_batches:
+            self.accumulate_grad_batches = recipe.accumulate_grad_batches
+        elif isinstance(loader, SampledLoader):
             # Accumulation is there to fit images into memory. A drawn batch is a whole step.
             self.accumulate_grad_batches = 1
         self.callbacks = [*model.boundary_callbacks, *own, driver]
@@ -305,15 +320,25 @@ class StreamTrainer(Trainer):
             raise UserError("This model has not learned any task yet.")
         passes.ranks.each(partial(preparation.fit_to_data, model, data))
         splits = data.learned_splits(model.tasks)
-        counts = passes.evaluate(model.to(passes.ranks.device), splits).counts
-        matrix = AccuracyMatrix([counts], [split.task for split in splits])
+        passes.ranks.each(partial(self._panel.check, model))
+        self._panel.to(passes.ranks.device)
+        counts = passes.evaluate(model.to(passes.ranks.device), splits, self._panel).counts
+        tasks = [split.task for split in splits]
+        own, *others = (AccuracyMatrix([row], tasks) for row in counts.values())
+
+        def figures(matrix: AccuracyMatrix) -> dict[str, Any]:
+            return {
+                "accuracies": matrix.rows[0],
+                "final_average_accuracy": matrix.final_average_accuracy,
+                "pooled_accuracy": matrix.pooled_accuracy,
+            }
+
         return {
             "evaluation_split": data.evaluation_split,
-            "evaluation_sets": matrix.sets,
-            "evaluation_sizes": matrix.sizes,
-            "accuracies": matrix.rows[0],
-            "final_average_accuracy": matrix.final_average_accuracy,
-            "pooled_accuracy": matrix.pooled_accuracy,
+            "evaluation_sets": own.sets,
+            "evaluation_sizes": own.sizes,
+            **figures(own),
+            "readouts": dict(zip(self._panel.readouts, map(figures, others), strict=True)),
         }
 
 

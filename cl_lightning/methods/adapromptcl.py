@@ -185,7 +185,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         features, routes = self.served(images, task)
-        return {"logits": within(self.head(features), task), "routes": routes}
+        return {"logits": within(self.head(features), task), "features": features, "routes": routes}
 
     def task_groups(self) -> list[int]:
         groups = self.bank.grouping.groups

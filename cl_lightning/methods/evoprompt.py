@@ -1,10 +1,9 @@
 """EvoPrompt."""
 
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
@@ -12,15 +11,16 @@ from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.settings import PositiveFloat, PositiveInt
-from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.methods.bases.head_method import HeadMethod
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.bases.released_losses import BATCH_AND_CLASSES
 from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
-from cl_lightning.nn.head import GrowingHead, Reduction
+from cl_lightning.nn.head import Reduction
 from cl_lightning.nn.prompt_memory import PromptMemory
 
 
-class EvoPrompt(Method):
+class EvoPrompt(HeadMethod):
     """A small memory turns each image's query into prompts, and is fused after every task.
 
     Kurniawan et al., "Evolving Parameterized Prompt Memory for Continual Learning", AAAI 2024.
@@ -35,7 +35,8 @@ class EvoPrompt(Method):
             short tasks leave it unsettled, and its features still move under the first head rows.
     """
 
-    scenarios = ("class", "domain", "task")
+    reads_queries = True
+    released_loss = BATCH_AND_CLASSES
 
     def __init__(
         self,
@@ -51,17 +52,11 @@ class EvoPrompt(Method):
         callbacks: Callbacks | None = None,
         first_task_epochs: PositiveInt | None = None,
     ) -> None:
-        super().__init__(backbone, callbacks)
-        self.epochs = epochs
-        self.first_task_epochs = first_task_epochs
-        self.lr = lr
-        self.head_lr = head_lr or lr
-        self.clip_norm = clip_norm
-        self.train_mask = train_mask
-        self.domain_reduce = domain_reduce
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
+        self.first_task_epochs, self.domain_reduce = first_task_epochs, domain_reduce
+        self.train_mask: Any = train_mask
         depth, width = self.backbone.depth, self.backbone.width
         self.memory = PromptMemory(depth, width, hidden_nodes, prompt_length)
-        self.head = GrowingHead(width)
 
     @classmethod
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:
@@ -74,25 +69,15 @@ class EvoPrompt(Method):
     def planned_epochs(self, task: Task) -> int:
         return self.epochs if task.index else self.first_task_epochs or self.epochs
 
-    def stages(self, task: Task) -> list[Stage]:
-        memory = list(self.memory.parameters())
-        classes = task.classes if self.train_mask else None
-        head = self.head.parameters_of(classes) if classes else list(self.head.parameters())
-        groups: list[dict[str, Any]] = [{"params": memory}, {"params": head, "lr": self.head_lr}]
-        return [
-            Stage(
-                name="train",
-                epochs=self.planned_epochs(task),
-                parameters=memory + head,
-                optimizer=lambda _: torch.optim.Adam(groups, lr=self.lr),
-                loss=partial(self.loss, classes=classes),
-                clip_norm=self.clip_norm,
-                queries=True,
-            )
-        ]
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return list(self.memory.parameters())
 
-    def loss(self, batch: Batch, classes: tuple[int, ...] | None) -> Tensor:
-        return self.head.loss(self.head(self.features(batch.inputs)), batch.labels, classes)
+    def head_parameters(self, task: Task) -> list[nn.Parameter]:
+        return super().head_parameters(task) if self.train_mask else list(self.head.parameters())
+
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        classes = task.classes if self.train_mask else None
+        return self.head.loss(self.row_logits(batch.inputs), batch.labels, classes)
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
+from cl_lightning.core.recipe import Schedule
 from cl_lightning.core.settings import (
     Blocks,
     NonNegativeFloat,
@@ -30,7 +31,6 @@ from cl_lightning.nn.attachments.block_modules import BlockModule, FiLM, Tensors
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.attachments.low_rank import LowRank
 from cl_lightning.nn.attachments.prefix import Prefix
-from cl_lightning.nn.schedules import ScheduleName, lagged
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class HiDePrompt(RoutedMethod):
         epochs: int = 50,
         lr: float = 2.8125e-3,
         head_lr: float | None = 2.8125e-4,
-        schedule: ScheduleName = "step",
+        schedule: Literal["constant", "step", "cosine"] = "step",
         warmup_epochs: NonNegativeInt = 0,
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
@@ -107,7 +107,7 @@ class HiDePrompt(RoutedMethod):
         self.contrastive_weight = contrastive_weight
         self.contrastive_tau = contrastive_tau
         self.contrastive_group_size = contrastive_group_size
-        self.schedule = lagged(schedule, epochs, warmup_epochs)
+        self.schedule = Schedule(schedule, warmup_epochs, min_lr=1e-5, lag=1)
 
     @classmethod
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:

@@ -11,12 +11,12 @@ from cl_lightning.backbone.attachment import LinearName
 from cl_lightning.backbone.linear import Linear, linear
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
+from cl_lightning.core.recipe import Schedule
 from cl_lightning.core.settings import Blocks, PositiveInt, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.nn.attachments.low_rank import LowRank
-from cl_lightning.nn.schedules import quarter_cosine
 from cl_lightning.nn.subspaces import enlarged, free_directions
 
 
@@ -69,7 +69,7 @@ class InfLoRA(HeadMethod):
         self.backbone.check_blocks("blocks", self.blocks)
         check_range("rank", rank, at_least=1, at_most=width)
         self.rank, self.threshold, self.threshold_tasks = rank, threshold, threshold_tasks
-        self.schedule = quarter_cosine(epochs)
+        self.schedule = Schedule("quarter_cosine", lag=1)
         self.update = MeasuringLowRank(rank, ("k", "v"), blocks=self.blocks)
         self.up = nn.Parameter(torch.zeros(count, 2 * width, rank))
         self.register_buffer("down", torch.zeros(count, rank, width))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Share
 from cl_lightning.core.task import Task
@@ -57,9 +58,9 @@ class MEAT(TaskMethod):
         drop_weight: NonNegativeFloat = 2.0,
         keep_target: Share = 0.9,
         mask_lr: PositiveFloat = 0.025,
-        **recipe: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(backbone, **recipe)
+        super().__init__(backbone, **shared)
         self.blocks = tuple(range(self.backbone.depth) if blocks is None else sorted(blocks))
         self.backbone.check_blocks("blocks", self.blocks)
         self.token_gates = [gate_name("tokens", x) for x in self.blocks if mask_tokens]
@@ -98,9 +99,9 @@ class MEAT(TaskMethod):
             return {name: decide(gaps) for name, gaps in self.gaps().items()}
         return self.packed[task].masks()
 
-    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
-        masks = self.sampled_masks(len(images))
-        loss = self.cross_entropy(self.backbone(images, Masked(masks)), targets, task)
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        masks = self.sampled_masks(len(batch.inputs))
+        loss = self.cross_entropy(self.backbone(batch.inputs, Masked(masks)), batch.labels, task)
         if not self.token_gates:
             return loss
         tokens = torch.stack([masks[name] for name in self.token_gates])

@@ -10,25 +10,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
-from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, ShareBelowOne
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
-from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.bases.readout_method import ReadoutMethod
+from cl_lightning.methods.bases.released_losses import BATCH_ALONE
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
-from cl_lightning.nn.ridge import best_ridge, random_features, solve
 from cl_lightning.nn.routing.keys import cosines
-from cl_lightning.nn.schedules import half_cosine
 from cl_lightning.nn.weight_set import WeightSet
+from cl_lightning.readouts.ridge import Ridge
 
 logger = logging.getLogger(__name__)
 
 _SCORE_TEMPERATURE = 0.1
-#: Images whose random features are held at once, and the most on which λ is chosen.
-_CHUNK = 8192
 
 
-class RanPAC(Method):
+class RanPAC(ReadoutMethod):
     """Ridge regression on random projections of a feature that only the first task adapts.
 
     McDonnell et al., "RanPAC: Random Projections and Pre-trained Models for Continual Learning",
@@ -45,13 +44,7 @@ class RanPAC(Method):
         weight_decay: The decay of all that trains.
     """
 
-    scenarios = ("class", "domain", "task")
-    #: W [D, M], G [M, M], C and W_o [M, classes], and the λ of the latest task.
-    projection: Tensor
-    gram: Tensor
-    sums: Tensor
-    readout: Tensor
-    chosen_ridge: Tensor
+    released_loss = BATCH_ALONE
 
     def __init__(
         self,
@@ -66,27 +59,20 @@ class RanPAC(Method):
         weight_decay: NonNegativeFloat = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, callbacks)
+        super().__init__(backbone, Ridge(projection_size, ridge), callbacks)
         if epochs is not None and not adapt:
             logger.warning("Without adaptation RanPAC trains nothing: model.epochs has no effect.")
-        self.ridge, self.dropout, self.epochs = ridge, dropout, epochs or 20
-        self.sgd = partial(torch.optim.SGD, lr=lr, momentum=0.9, weight_decay=weight_decay)
-        width, size = self.backbone.width, projection_size
-        self.register_buffer("projection", torch.randn(width, size))
-        self.register_buffer("gram", torch.zeros(size, size))
-        self.register_buffer("sums", torch.zeros(size, 0))
-        self.register_buffer("readout", torch.zeros(size, 0))
-        self.register_buffer("chosen_ridge", torch.zeros(()))
+        self.epochs = epochs or 20
+        self.sgd = cosine_sgd(lr, weight_decay)
         # AdaptFormer's adapter (Chen et al., NeurIPS 2022).
         self.kind = Bottleneck(bottleneck, reads="before_norm", scale=0.1, dropout=dropout)
         self.adapter = WeightSet(self.kind.fresh(self.backbone)) if adapt else None
 
     def add_task(self, task: Task) -> None:
-        new = len(self.class_names) - self.sums.shape[1]
-        self.sums, self.readout = F.pad(self.sums, (0, new)), F.pad(self.readout, (0, new))
+        super().add_task(task)
         if self.adapter and not task.index:
             # A cosine classifier, which only the adaptation uses.
-            self.first_rows = nn.Parameter(nn.Linear(self.backbone.width, new).weight)
+            self.first_rows = nn.Parameter(nn.Linear(self.backbone.width, len(task.classes)).weight)
             self.first_scale = nn.Parameter(torch.ones(()))
 
     def planned_epochs(self, task: Task) -> int:
@@ -96,37 +82,12 @@ class RanPAC(Method):
         if task.index or not self.adapter:
             return []
         trained = [*self.adapter.parameters(), self.first_rows, self.first_scale]
-        schedule = half_cosine(self.epochs)
-        return [Stage("train", self.epochs, trained, self.sgd, self.loss, schedule=schedule)]
+        loss = partial(self.loss, task=task)
+        return [Stage.from_recipe("train", self.epochs, {"all": trained}, self.sgd, loss)]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.first_scale * cosines(self.features(batch.inputs), self.first_rows)
         return F.cross_entropy(logits, batch.labels, reduction="none")
-
-    def on_task_end(self, boundary: Boundary) -> None:
-        features, labels = boundary.collect(self.features, "class features")
-        order = torch.randperm(len(labels))
-        [state] = boundary.map(self._updated, [(features[order], labels[order])], "regression")
-        for name, tensor in state.items():
-            self.get_buffer(name).copy_(tensor)
-
-    def _updated(self, images: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        """Add shuffled features and their labels to G and C, and solve for W_o."""
-        projection, gram, sums = (x.double() for x in (self.projection, self.gram, self.sums))
-        ridge = self.ridge
-        for features, labels in zip(
-            *(x.to(self.device).split(_CHUNK) for x in images), strict=True
-        ):
-            hidden = random_features(features, projection)
-            targets = F.one_hot(labels, sums.shape[1]).double()
-            ridge = ridge or best_ridge(hidden, targets)
-            gram.addmm_(hidden.T, hidden)
-            sums.addmm_(hidden.T, targets)
-        assert ridge is not None
-        state = {"gram": gram, "sums": sums, "readout": solve(gram, sums, ridge)}
-        return {k: x.float().cpu() for k, x in state.items()} | {
-            "chosen_ridge": torch.tensor(ridge)
-        }
 
     def features(self, images: Tensor) -> Tensor:
         if not self.adapter:
@@ -134,12 +95,6 @@ class RanPAC(Method):
         tensors = self.adapter.tensors()
         adapter = (self.kind if self.training else replace(self.kind, dropout=0.0)).using(tensors)
         return self.backbone.kept_under(tensors, images, partial(self.backbone, images, adapter))
-
-    def forward(self, images: Tensor) -> Tensor:
-        features = self.features(images)
-        # The weights are large and cancel each other, which half precision would not survive.
-        with torch.autocast(images.device.type, enabled=False):
-            return random_features(features, self.projection) @ self.readout
 
     def confidences(self, logits: Tensor) -> Tensor:
         # The scores aim at 0 and 1, so a plain softmax would be nearly uniform.

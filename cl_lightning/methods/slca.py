@@ -1,13 +1,12 @@
 """SLCA."""
 
-from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
+from cl_lightning.core.recipe import MOMENTUM_SGD, Schedule
 from cl_lightning.core.settings import NonNegativeFloat, PositiveInt
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -44,8 +43,8 @@ class SLCA(HeadMethod):
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
         if fresh_norm:
             self.backbone.vit.norm = nn.LayerNorm(self.backbone.width).requires_grad_(False)
-        self.optimizer = partial(torch.optim.SGD, momentum=0.9, weight_decay=weight_decay)
-        self.schedule = lambda epoch, rate: rate * 0.1 ** sum(epoch >= x for x in milestones)
+        self.optimizer = MOMENTUM_SGD
+        self.schedule, self.weight_decay = Schedule("step", milestones=milestones), weight_decay
 
     @classmethod
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:

@@ -1,7 +1,8 @@
 """Gaussian models of each class's features, and pseudo-features drawn from them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -98,8 +99,18 @@ class ClassStatistics(nn.Module):
 
     def fit(self, boundary: Boundary, features: Callable[[Tensor], Tensor]) -> None:
         """Fill the newest slots from the features of the task's training images."""
-        values, labels = boundary.collect(features, "class features")
-        classes, seed = boundary.task.classes, int(torch.randint(2**31, ()))
+        found = boundary.collect(features, "class features")
+        self.fill(boundary.task.classes, *found, partial(boundary.map, label="statistics"))
+
+    def fill(
+        self,
+        classes: Sequence[int],
+        values: Tensor,
+        labels: Tensor,
+        map_classes: Callable[..., Any],
+    ) -> None:
+        """Fill the newest slots from features on the CPU. `map_classes` works like `map`."""
+        seed = int(torch.randint(2**31, ()))
 
         def model(label: int) -> Gaussians | None:
             own = values[labels == label].double()
@@ -110,7 +121,7 @@ class ClassStatistics(nn.Module):
             return single_gaussian(own, full=self.kind == "covariance")
 
         starts = range(len(self.labels) - len(classes) * self.slots, len(self.labels), self.slots)
-        for start, fitted in zip(starts, boundary.map(model, classes, "statistics"), strict=True):
+        for start, fitted in zip(starts, map_classes(model, classes), strict=True):
             if fitted is not None:
                 rows = slice(start, start + len(fitted.means))
                 self.means[rows].copy_(fitted.means.float())

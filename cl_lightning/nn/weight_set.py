@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import torch
@@ -107,3 +108,19 @@ class ByTask(nn.Module, Generic[Part]):
 
     def __setitem__(self, task: Task, part: Part) -> None:
         self.add_module(str(task.index), part)
+
+
+def store_inline(parent: nn.Module, child: str) -> None:
+    """Store a child's tensors as if they were the parent's own, as released checkpoints do."""
+    parent.register_state_dict_post_hook(partial(_drop_name, child))
+    parent.register_load_state_dict_pre_hook(partial(_insert_name, child))
+
+
+def _drop_name(child: str, parent: nn.Module, state: Tensors, prefix: str, *_: Any) -> None:
+    for name in below(state, f"{prefix}{child}."):
+        state[prefix + name] = state.pop(f"{prefix}{child}.{name}")
+
+
+def _insert_name(child: str, parent: nn.Module, state: Tensors, prefix: str, *_: Any) -> None:
+    for name in parent.get_submodule(child).state_dict().keys() & below(state, prefix):
+        state[f"{prefix}{child}.{name}"] = state.pop(prefix + name)

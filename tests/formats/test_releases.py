@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -30,6 +31,10 @@ CORRECTED = {
     "inflora_cifar": {"data.interpolation": "bilinear"},
     "inflora_imagenet_r": {"data.interpolation": "bilinear", "data.crop_fraction": 0.875},
 }
+
+
+#: They are `loss(batch, task)` now. test_released_losses.py calls and overrides them as they were.
+RELEASED_LOSSES = [f"{x}.loss" for x in ("EvoPrompt", "HAT", "LwF", "MEAT", "RanPAC")]
 
 
 def recorded(name):
@@ -113,7 +118,12 @@ def test_a_config_resolves_as_it_did(name):
 
 def test_every_call_of_an_exported_name_still_binds():
     for name, before in recorded("signatures").items():
-        now = surface.arguments_of(name)
+        if name in RELEASED_LOSSES:
+            continue
+        # No caller can see what a signature calls its `**kwargs`.
+        before, now = (
+            [re.sub(r"^\*\*.*", "**", x) for x in y] for y in (before, surface.arguments_of(name))
+        )
         in_order = [x for x in before if not x.startswith("*")]
         assert now[: len(in_order)] == in_order, name
         assert set(before) <= set(now), name

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given as given_any
 from hypothesis import strategies as st
 
+from cl_lightning.core.recipe import Schedule
 from cl_lightning.metrics.accuracy import AccuracyMatrix, mean
-from cl_lightning.nn import schedules
 from cl_lightning.nn.decomposition import (
     contrastive_loss,
     ensemble,
@@ -97,22 +97,27 @@ def test_the_deep_and_the_linear_router():
 @pytest.mark.parametrize(
     ("name", "schedule"),
     {
-        "step": schedules.lagged("step", 8, step_every=3),
-        "cosine": schedules.lagged("cosine", 8),
-        "cosine_warmup2": schedules.lagged("cosine", 8, warmup=2),
-        "coda": schedules.quarter_cosine(8),
+        "step": Schedule("step", milestones=(3, 6), lag=1),
+        "cosine": Schedule("cosine", min_lr=1e-5, lag=1),
+        "cosine_warmup2": Schedule("cosine", 2, min_lr=1e-5, lag=1),
+        "coda": Schedule("quarter_cosine", lag=1),
     }.items(),
 )
 def test_golden_schedules(name, schedule):
-    rates = [schedule(epoch, 0.01) for epoch in range(8)]
+    rates = [schedule.rate(8, epoch, 0.01) for epoch in range(8)]
     assert rates == pytest.approx(CASES["schedules"]["outputs"][name], rel=1e-6)
 
 
 def test_the_other_schedules():
     assert (
-        schedules.quarter_cosine(1)(0, 0.01) == schedules.lagged("constant", 50)(49, 0.01) == 0.01
+        Schedule("quarter_cosine", lag=1).rate(1, 0, 0.01) == Schedule().rate(50, 49, 0.01) == 0.01
     )
-    assert [schedules.half_cosine(30)(e, 2) for e in (0, 10, 15)] == pytest.approx([2, 1.5, 1])
+    for shape, rates in {
+        "cosine": [2, 1.5, 0],
+        "linear": [2, 4 / 3, 0],
+        "step": [2, 2, 0.2],
+    }.items():
+        assert [Schedule(shape).rate(30, e, 2) for e in (0, 10, 30)] == pytest.approx(rates)
 
 
 def test_golden_metrics_apart_from_forgetting():

@@ -1,5 +1,7 @@
 """MEAT's gates against the golden cases, and the invariants of masked attention."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from cl_lightning.backbone.linear import Linear
+from cl_lightning.core.recipe import Schedule
 from cl_lightning.nn.attachments import gates
 from cl_lightning.nn.packed_masks import PackedMasks
-from cl_lightning.nn.schedules import lagged
 from tests.helpers import assert_golden
 from tests.task_helpers import case
 
@@ -70,7 +73,7 @@ def test_ffn_is_golden():
     def ffn(masks):
         hidden = given.x
         for name in ("fc1", "fc2"):
-            layer = nn.Linear(*given.weights[f"{name}.weight"].shape[::-1])
+            layer = Linear(*given.weights[f"{name}.weight"].shape[::-1])
             layer.load_state_dict({x: given.weights[f"{name}.{x}"] for x in ("weight", "bias")})
             output = gates.Masked({f"{name}_3": masks[name]}).linear(3, name, layer, hidden)
             hidden = F.gelu(output)
@@ -106,7 +109,7 @@ def test_drop_control_does_not_scale_with_the_blocks(blocks):
 
 def test_the_schedule_is_golden():
     given, expected = case("meat_lr_schedule")
-    schedule = lagged("cosine", given.epochs, given.warmup)
+    schedule = partial(Schedule("cosine", given.warmup, min_lr=1e-5, lag=1).rate, given.epochs)
     assert [schedule(e, given.base) for e in range(30)] == pytest.approx(expected["lr"], rel=1e-5)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
@@ -25,13 +25,14 @@ class Checkpoint(TypedDict):
 
     format_version: int
     config: dict[str, Any]
-    backbone: dict[str, str]
+    backbone: dict[str, Any]
     preprocessing: dict[str, Any]
     tasks: list[dict[str, Any]]
     class_names: list[str]
     state_dict: dict[str, Tensor]
     run_state: dict[str, Any]
     training_state: dict[str, Any]
+    readouts: NotRequired[dict[str, dict[str, Tensor]]]
 
 
 def make_checkpoint(
@@ -40,12 +41,13 @@ def make_checkpoint(
     config: dict[str, Any],
     state: RunState,
     training_state: dict[str, Any],
+    readouts: dict[str, dict[str, Tensor]],
 ) -> Checkpoint:
     backbone = method.backbone
     return Checkpoint(
         format_version=FORMAT_VERSION,
         config=config,
-        backbone={"name": backbone.name, "sha256": backbone.weights_hash},
+        backbone={"name": backbone.name, "sha256": backbone.weights_hash, "width": backbone.width},
         preprocessing={
             "image_size": data.image_size,
             "crop_fraction": data.crop_fraction,
@@ -57,6 +59,7 @@ def make_checkpoint(
         state_dict={key: tensor.cpu() for key, tensor in method.learned_state().items()},
         run_state=asdict(state),
         training_state=move_data_to_device(training_state, "cpu"),
+        readouts=readouts,
     )
 
 

@@ -30,6 +30,7 @@ def make_results(
 ) -> dict[str, Any]:
     """Collect the results after the method's latest task."""
     matrix = AccuracyMatrix(state.counts, method.tasks)
+    readouts = {name: AccuracyMatrix(x, method.tasks) for name, x in state.readout_counts.items()}
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
@@ -43,6 +44,7 @@ def make_results(
         "accuracy_matrix": matrix.square,
         **matrix.summary(),
         "forgetting_released": matrix.forgetting_released,
+        "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
         "diagnostics": state.diagnostics[-1] | method.diagnostics(),
         "diagnostics_per_task": state.diagnostics,
         "trainable_parameters": state.trainable_parameters,

@@ -1,5 +1,6 @@
 """The settings that decide a run's results, and how two sets of them differ."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -21,23 +22,18 @@ _OF_LIGHTNING = ("precision", "accumulate_grad_batches", "limit_train_batches")
 
 
 def run_config(
-    trainer: Trainer,
-    method: Method,
-    data: TaskStreamDataModule,
-    tf32: bool,
-    shortcuts: Mapping[str, Any],
+    trainer: Trainer, method: Method, data: TaskStreamDataModule, own: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Describe a run in the form of a config file."""
+    """Describe a run in the form of a config file. `own` are the trainer's settings in use."""
     return {
         "seed_everything": run_seed(),
         "model": describe(method),
         "data": describe_data(data),
         "trainer": {
             **{name: getattr(trainer, name) for name in _OF_LIGHTNING},
-            **({"tf32": True} if tf32 else {}),
             # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
             **({"limit_train_batches": None} if repr(trainer.limit_train_batches) == "1.0" else {}),
-            **shortcuts,
+            **own,
         },
     }
 
@@ -82,10 +78,12 @@ def changed_settings(
     """Return a line for each setting that differs and would change the results, by its key."""
     before, now = flatten(stored), flatten(current)
     # A setting that is newer than the stored run counts as having had its default.
-    defaults = flatten({"model": _defaults(method), "data": _defaults(data)})
-    for name, callback in method.callbacks.items():
-        if isinstance(callback, Configured):
-            defaults |= flatten(_defaults(callback), f"model.callbacks.{name}")
+    defaults = flatten({"model": _defaults(type(method)), "data": _defaults(type(data))})
+    for key, path in now.items():
+        if key.endswith(".class_path") and ".recipe." not in key and before.get(key) == path:
+            module, _, name = path.rpartition(".")
+            if isinstance(cls := getattr(sys.modules.get(module), name, None), type):
+                defaults |= flatten(_defaults(cls), key.removesuffix(".class_path"))
     before = {key: value for key, value in defaults.items() if key in now} | before
     free = keys_with(Role.FREE)
     changed = [key for key in now | before if key not in free and before.get(key) != now.get(key)]
@@ -102,8 +100,8 @@ def keys_with(role: Role) -> list[str]:
     return [f"{name}.{x}" for name, cls in sections.items() for x in settings_with(role, cls)]
 
 
-def _defaults(instance: Configured) -> dict[str, Any]:
-    return _describe_arguments(defaults_of(type(instance)))
+def _defaults(cls: type[Configured]) -> dict[str, Any]:
+    return _describe_arguments(defaults_of(cls))
 
 
 def _describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 STEP = "trainer/global_step"
 #: What is plotted against the task, and not against the step.
-_BY_TASK = ("accuracy/", "stream/", "class_distance/", "diagnostics/")
+_BY_TASK = ("accuracy/", "stream/", "readouts/", "class_distance/", "diagnostics/")
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.batch import Batch
+from cl_lightning.core.recipe import Recipe, Schedule
 from cl_lightning.core.settings import PositiveFloat, PositiveInt
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing
-from cl_lightning.nn.schedules import Schedule
 
 
 class HeadMethod(Method):
@@ -24,6 +24,7 @@ class HeadMethod(Method):
         lr: Adam's learning rate.
         head_lr: The head's learning rate, if it differs from `lr`.
         clip_norm: The limit on the gradient's L2 norm.
+        head_init: How the head's rows start, as in `GrowingHead`.
         train_mask: The classes that compete in the loss: the task's, or those in the batch.
     """
 
@@ -36,25 +37,27 @@ class HeadMethod(Method):
         backbone: str,
         epochs: PositiveInt,
         lr: PositiveFloat,
-        head_lr: PositiveFloat | None,
-        clip_norm: PositiveFloat | None,
-        callbacks: Callbacks | None,
+        head_lr: PositiveFloat | None = None,
+        clip_norm: PositiveFloat | None = None,
+        callbacks: Callbacks | None = None,
         head_init: Literal["uniform", "normal"] = "normal",
         train_mask: TrainMask = "task",
     ) -> None:
         super().__init__(backbone, callbacks)
-        self.epochs = epochs
-        self.lr = lr
-        self.head_lr = head_lr or lr
-        self.clip_norm = clip_norm
-        self.train_mask = train_mask
+        self.epochs, self.train_mask = epochs, train_mask
+        self.lr, self.head_lr, self.clip_norm = lr, head_lr, clip_norm
         self.optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.Adam
         self.schedule: Schedule | None = None
+        self.weight_decay: float | None = None
         self.head = GrowingHead(self.backbone.width, head_init)
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         """Return what trains beside the task's head rows."""
         return []
+
+    def head_parameters(self, task: Task) -> list[nn.Parameter]:
+        """Return the head's rows that the task trains."""
+        return self.head.parameters_of(task.classes)
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         """Return the loss of each image, [N]."""
@@ -69,7 +72,9 @@ class HeadMethod(Method):
         self.head.add_rows([label for label in task.classes if label not in self.head.row_classes])
 
     def stages(self, task: Task) -> list[Stage]:
-        return [self.head_stage("train", self.epochs, self.tuned(task), self.loss, task)]
+        return [
+            self.head_stage("train", self.planned_epochs(task), self.tuned(task), self.loss, task)
+        ]
 
     def head_stage(
         self,
@@ -80,18 +85,19 @@ class HeadMethod(Method):
         task: Task,
     ) -> Stage:
         """Return a stage that trains `tuned` and the task's head rows on `loss(batch, task)`."""
-        head = self.head.parameters_of(task.classes)
-        groups: list[dict[str, Any]] = [{"params": tuned}, {"params": head, "lr": self.head_lr}]
-        return Stage(
-            name=name,
-            epochs=epochs,
-            parameters=tuned + head,
-            optimizer=lambda _: self.optimizer(groups, lr=self.lr),
-            loss=partial(loss, task=task),
-            clip_norm=self.clip_norm,
+        recipe = Recipe(
+            optimizer=self.optimizer,
+            lr=self.lr,
+            rates={"head": self.head_lr},
+            weight_decay=self.weight_decay,
             schedule=self.schedule,
-            queries=self.reads_queries,
+            clip_norm=self.clip_norm,
         )
+        groups, loss = (
+            {"tuned": tuned, "head": self.head_parameters(task)},
+            partial(loss, task=task),
+        )
+        return Stage.from_recipe(name, epochs, groups, recipe, loss, queries=self.reads_queries)
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """The base class of all methods."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
 from typing import Annotated, Any, ClassVar, cast
 
 import torch
@@ -14,19 +16,45 @@ from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.recipe import Recipe
+from cl_lightning.core.recipe_changes import changed, lay_changes
 from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Scenario, Task, class_names_of
+from cl_lightning.methods.bases.released_losses import ReleasedLoss
 from cl_lightning.nn.head import keep_columns
 from cl_lightning.nn.weight_set import regrow
 
 #: Boundary callbacks by name, laid over the method's own. `None` switches one off.
 Callbacks = dict[str, BoundaryCallback | None]
+#: Changes to a method's recipes. In Python, the fields of a `Recipe` may stand for them.
+#: A bare `dict`, since the parser would build the classes that a typed one names.
+GivenRecipe = dict | None
 
 
 def within(logits: Tensor, task: Task | None) -> Tensor:
     """Limit logits [N, C] to the classes of a task, if one is given."""
     return logits if task is None else keep_columns(logits, task.classes)
+
+
+def _taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
+    """Give a constructor the argument `recipe`, unless it has one of that name."""
+    signature = inspect.signature(init)
+    if "recipe" in signature.parameters:
+        return init
+
+    @wraps(init)
+    def wrapper(self: "Method", *args: Any, recipe: GivenRecipe = None, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if recipe is not None:
+            self.change_recipe(recipe)
+
+    added = inspect.signature(wrapper, follow_wrapped=False).parameters["recipe"]
+    parameters = [*signature.parameters.values(), added.replace(annotation=GivenRecipe)]
+    vars(wrapper)["__signature__"] = signature.replace(
+        parameters=sorted(parameters, key=lambda x: x.kind)
+    )
+    return wrapper
 
 
 class Method(Configured, LightningModule, ABC):
@@ -39,6 +67,9 @@ class Method(Configured, LightningModule, ABC):
         backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
         callbacks: Boundary callbacks by name. They replace the method's own of the same name, or
             run after them; null switches one off.
+        recipe: Changes to how the method's stages train: optimizer, lr, rates, weight_decay,
+            schedule, clip_norm and accumulate_grad_batches. Under `stages`, those for one stage,
+            which may be a callback's. Every method takes this, without naming it.
     """
 
     #: The kinds of stream that the method can learn.
@@ -51,9 +82,22 @@ class Method(Configured, LightningModule, ABC):
     diagnoses_slowly = False
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
+    #: Another signature that `loss` had in a release.
+    released_loss: ClassVar[ReleasedLoss | None] = None
+    plain_arguments = ("recipe",)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if init := vars(cls).get("__init__"):
+            cls.__init__ = _taking_recipe(init)  # type: ignore[method-assign]
+        if cls.released_loss and (loss := vars(cls).get("loss")):
+            cls.loss = cls.released_loss.around(loss)  # type: ignore[attr-defined]
+        super().__init_subclass__(**kwargs)
 
     def __init__(
-        self, backbone: Annotated[str, Role.FREE, Role.SHARED], callbacks: Callbacks | None = None
+        self,
+        backbone: Annotated[str, Role.FREE, Role.SHARED],
+        callbacks: Callbacks | None = None,
+        recipe: GivenRecipe = None,
     ) -> None:
         super().__init__()
         defaults = self.default_callbacks()
@@ -75,6 +119,7 @@ class Method(Configured, LightningModule, ABC):
         #: That stage's present epoch, from 0.
         self.stage_epoch = 0
         self._tuned_backbone_keys: set[str] = set()
+        self.change_recipe(recipe)
         resolved = {"backbone": self.backbone.name, "callbacks": merged}
         self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
 
@@ -142,7 +187,10 @@ class Method(Configured, LightningModule, ABC):
         return logits.softmax(1)
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
-        """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass."""
+        """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass.
+
+        If the pass goes round `features` and `task_features`, add its "features" for the readouts.
+        """
         return {"logits": self.predict(images, task)}
 
     def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
@@ -218,6 +266,23 @@ class Method(Configured, LightningModule, ABC):
     def added_stages(self, task: Task) -> list[Stage]:
         """Return the stages of the callbacks."""
         return [x for callback in self.boundary_callbacks for x in callback.stages(self, task)]
+
+    def change_recipe(self, recipe: GivenRecipe | Recipe) -> None:
+        """Take the argument `recipe`."""
+        self.recipe_changes = lay_changes({}, recipe)
+        if recipe:
+            self.init_args["recipe"] = self.recipe_changes
+
+    def stages_to_run(self, task: Task) -> dict[str, Stage]:
+        """Return the method's stages and its callbacks' by name, as `recipe` changes them."""
+        own, found = self.stages(task), {}
+        shared = {name: x for name, x in self.recipe_changes.items() if name != "stages"}
+        for index, stage in enumerate([*own, *self.added_stages(task)]):
+            named = self.recipe_changes.get("stages", {}).get(stage.name)
+            for changes in filter(None, [shared if index < len(own) else None, named]):
+                stage = stage.with_recipe(partial(changed, changes=changes))
+            found[stage.name] = stage
+        return found
 
     def begin_task(self, task: Task) -> None:
         """Record a new task, and grow the method and its callbacks for it."""

@@ -105,8 +105,9 @@ class RoutedMethod(HeadMethod):
             return super().trace(images, task)
         queries = self.query(images)
         routes = self.route(queries)
-        logits = self.head(self.routed_features(images, routes))
-        return {"logits": logits, "queries": queries, "routes": routes}
+        features = self.routed_features(images, routes)
+        logits = self.head(features)
+        return {"logits": logits, "features": features, "queries": queries, "routes": routes}
 
     def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
         if task.scenario == "task":

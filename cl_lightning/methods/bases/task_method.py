@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.recipe import ParameterGroup, Recipe, Schedule
 from cl_lightning.core.settings import (
     NonNegativeFloat,
     NonNegativeInt,
@@ -22,9 +23,9 @@ from cl_lightning.core.settings import (
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.methods.bases.released_losses import IMAGES_AND_TARGETS
 from cl_lightning.nn.head import GrowingHead, local_labels, spread
 from cl_lightning.nn.mixing import mix
-from cl_lightning.nn.schedules import lagged
 from cl_lightning.nn.weight_set import WeightSet
 
 
@@ -33,6 +34,7 @@ class TaskMethod(Method):
 
     scenarios = ("task",)
     takes_subclass_kwargs = True
+    released_loss = IMAGES_AND_TARGETS
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class TaskMethod(Method):
             cutmix_alpha: Cutmix's α; 0 switches it off.
         """
         super().__init__(backbone, callbacks)
-        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr or lr
+        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr
         self.weight_decay, self.warmup_epochs = weight_decay, warmup_epochs
         self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
         self.backbone.set_training_noise(stochastic_depth)
@@ -86,9 +88,9 @@ class TaskMethod(Method):
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         """Return the feature of a trained task, [N, D]."""
 
-    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
-        """Return the loss of each mixed image, [N], for soft targets over the task's classes."""
-        return self.cross_entropy(self.adapted(images, task), targets, task)
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        """Return each mixed image's loss, [N]. Labels are soft targets over the task's classes."""
+        return self.cross_entropy(self.adapted(batch.inputs, task), batch.labels, task)
 
     # What they share.
 
@@ -127,34 +129,24 @@ class TaskMethod(Method):
         if task.pretrained:
             return []
         head = dict(zip(("weight", "bias"), self.head.parameters_of(task.classes), strict=True))
-        groups = [
-            *self._decay_groups(head, self.head_lr),
-            *self._decay_groups(self.tuned(task), self.lr),
-            *self.mask_groups(task),
-        ]
-        groups = [group for group in groups if group["params"]]
-        return [
-            Stage(
-                name="train",
-                epochs=self.epochs,
-                parameters=[parameter for group in groups for parameter in group["params"]],
-                optimizer=lambda _: torch.optim.AdamW(groups, weight_decay=0, fused=True),
-                loss=partial(self._mixed_loss, task=task),
-                schedule=lagged("cosine", self.epochs, self.warmup_epochs),
-            )
-        ]
-
-    def _decay_groups(self, named: Mapping[str, nn.Parameter], lr: float) -> list[dict[str, Any]]:
-        matrices = [name for name, x in named.items() if name.endswith("weight") and x.ndim > 1]
-        return [
-            {"params": [named[x] for x in matrices], "lr": lr, "weight_decay": self.weight_decay},
-            {"params": [x for name, x in named.items() if name not in matrices], "lr": lr},
-        ]
+        groups = _by_decay("head", head) | _by_decay("tuned", self.tuned(task))
+        for index, group in enumerate(self.mask_groups(task)):
+            groups[f"masks{index or ''}"] = {"weight_decay": 0} | group
+        recipe = Recipe(
+            optimizer=partial(torch.optim.AdamW, fused=True),
+            lr=self.lr,
+            rates={"head": self.head_lr, "head_undecayed": self.head_lr},
+            weight_decay=self.weight_decay,
+            schedule=Schedule("cosine", self.warmup_epochs, min_lr=1e-5, lag=1),
+        )
+        groups = {name: group for name, group in groups.items() if group["params"]}
+        loss = partial(self._mixed_loss, task=task)
+        return [Stage.from_recipe("train", self.epochs, groups, recipe, loss)]
 
     def _mixed_loss(self, batch: Batch, task: Task) -> Tensor:
         local = local_labels(batch.labels, task.classes)
-        mixed = mix(batch.inputs, local, len(task.classes), self.mixup_alpha, self.cutmix_alpha)
-        return self.loss(*mixed, task)
+        x, y = mix(batch.inputs, local, len(task.classes), self.mixup_alpha, self.cutmix_alpha)
+        return self.loss(batch._replace(inputs=x, labels=y), task)
 
     def on_task_end(self, boundary: Boundary) -> None:
         self.scratch = None
@@ -178,3 +170,10 @@ class TaskMethod(Method):
 
     def forward(self, images: Tensor, task: Task | str | None = None) -> Tensor:
         return self.predict(images, task)
+
+
+def _by_decay(name: str, parameters: Mapping[str, nn.Parameter]) -> dict[str, ParameterGroup]:
+    """Make a group of the weight matrices, and one of the rest, which never decays."""
+    decays = {key: key.endswith("weight") and x.ndim > 1 for key, x in parameters.items()}
+    matrices, rest = ([x for k, x in parameters.items() if decays[k] == y] for y in (True, False))
+    return {name: {"params": matrices}, f"{name}_undecayed": {"params": rest, "weight_decay": 0}}

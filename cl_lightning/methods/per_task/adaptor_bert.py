@@ -26,9 +26,9 @@ class AdaptorBert(TaskMethod):
     """
 
     def __init__(
-        self, backbone: str = "deit-tiny", *, bottleneck: PositiveInt = 64, **recipe: Any
+        self, backbone: str = "deit-tiny", *, bottleneck: PositiveInt = 64, **shared: Any
     ) -> None:
-        super().__init__(backbone, **recipe)
+        super().__init__(backbone, **shared)
         self.kind = Bottleneck(bottleneck, activation="gelu")
         self.adapters, self.norms = ByTask[WeightSet](), ByTask[WeightSet]()
 

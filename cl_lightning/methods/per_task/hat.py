@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Range
 from cl_lightning.core.task import Task
@@ -35,9 +36,9 @@ class HAT(TaskMethod):
         s_max: Annotated[float, Range(at_least=1)] = 400.0,
         sparsity_weight: NonNegativeFloat = 0.75,
         mask_lr: PositiveFloat = 0.025,
-        **recipe: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(backbone, **recipe)
+        super().__init__(backbone, **shared)
         self.s_max, self.sparsity_weight, self.mask_lr = s_max, sparsity_weight, mask_lr
         self.s = s_max
         #: e for each trained task, by its index.
@@ -74,10 +75,10 @@ class HAT(TaskMethod):
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         return self.gated(images, hat.gates(self.embedding(task), self.s_max))
 
-    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
+    def loss(self, batch: Batch, task: Task) -> Tensor:
         gates = hat.gates(self.embedding(task), self.s)
         penalty = self.sparsity_weight * hat.capacity_used(gates, self.cumulative)
-        return self.cross_entropy(self.gated(images, gates), targets, task) + penalty
+        return self.cross_entropy(self.gated(batch.inputs, gates), batch.labels, task) + penalty
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # One s for all the batches of a step, since their gradients are compensated together.

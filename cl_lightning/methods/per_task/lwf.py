@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.core.batch import Batch
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat
 from cl_lightning.core.task import Task
 from cl_lightning.methods.per_task.task_baselines import TaskFineTuning
@@ -36,9 +37,9 @@ class LwF(TaskFineTuning):
         *,
         distillation_weight: NonNegativeFloat = 2.0,
         temperature: PositiveFloat = 1.0,
-        **recipe: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(backbone, **recipe)
+        super().__init__(backbone, **shared)
         self.distillation_weight, self.temperature = distillation_weight, temperature
         self.own_classifier: WeightSet | None = None
 
@@ -59,9 +60,9 @@ class LwF(TaskFineTuning):
     def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
         return {**super().tuned(task), **self.old_heads(task)}
 
-    def loss(self, images: Tensor, targets: Tensor, task: Task) -> Tensor:
-        features, student = self.adapted(images, task), self.old_heads(task)
-        loss = self.cross_entropy(features, targets, task)
+    def loss(self, batch: Batch, task: Task) -> Tensor:
+        features, student = self.adapted(batch.inputs, task), self.old_heads(task)
+        loss = self.cross_entropy(features, batch.labels, task)
         if not student:
             return loss
         assert self.scratch is not None
@@ -69,7 +70,7 @@ class LwF(TaskFineTuning):
         with torch.no_grad():
             self.backbone.eval()
             before = self.backbone.with_weights(
-                {x: teacher[x] for x in super().tuned(task)}, images
+                {x: teacher[x] for x in super().tuned(task)}, batch.inputs
             )
             self.backbone.train(self.training)
         for head in (f"old.{index}" for index in range(len(student) // 2)):

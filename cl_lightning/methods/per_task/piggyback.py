@@ -36,10 +36,10 @@ class Piggyback(TaskMethod):
         *,
         initial_score: float = 0.01,
         threshold: Annotated[float, Range()] = 0.005,
-        **recipe: Any,
+        **shared: Any,
     ) -> None:
         check_range("initial_score", initial_score, above=threshold)
-        super().__init__(backbone, **recipe)
+        super().__init__(backbone, **shared)
         self.initial_score, self.threshold = initial_score, threshold
         self.packed = ByTask[PackedMasks]()
 
@@ -54,7 +54,7 @@ class Piggyback(TaskMethod):
         self.scratch = WeightSet({n: torch.full_like(x, self.initial_score) for n, x in weights})
 
     def mask_groups(self, task: Task) -> list[dict[str, Any]]:
-        return [{"params": self.scratch_parameters(), "lr": self.lr}]
+        return [{"params": self.scratch_parameters()}]
 
     def masks(self, task: Task) -> dict[str, Tensor]:
         if self.scratch and task == self.tasks[-1]:

@@ -39,8 +39,8 @@ class Individual(TaskMethod):
     The upper bound of Xue et al., CVPR 2022.
     """
 
-    def __init__(self, backbone: str = "deit-tiny", **recipe: Any) -> None:
-        super().__init__(backbone, **recipe)
+    def __init__(self, backbone: str = "deit-tiny", **shared: Any) -> None:
+        super().__init__(backbone, **shared)
         self.copies = ByTask[WeightSet]()
 
     def grow(self, task: Task) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.recipe import Schedule
 from cl_lightning.core.settings import Blocks, NonNegativeFloat, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -16,7 +17,6 @@ from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.block_modules import Tensors
 from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.components import component_weights, compose, new_rows, orthogonality
-from cl_lightning.nn.schedules import quarter_cosine
 from cl_lightning.nn.weight_set import ModuleBank
 
 
@@ -60,7 +60,7 @@ class CODAPrompt(HeadMethod):
         self.prompt_length = prompt_length
         self.blocks, self.prefix = blocks, Prefix(prompt_length // 2, blocks=blocks)
         self.orthogonality_weight = orthogonality_weight
-        self.schedule = quarter_cosine(epochs)
+        self.schedule = Schedule("quarter_cosine", lag=1)
         self.bank = ModuleBank()
 
     def tables(self) -> Tensors:
@@ -95,7 +95,8 @@ class CODAPrompt(HeadMethod):
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         features, weights = self.prompted(images)
-        return {"logits": within(self.head(features), task), "weights": weights}
+        logits = within(self.head(features), task)
+        return {"logits": logits, "features": features, "weights": weights}
 
     def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
         by_task = trace["weights"].abs().unflatten(2, (len(self.bank), -1)).sum((1, 3))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, Range
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
@@ -24,7 +25,6 @@ from cl_lightning.nn.routing.energy import (
     vote,
     winners,
 )
-from cl_lightning.nn.schedules import half_cosine
 
 TEMPERATURES = (0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
@@ -71,7 +71,7 @@ class ESN(TracedMethod):
         super().__init__(backbone, callbacks)
         self.freeze_prompt, self.shared_block = freeze_prompt, shared_block
         self.energy, self.anchor, self.anchor_weight = energy, anchor, anchor_weight
-        self.epochs, self.lr, self.weight_decay = epochs, lr, weight_decay
+        self.epochs, self.sgd = epochs, cosine_sgd(lr, weight_decay)
         width = self.backbone.width
         self.prompt = nn.Parameter(uniform(width**-0.5, prompt_length, width))
         self.task_tokens, self.attention_blocks = nn.ParameterList(), nn.ModuleList()
@@ -94,9 +94,8 @@ class ESN(TracedMethod):
             self.classifiers.biases[task.index],
             *([] if self.freeze_prompt and task.index else [self.prompt]),
         ]
-        sgd = partial(torch.optim.SGD, lr=self.lr, momentum=0.9, weight_decay=self.weight_decay)
-        loss, schedule = partial(self.loss, task=task), half_cosine(self.epochs)
-        return [Stage("train", self.epochs, parameters, sgd, loss, schedule=schedule)]
+        loss = partial(self.loss, task=task)
+        return [Stage.from_recipe("train", self.epochs, {"all": parameters}, self.sgd, loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.head_logits(self.tokens(batch.inputs), task)

@@ -17,7 +17,7 @@ from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.routing.keys import batch_vote, cosines, key_loss, usage
 
 Selection = Literal["batch_vote", "per_image", "task_slots"]
-Readout = Literal["prompts", "class_token"]
+Pooled = Literal["prompts", "class_token"]
 
 
 class L2P(HeadMethod):
@@ -46,7 +46,7 @@ class L2P(HeadMethod):
         top_k: PositiveInt = 5,
         key_weight: NonNegativeFloat = 0.1,
         train_selection: Selection = "batch_vote",
-        readout: Readout = "prompts",
+        readout: Pooled = "prompts",
         epochs: int = 5,
         lr: float = 1.875e-3,
         head_lr: float | None = None,
@@ -100,7 +100,8 @@ class L2P(HeadMethod):
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         _, chosen = self.select(images)
-        return {"logits": within(self.head(self.prompted(images, chosen)), task), "routes": chosen}
+        features = self.prompted(images, chosen)
+        return {"logits": within(self.head(features), task), "features": features, "routes": chosen}
 
     def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
         return {"prompt_usage": usage(trace["routes"], sum(map(len, self.keys)))}

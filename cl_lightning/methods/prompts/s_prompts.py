@@ -1,6 +1,7 @@
 """S-Prompts, and its variant with linear classifiers, S-iPrompts."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.recipe import Recipe, cosine_sgd
 from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
@@ -20,7 +22,6 @@ from cl_lightning.methods.bases.traced import TracedMethod
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing, routed_logits
 from cl_lightning.nn.routing.centres import Distance, fit_centres, nearest_owner
-from cl_lightning.nn.schedules import half_cosine
 
 Heads = Literal["auto", "per_task", "shared"]
 OptimizerName = Literal["sgd", "adam"]
@@ -66,9 +67,14 @@ class SPrompts(TracedMethod):
         """
         super().__init__(backbone, callbacks)
         self.prompt_length, self.distance = prompt_length, distance
-        self.augment_centres, self.optimizer, self.clip_norm = augment_centres, optimizer, clip_norm
-        self.first_recipe = first_epochs or epochs, first_lr or lr, weight_decay[0]
-        self.later_recipe = epochs, lr, weight_decay[1]
+        self.augment_centres = augment_centres
+        self.first_epochs, self.epochs = first_epochs or epochs, epochs
+        usual = cosine_sgd(lr, 0) if optimizer == "sgd" else Recipe(torch.optim.Adam)
+        #: For the first task, and for later ones.
+        self.recipes = [
+            replace(usual, lr=rate, weight_decay=decay, clip_norm=clip_norm)
+            for rate, decay in zip((first_lr or lr, lr), weight_decay, strict=True)
+        ]
         self.prompts = nn.ParameterList()
         self.register_buffer("centres", torch.zeros(0, num_centres, self.backbone.width))
 
@@ -89,21 +95,13 @@ class SPrompts(TracedMethod):
         self.prompts.append(nn.Parameter(uniform(width**-0.5, self.prompt_length, width)))
         self.centres = F.pad(self.centres, (0, 0, 0, 0, 0, 1))
 
+    def planned_epochs(self, task: Task) -> int:
+        return self.epochs if task.index else self.first_epochs
+
     def stages(self, task: Task) -> list[Stage]:
-        epochs, lr, decay = self.later_recipe if task.index else self.first_recipe
-        sgd = self.optimizer == "sgd"
-        optimizer = partial(torch.optim.SGD, momentum=0.9) if sgd else torch.optim.Adam
-        return [
-            Stage(
-                name="train",
-                epochs=epochs,
-                parameters=[self.prompts[task.index], *self.classifier_parameters(task)],
-                optimizer=partial(optimizer, lr=lr, weight_decay=decay),
-                loss=partial(self.loss, task=task),
-                clip_norm=self.clip_norm,
-                schedule=half_cosine(epochs) if sgd else None,
-            )
-        ]
+        groups = {"all": [self.prompts[task.index], *self.classifier_parameters(task)]}
+        recipe, loss = self.recipes[min(task.index, 1)], partial(self.loss, task=task)
+        return [Stage.from_recipe("train", self.planned_epochs(task), groups, recipe, loss)]
 
     def on_task_end(self, boundary: Boundary) -> None:
         features, _ = boundary.collect(self.query, "centres", self.augment_centres)
@@ -135,8 +133,9 @@ class SPrompts(TracedMethod):
             routes = self.route(images)
         else:
             routes = torch.full((images.shape[0],), task.index, device=images.device)
-        logits = self.classify(self.features(images, routes), routes)
-        return {"logits": within(logits, task), "routes": routes}
+        features = self.features(images, routes)
+        logits = within(self.classify(features, routes), task)
+        return {"logits": logits, "features": features, "routes": routes}
 
 
 class SiPrompts(SPrompts):

@@ -1,0 +1,133 @@
+"""How a stage is optimised, as data."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import torch
+
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.settings import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    check_fields,
+)
+
+#: Parameters that train alike, as `torch.optim` takes them: under "params", with their options.
+ParameterGroup = dict[str, Any]
+Shape = Literal["constant", "cosine", "quarter_cosine", "linear", "step"]
+#: SGD as all the papers here use it.
+MOMENTUM_SGD = partial(torch.optim.SGD, momentum=0.9)
+_WARMUP_START = 1e-6
+_EPOCHS_A_STEP = 30
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The learning rate in each epoch of a stage.
+
+    Args:
+        shape: "cosine" and "linear" fall towards `min_lr`. "quarter_cosine" is CODA-Prompt's
+            cos(99 π e / 200 (E − 1)). "step" falls to a tenth at each of `milestones`.
+        warmup_epochs: Epochs in which the rate first rises from 1e-6.
+        min_lr: The rate that "cosine" and "linear" aim at.
+        milestones: Epochs, from 0. If null, every 30th.
+        lag: Run so many epochs behind, as code does that steps its scheduler late.
+    """
+
+    shape: Shape = "constant"
+    warmup_epochs: NonNegativeInt = 0
+    min_lr: NonNegativeFloat = 0.0
+    milestones: tuple[PositiveInt, ...] | None = None
+    lag: NonNegativeInt = 0
+
+    def __post_init__(self) -> None:
+        check_fields(self, "schedule.{}")
+
+    def rate(self, epochs: int, epoch: int, base: float) -> float:
+        """Return the rate in an epoch, from 0, of a stage of `epochs`."""
+        e = max(epoch - self.lag, 0)
+        if e < self.warmup_epochs:
+            return _WARMUP_START + e * (base - _WARMUP_START) / self.warmup_epochs
+        match self.shape:
+            case "cosine":
+                return self.min_lr + (base - self.min_lr) * (1 + math.cos(math.pi * e / epochs)) / 2
+            case "linear":
+                return self.min_lr + (base - self.min_lr) * (1 - e / epochs)
+            case "quarter_cosine":
+                return base * math.cos(99 * math.pi / (200 * max(epochs - 1, 1)) * e)
+            case "step" if self.milestones is None:
+                return base * 0.1 ** (e // _EPOCHS_A_STEP)
+            case "step":
+                return base * 0.1 ** sum(e >= x for x in self.milestones or ())
+        return base
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a stage is optimised. `model.recipe` changes these fields of a method's own recipes.
+
+    Args:
+        optimizer: A class of `torch.optim`, or a `partial` of one. If null, Adam.
+        lr: The learning rate. If null, the optimiser's default.
+        rates: The rates of those parameter groups, by name, that do not train at `lr`.
+        weight_decay: If null, the optimiser's default.
+        schedule: A `Schedule`, a `partial` of one of torch's schedulers, or a function of (epoch,
+            base rate). If null, the rates stay.
+        clip_norm: The limit on the L2 norm of all gradients together.
+        accumulate_grad_batches: The batches in a step. If null, the trainer's for images, else 1.
+    """
+
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None
+    lr: PositiveFloat | None = None
+    rates: dict[str, PositiveFloat | None] = field(default_factory=dict)
+    weight_decay: NonNegativeFloat | None = None
+    schedule: Schedule | Callable[..., Any] | None = None
+    clip_norm: PositiveFloat | None = None
+    accumulate_grad_batches: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self, "recipe.{}")
+
+    def optimizer_for(self, groups: Mapping[str, ParameterGroup]) -> torch.optim.Optimizer:
+        """Build the optimiser."""
+        if unknown := [name for name in self.rates if name not in groups]:
+            raise UserError(
+                f"recipe.rates names {listing(unknown)}, but the stage's parameter groups are "
+                f"{listing(groups)}."
+            )
+        options = {x: y for x in ("lr", "weight_decay") if (y := getattr(self, x)) is not None}
+        rates = {name: {"lr": rate} for name, rate in self.rates.items() if rate}
+        own = [group | rates.get(name, {}) for name, group in groups.items()]
+        optimizer = self.optimizer or torch.optim.Adam
+        if self.clip_norm and getattr(optimizer, "keywords", {}).get("fused"):
+            options["fused"] = False  # Under mixed precision, Lightning cannot clip for it.
+        return optimizer(own, **options)
+
+    def schedule_for(self, epochs: int) -> Callable[[int, float], float] | None:
+        """Return what maps (epoch, a group's base rate) to its rate in that epoch."""
+        if isinstance(self.schedule, Schedule):
+            return partial(self.schedule.rate, epochs)
+        if inspect.isclass(getattr(self.schedule, "func", self.schedule)):
+            return partial(_scheduled_rate, self.schedule)
+        return self.schedule
+
+
+def cosine_sgd(lr: float, weight_decay: float) -> Recipe:
+    """Return the usual recipe of SGD with momentum 0.9 and a cosine decay."""
+    return Recipe(MOMENTUM_SGD, lr, weight_decay=weight_decay, schedule=Schedule("cosine"))
+
+
+def _scheduled_rate(scheduler: Any, epoch: int, base: float) -> float:
+    """Replay one of torch's schedulers from its start, so that a resume needs no state of it."""
+    optimizer = torch.optim.SGD([torch.zeros(())], lr=base)
+    stepper = scheduler(optimizer)
+    for _ in range(epoch):
+        optimizer.step()
+        stepper.step()
+    return optimizer.param_groups[0]["lr"]

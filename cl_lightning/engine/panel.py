@@ -1,0 +1,134 @@
+"""The readouts that a run fits and scores beside its method's own head."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor
+
+from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.configured import rebuild
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.seeding import reseed, run_seed
+from cl_lightning.core.task import Task
+from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished
+from cl_lightning.methods.bases.method import Method, within
+from cl_lightning.readouts.base import Readout
+
+
+class Panel:
+    """The readouts of `trainer.readouts`, by name. They share each pass of the backbone."""
+
+    def __init__(self, readouts: Mapping[str, Readout | None] | None = None) -> None:
+        self.readouts = {name: x for name, x in (readouts or {}).items() if x is not None}
+        for name, readout in self.readouts.items():
+            if not isinstance(readout, Readout):
+                raise UserError(f"trainer.readouts.{name} is no Readout: {readout!r}.")
+
+    def check(self, method: Method, tasks: Sequence[Task] = ()) -> None:
+        """Refuse readouts that could not score all of the method's classes."""
+        for name, readout in self.readouts.items():
+            if readout.tasks != method.tasks:
+                raise UserError(
+                    f"The readout '{name}' has not learned the tasks that the model has. A readout "
+                    "must be in a run from its first task on."
+                )
+            if tasks and tasks[0].pretrained:
+                raise UserError(
+                    f"The task '{tasks[0].name}' has no training images for trainer.readouts. "
+                    "Leave that task out of data.task_order."
+                )
+
+    def to(self, device: torch.device) -> None:
+        for readout in self.readouts.values():
+            readout.to(device)
+
+    def begin_task(self, task: Task, method: Method) -> None:
+        for name, readout in self.readouts.items():
+            reseed(run_seed(), task.index, "new readout", name)
+            readout.begin_task(task, method.backbone.width)
+        self.to(method.device)
+
+    def learn(self, method: Method, boundary: Boundary) -> None:
+        """Fit all readouts on one pass over the task's training images."""
+        found = boundary.collect(partial(method.task_features, task=boundary.task), "readouts")
+        if found[0].shape[1:] != (method.backbone.width,):
+            raise UserError(
+                f"Readouts need features of the backbone's width, {method.backbone.width}, but "
+                f"{type(method).__name__}.features gives {list(found[0].shape[1:])}."
+            )
+        for name, readout in self.readouts.items():
+            reseed(run_seed(), boundary.task.index, "readout", name)
+            readout.learn(boundary, *found)
+
+    def trace(
+        self, method: Method, images: Tensor, task: Task | None
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """Return the method's `trace`, and each readout's scores for the features of that pass."""
+        if not self.readouts:
+            return method.trace(images, task), []
+        with _features_once(method, images):
+            trace = method.trace(images, task)
+            if (features := trace.get("features")) is None:
+                features = method.task_features(images, task) if task else method.features(images)
+        return trace, [within(readout(features), task) for readout in self.readouts.values()]
+
+    def states(self) -> dict[str, dict[str, Tensor]]:
+        """Return what a checkpoint stores."""
+        states = {name: readout.state_dict() for name, readout in self.readouts.items()}
+        return move_data_to_device(states, "cpu")
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Load those of the readouts that the checkpoint holds."""
+        stored = checkpoint.get("readouts", {})
+        for name in self.readouts.keys() & stored.keys():
+            readout = self.readouts[name]
+            for task in checkpoint["tasks"][len(readout.tasks) :]:
+                readout.begin_task(Task(**task), int(checkpoint["backbone"]["width"]))
+            try:
+                readout.load_learned_state(stored[name])
+            except RuntimeError as error:
+                raise UserError(f"The stored readout '{name}' does not fit. {error}") from error
+
+
+@contextmanager
+def _features_once(method: Method, images: Tensor) -> Iterator[None]:
+    """Let a method's features of these images be computed once, whoever asks for them."""
+    found: dict[Any, Tensor] = {}
+
+    def once(name: str, compute: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        rest = tuple(x for x in args[1:] if x is not None)
+        if kwargs or args[0] is not images or not all(isinstance(x, Task) for x in rest):
+            return compute(*args, **kwargs)
+        if (name, rest) not in found:
+            found[name, rest] = compute(*args)
+        return found[name, rest].clone()
+
+    names = ("features", "task_features")
+    vars(method).update({name: partial(once, name, getattr(method, name)) for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            del vars(method)[name]
+
+
+def readouts_from(checkpoint: Checkpoint, allow_imports: Collection[str]) -> dict[str, Readout]:
+    """Build a checkpoint's readouts, with all that they had learned."""
+    panel = Panel(rebuild(checkpoint["config"]["trainer"].get("readouts"), allow_imports))
+    panel.restore(checkpoint)
+    return panel.readouts
+
+
+def load_readouts(run: str | Path, *, allow_imports: Collection[str] = ()) -> dict[str, Readout]:
+    """Load a run's readouts by name. Each maps the method's features to scores.
+
+    Args:
+        run: A run folder, or a checkpoint from the end of a task.
+        allow_imports: Modules of your own that their classes may come from.
+    """
+    return readouts_from(read_finished(run), allow_imports)

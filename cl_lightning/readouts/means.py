@@ -1,0 +1,84 @@
+"""Readouts from class means: alone, and with one covariance for all classes."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_lightning.core.settings import PositiveFloat
+from cl_lightning.core.task import Task
+from cl_lightning.nn.routing.keys import cosines
+from cl_lightning.nn.statistics import JITTER
+from cl_lightning.readouts.base import Readout
+
+
+class Means(Readout):
+    """The nearest class mean, on unit vectors. A class that returns keeps one mean."""
+
+    #: Each class's mean feature [C, D], and its images [C].
+    means: Tensor
+    counts: Tensor
+
+    def add_task(self, task: Task) -> None:
+        self.grow("means", self.classes, self.width)
+        self.grow("counts", self.classes, dtype=torch.int64)
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        sums = self.means.cpu().double() * self.counts.cpu()[:, None]
+        sums.index_add_(0, labels.cpu(), features.cpu().double())
+        self.counts += labels.bincount(minlength=self.classes)
+        self.means.copy_((sums / self.counts.cpu()[:, None].clamp(min=1)).float())
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Return −‖f/‖f‖ − μ/‖μ‖‖."""
+        return -(2 - 2 * cosines(features, self.means)).clamp(min=0).sqrt()
+
+
+class Discriminant(Means):
+    """The linear discriminant, with one shrunk covariance Σ for all classes.
+
+    Args:
+        shrinkage: What is added to each variance, as a multiple of their mean.
+    """
+
+    #: Σ (f − μ)(f − μ)ᵀ over all images, [D, D].
+    scatter: Tensor
+    #: w_c = Σ⁻¹ μ_c, [C, D], and b_c = −w_c · μ_c / 2. They follow from the state.
+    weights: Tensor
+    biases: Tensor
+
+    def __init__(self, shrinkage: PositiveFloat = 1.0) -> None:
+        super().__init__()
+        self.shrinkage = shrinkage
+        self.register_load_state_dict_post_hook(Discriminant._solve)
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        self.grow("scatter", self.width, self.width)
+        self.grow("weights", self.classes, self.width, stored=False)
+        self.grow("biases", self.classes, stored=False)
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        before, counts = self.means.cpu().double(), self.counts.cpu().double()
+        super().fit(features, labels)
+        means = self.means.cpu().double()
+        # A class that returns moves its mean, which adds to the scatter of its earlier images.
+        moved = (before - means) * counts.sqrt()[:, None]
+        spread = torch.cat([features.cpu().double() - means[labels.cpu()], moved])
+        self.scatter.copy_((self.scatter.cpu() + spread.T @ spread).float())
+        self._solve()
+
+    def _solve(self, *_: Any) -> None:
+        if not self.tasks:
+            return
+        means, counts = self.means.cpu().double(), self.counts.cpu()
+        freedom = (counts.sum() - counts.count_nonzero()).clamp(min=1)
+        covariance = self.scatter.cpu().double() / freedom
+        covariance.diagonal().add_(self.shrinkage * covariance.diagonal().mean() + JITTER)
+        weights = torch.linalg.solve(covariance, means.T).T
+        self.weights.copy_(weights.float())
+        self.biases.copy_((-(weights * means).sum(1) / 2).float())
+
+    def scores(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weights, self.biases)

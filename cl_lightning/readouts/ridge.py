@@ -1,0 +1,94 @@
+"""Ridge regression onto one-hot labels. It is fitted in float64."""
+
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_lightning.core.settings import PositiveFloat, PositiveInt
+from cl_lightning.core.task import Task
+from cl_lightning.readouts.base import Readout
+
+#: The strengths among which `best_ridge` chooses.
+RIDGES = tuple(10.0**power for power in range(-8, 9))
+
+
+#: Images whose random features are held at once, and the most on which λ is chosen.
+_CHUNK = 8192
+
+
+class Ridge(Readout):
+    """Ridge regression on the features, or on h = ReLU(f W) for a random W.
+
+    McDonnell et al., "RanPAC: Random Projections and Pre-trained Models for Continual Learning",
+    NeurIPS 2023.
+
+    Args:
+        projection_size: M, the number of random features. The state holds M² numbers. If null,
+            there is no projection.
+        ridge: λ. If null, each task chooses it on a fifth of its own training images.
+    """
+
+    #: W [D, M], G = Σ h hᵀ [M, M], C = Σ h yᵀ and W_o [M, classes], and the latest task's λ.
+    projection: Tensor
+    gram: Tensor
+    sums: Tensor
+    readout: Tensor
+    chosen_ridge: Tensor
+
+    def __init__(
+        self, projection_size: PositiveInt | None = None, ridge: PositiveFloat | None = None
+    ) -> None:
+        super().__init__()
+        self.projection_size, self.ridge = projection_size, ridge
+
+    def set_width(self, width: int) -> Self:
+        if self.projection_size:
+            self.register_buffer("projection", torch.randn(width, self.projection_size))
+        self.grow("gram", size := self.projection_size or width, size)
+        self.grow("chosen_ridge")
+        return super().set_width(width)
+
+    def add_task(self, task: Task) -> None:
+        self.grow("sums", len(self.gram), self.classes)
+        self.grow("readout", len(self.gram), self.classes)
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """Return h, [N, M], in the features' precision."""
+        return (
+            (features @ self.projection.to(features)).relu() if self.projection_size else features
+        )
+
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        gram, sums, ridge = self.gram.double(), self.sums.double(), self.ridge
+        for rows in torch.randperm(len(labels)).split(_CHUNK):
+            hidden = self.hidden(features[rows].double())
+            targets = F.one_hot(labels[rows], self.classes).double()
+            ridge = ridge or best_ridge(hidden, targets)
+            gram.addmm_(hidden.T, hidden)
+            sums.addmm_(hidden.T, targets)
+        assert ridge is not None
+        self.gram.copy_(gram)
+        self.sums.copy_(sums)
+        self.chosen_ridge.fill_(ridge)
+        gram.diagonal().add_(ridge)
+        self.readout.copy_(torch.linalg.solve(gram, sums))  # W_o = (G + λI)⁻¹ C
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.hidden(features) @ self.readout
+
+
+def best_ridge(hidden: Tensor, targets: Tensor) -> float:
+    """Return the λ whose fit on the first 80% of [n, M] has the least squared error on the rest."""
+    cut = max(len(hidden) * 4 // 5, 1)
+    # One decomposition serves all strengths: W_o = V diag(s / (s² + λ)) Uᵀ Y.
+    u, s, vh = torch.linalg.svd(hidden[:cut], full_matrices=False)
+    held_out, fitted = hidden[cut:] @ vh.T, u.T @ targets[:cut]
+
+    def error(ridge: float) -> float:
+        return float((held_out * (s / (s**2 + ridge)) @ fitted - targets[cut:]).square().sum())
+
+    # Strengths far below every s² fit alike. Of those, the strongest suits all tasks together best.
+    errors = {ridge: error(ridge) for ridge in RIDGES}
+    return max(ridge for ridge, x in errors.items() if x <= min(errors.values()) * (1 + 1e-6))

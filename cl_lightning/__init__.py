@@ -3,7 +3,7 @@
 The names exported here are the public API. Configs and checkpoints refer to classes by them.
 """
 
-import cl_lightning.core.preload  # noqa: F401
+import cl_lightning.core.preload
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
@@ -13,13 +13,12 @@ from cl_lightning.callbacks.linear_discriminant import LinearDiscriminant
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.contract.suite import Contract
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import CLLightningError, Interrupted, RunError, UserError
 from cl_lightning.core.recipe import Recipe, Schedule
 from cl_lightning.core.settings import Range
 from cl_lightning.core.stage import SampledData, Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.decoding import UnreadableImage
 from cl_lightning.data.images.transforms import Augmentation
@@ -70,86 +69,4 @@ from cl_lightning.readouts.base import Readout
 from cl_lightning.readouts.means import Discriminant, Means
 from cl_lightning.readouts.ridge import Ridge
 
-__all__ = [
-    "ESN",
-    "HAT",
-    "L2P",
-    "LAE",
-    "MEAT",
-    "NME",
-    "SLCA",
-    "VPT",
-    "AdaPromptCL",
-    "AdaptorBert",
-    "Attachment",
-    "Augmentation",
-    "Batch",
-    "BlockModule",
-    "Bottleneck",
-    "Boundary",
-    "BoundaryCallback",
-    "CLLightningError",
-    "CODAPrompt",
-    "Classifier",
-    "ClassifierAlignment",
-    "CompositionalInit",
-    "Contract",
-    "DatasetSpec",
-    "Discriminant",
-    "DualPrompt",
-    "EvoPrompt",
-    "FiLM",
-    "FineTuning",
-    "GaussianAlignment",
-    "GroupRefinement",
-    "GrowingHead",
-    "HeadMethod",
-    "HiDePrompt",
-    "ImageSource",
-    "Individual",
-    "InfLoRA",
-    "InputTokens",
-    "Interrupted",
-    "JointTraining",
-    "LabelledImage",
-    "LinearDiscriminant",
-    "LinearProbe",
-    "LowRank",
-    "LwF",
-    "Means",
-    "Method",
-    "ModuleBank",
-    "Piggyback",
-    "Prediction",
-    "Predictor",
-    "Prefix",
-    "PromptFusion",
-    "RanPAC",
-    "Range",
-    "Readout",
-    "Recipe",
-    "Ridge",
-    "RoutedMethod",
-    "Router",
-    "RunError",
-    "SPromptPlusPlus",
-    "SampledData",
-    "Schedule",
-    "SiPrompts",
-    "SliPrompts",
-    "Stage",
-    "StreamTrainer",
-    "Task",
-    "TaskFineTuning",
-    "TaskInference",
-    "TaskStreamDataModule",
-    "UnreadableImage",
-    "UserError",
-    "WeightSet",
-    "cosines",
-    "export_onnx",
-    "fit_centres",
-    "load_method",
-    "load_readouts",
-    "nearest_owner",
-]
+__all__ = sorted(name for name, x in vars().items() if name[0] != "_" and callable(x))

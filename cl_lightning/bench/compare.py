@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import platform
 import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +19,7 @@ from cl_lightning.bench import contenders
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, write_images
 from cl_lightning.engine.precision import has_native_bfloat16
+from cl_lightning.engine.tracking.hardware import device_name
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def benchmark(
         all_three = [baseline, exact, Contender("fast", device, dict(fast), onednn)]
         runs = _in_turns(all_three, work, int(device.type == "cuda"), repeats)
     return {
-        "device": _name(device),
+        "device": device_name(device),
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
@@ -85,9 +85,3 @@ def _in_turns(
             }
             for contender, pool in zip(field, pools, strict=True)
         }
-
-
-def _name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}"

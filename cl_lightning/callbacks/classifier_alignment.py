@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.replay import ReplayCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, ShareBelowOne
+from cl_lightning.core.settings import Fraction, NonNegative, Positive
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead, normalized_logits
@@ -54,9 +54,9 @@ class ClassifierAlignment(ReplayCallback):
         epochs: int = 30,
         lr: float = 0.005,
         batch_size: int = 120,
-        weight_decay: NonNegativeFloat = 0.0,
-        logit_norm: PositiveFloat | None = None,
-        mean_shrink: ShareBelowOne = 0.0,
+        weight_decay: NonNegative = 0.0,
+        logit_norm: Positive | None = None,
+        mean_shrink: Fraction = 0.0,
         restart: bool = False,
     ) -> None:
         super().__init__(statistics, centroids, epochs, lr, batch_size)

@@ -11,7 +11,7 @@ from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead
 
@@ -36,7 +36,7 @@ class CompositionalInit(BoundaryCallback):
     #: The mean unprompted feature of each head row's class, [rows, D].
     prototypes: Tensor
 
-    def __init__(self, chunk_size: PositiveInt = 4, tau: PositiveFloat = 0.05) -> None:
+    def __init__(self, chunk_size: Count = 4, tau: Positive = 0.05) -> None:
         super().__init__()
         self.chunk_size = chunk_size
         self.tau = tau

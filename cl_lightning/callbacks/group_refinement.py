@@ -7,7 +7,7 @@ import torch
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import NonNegativeInt, PositiveInt
+from cl_lightning.core.settings import Count, Whole
 from cl_lightning.nn.routing.group_bank import GroupBank
 from cl_lightning.nn.routing.grouping import Grouping, candidates, holding, ordered, refine, without
 
@@ -41,8 +41,8 @@ class GroupRefinement(BoundaryCallback):
 
     def __init__(
         self,
-        orders: PositiveInt = 1000,
-        kmeans_runs: NonNegativeInt = 100,
+        orders: Count = 1000,
+        kmeans_runs: Whole = 100,
         k_offsets: tuple[int, ...] = (1, 2),
         merge: Merge = "retrieve",
     ) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import HasHeadOnFeatures
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import PositiveFloat
+from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.weight_set import store_inline
 from cl_lightning.readouts.means import Discriminant
@@ -23,7 +23,7 @@ class LinearDiscriminant(BoundaryCallback):
 
     needs = HasHeadOnFeatures
 
-    def __init__(self, shrinkage: PositiveFloat = 1.0) -> None:
+    def __init__(self, shrinkage: Positive = 1.0) -> None:
         super().__init__()
         self.readout = Discriminant(shrinkage)
         store_inline(self, "readout")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import NonNegativeInt, PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, Positive, Whole
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
@@ -20,10 +20,10 @@ class ReplayCallback(BoundaryCallback):
     def __init__(
         self,
         statistics: StatisticsKind,
-        centroids: PositiveInt,
-        epochs: NonNegativeInt,
-        lr: PositiveFloat,
-        batch_size: PositiveInt,
+        centroids: Count,
+        epochs: Whole,
+        lr: Positive,
+        batch_size: Count,
     ) -> None:
         super().__init__()
         self.statistics = ClassStatistics(statistics, centroids)

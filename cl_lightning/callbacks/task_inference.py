@@ -7,13 +7,12 @@ from torch import Tensor
 
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.callbacks.replay import ReplayCallback
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Recipe
-from cl_lightning.core.settings import NonNegativeInt, PositiveFloat
+from cl_lightning.core.settings import Positive, Whole
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.nn.routing.router import Router, RouterBranch
 from cl_lightning.nn.statistics import StatisticsKind
 from cl_lightning.nn.weight_set import ModuleBank
@@ -55,9 +54,9 @@ class TaskInference(ReplayCallback):
     def __init__(
         self,
         branch: RouterBranch = "mlp",
-        image_epochs: NonNegativeInt = 20,
-        image_lr: PositiveFloat = 4.6875e-5,
-        clip_norm: PositiveFloat | None = 1.0,
+        image_epochs: Whole = 20,
+        image_lr: Positive = 4.6875e-5,
+        clip_norm: Positive | None = 1.0,
         statistics: StatisticsKind = "multi_centroid",
         centroids: int = 10,
         epochs: int = 30,

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cl_lightning.cli.stored_run import RunParser
+from cl_lightning.cli.stored_run import RunParser, predictor_for
 from cl_lightning.inference.export import check_exportable, export_onnx
-from cl_lightning.inference.predictor import Predictor
 
 
 def export(arguments: Sequence[str]) -> None:
@@ -17,12 +16,7 @@ def export(arguments: Sequence[str]) -> None:
     given = vars(parser.parse_args(arguments))
     out = Path(given["out"]).expanduser()
     check_exportable(out, given["overwrite"])
-    predictor = Predictor(
-        given["ckpt_path"],
-        given["task"],
-        backbone=given["model.backbone"],
-        allow_imports=given["import"],
-    )
+    predictor = predictor_for(given)
     export_onnx(predictor, out, overwrite=given["overwrite"])
     size = predictor.preprocessing["image_size"]
     print(

@@ -7,7 +7,7 @@ import cl_lightning
 from cl_lightning.backbone.loading.names import PRESETS
 from cl_lightning.backbone.loading.published import PUBLISHED
 from cl_lightning.cli.parser import CommandParser
-from cl_lightning.config.files import bundled_configs
+from cl_lightning.config.files import bundled_configs, summary_of
 from cl_lightning.methods.bases.method import Method
 
 
@@ -21,10 +21,7 @@ def shipped_methods() -> list[type[Method]]:
 def list_bundled(arguments: Sequence[str]) -> None:
     """List the bundled configs, the methods and the backbone presets."""
     CommandParser("list", list_bundled).parse_args(arguments)
-    configs = {
-        name: path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
-        for name, path in bundled_configs().items()
-    }
+    configs = {name: summary_of(path) for name, path in bundled_configs().items()}
     methods = {x.__name__: (inspect.getdoc(x) or "").splitlines()[0] for x in shipped_methods()}
     for title, rows in {
         "Configs (--config NAME)": configs,

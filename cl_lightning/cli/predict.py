@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 import torch
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 
-from cl_lightning.cli.stored_run import RunParser
+from cl_lightning.cli.stored_run import RunParser, predictor_for
 from cl_lightning.core.errors import RunError, UserError, check_range, listing
 from cl_lightning.core.text import no_formula
 from cl_lightning.data.images.decoding import UnreadableImage
-from cl_lightning.inference.predictor import Prediction, Predictor
+from cl_lightning.inference.predictor import Prediction
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +33,8 @@ def predict(arguments: Sequence[str]) -> None:
     add("--trainer.accelerator", choices=("auto", "cpu", "gpu", "cuda", "mps"), default="auto")
     given = vars(parser.parse_intermixed_args(arguments))
     check_range("top_k", given["top_k"], at_least=1)
-    predictor = Predictor(
-        given["ckpt_path"],
-        given["task"],
-        backbone=given["model.backbone"],
-        allow_imports=given["import"],
-        device=_device(given["trainer.accelerator"]),
-        batch_size=given["data.batch_size"],
-    )
+    device = _device(given["trainer.accelerator"])
+    predictor = predictor_for(given, device=device, batch_size=given["data.batch_size"])
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that is not valid text goes out as the bytes that it came as.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

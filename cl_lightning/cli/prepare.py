@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from cl_lightning.cli.fit import FitParser
-from cl_lightning.data.streams.cutting import number_tasks
-from cl_lightning.engine.preparation import check_recipe, fit_to_data
+from cl_lightning.engine.preparation import checked_splits, fit_to_data
 from cl_lightning.engine.tracking.announcement import announce_stream
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
@@ -27,8 +26,5 @@ def prepare(arguments: Sequence[str]) -> None:
     display = ProgressDisplay(cli.config.trainer.enable_progress_bar)
     with display.shown():
         data.setup(track=display.track)
-    splits = number_tasks(data.portions, data.scenario)
-    method.check_tasks(tasks := [split.task for split in splits])
-    check_recipe(method, tasks)
-    announce_stream(method, data, splits)
+    announce_stream(method, data, checked_splits(method, data))
     print("Ready: fit can start with these flags, without a network.")

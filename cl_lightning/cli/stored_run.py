@@ -6,6 +6,7 @@ from typing import Any
 
 from cl_lightning.cli.parser import CommandParser
 from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.inference.predictor import Predictor
 
 
 class RunParser(CommandParser):
@@ -48,3 +49,9 @@ def _imported(module: str) -> str:
             "or on PYTHONPATH, without '.py'."
         ) from error
     return module
+
+
+def predictor_for(given: Mapping[str, Any], **options: Any) -> Predictor:
+    """Open the run that a `RunParser` with `add_task` was given."""
+    own = {"backbone": given["model.backbone"], "allow_imports": given["import"]}
+    return Predictor(given["ckpt_path"], given["task"], **own, **options)

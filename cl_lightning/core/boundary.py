@@ -5,8 +5,7 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor
 
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -10,13 +10,7 @@ from typing import Any, Literal
 import torch
 
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.core.settings import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    check_fields,
-)
+from cl_lightning.core.settings import Count, NonNegative, Positive, Whole, check_fields
 
 #: Parameters that train alike, as `torch.optim` takes them: under "params", with their options.
 ParameterGroup = dict[str, Any]
@@ -41,10 +35,10 @@ class Schedule:
     """
 
     shape: Shape = "constant"
-    warmup_epochs: NonNegativeInt = 0
-    min_lr: NonNegativeFloat = 0.0
-    milestones: tuple[PositiveInt, ...] | None = None
-    lag: NonNegativeInt = 0
+    warmup_epochs: Whole = 0
+    min_lr: NonNegative = 0.0
+    milestones: tuple[Count, ...] | None = None
+    lag: Whole = 0
 
     def __post_init__(self) -> None:
         check_fields(self, "schedule.{}")
@@ -84,12 +78,12 @@ class Recipe:
     """
 
     optimizer: Callable[..., torch.optim.Optimizer] | None = None
-    lr: PositiveFloat | None = None
-    rates: dict[str, PositiveFloat | None] = field(default_factory=dict)
-    weight_decay: NonNegativeFloat | None = None
+    lr: Positive | None = None
+    rates: dict[str, Positive | None] = field(default_factory=dict)
+    weight_decay: NonNegative | None = None
     schedule: Schedule | Callable[..., Any] | None = None
-    clip_norm: PositiveFloat | None = None
-    accumulate_grad_batches: PositiveInt | None = None
+    clip_norm: Positive | None = None
+    accumulate_grad_batches: Count | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "recipe.{}")

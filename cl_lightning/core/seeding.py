@@ -21,11 +21,6 @@ def derive_seed(*position: int | str) -> int:
     return int.from_bytes(hashlib.sha256(repr(position).encode()).digest()[:8]) >> 1
 
 
-def generator_at(*position: int | str) -> torch.Generator:
-    """Return a CPU generator that depends on the position alone."""
-    return torch.Generator().manual_seed(derive_seed(*position))
-
-
 def reseed(*position: int | str) -> None:
     """Set the global generators of torch, NumPy and Python from a position."""
     seed = derive_seed(*position)

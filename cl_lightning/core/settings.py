@@ -29,12 +29,12 @@ class Range:
         return " and ".join(bounds).replace("_", " ") or "finite"
 
 
-PositiveInt = Annotated[int, Range(at_least=1)]
-NonNegativeInt = Annotated[int, Range(at_least=0)]
-PositiveFloat = Annotated[float, Range(above=0)]
-NonNegativeFloat = Annotated[float, Range(at_least=0)]
+Count = Annotated[int, Range(at_least=1)]
+Whole = Annotated[int, Range(at_least=0)]
+Positive = Annotated[float, Range(above=0)]
+NonNegative = Annotated[float, Range(at_least=0)]
 Share = Annotated[float, Range(at_least=0, at_most=1)]
-ShareBelowOne = Annotated[float, Range(at_least=0, below=1)]
+Fraction = Annotated[float, Range(at_least=0, below=1)]
 #: Some of the backbone's blocks, from 0.
 Blocks = Annotated[tuple[int, ...], Range(at_least=1)]
 

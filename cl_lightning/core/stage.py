@@ -9,8 +9,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.recipe import ParameterGroup, Recipe
+from cl_lightning.core.task import Batch
 
 
 @dataclass(frozen=True)

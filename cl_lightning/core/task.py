@@ -1,8 +1,10 @@
-"""What a method is told about a task."""
+"""What a method is told about a task, and given of its images."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from torch import Tensor
 
 #: What changes between tasks. Only in "task" is prediction told which task an image is from.
 Scenario = Literal["class", "domain", "task"]
@@ -46,3 +48,19 @@ def class_names_of(tasks: Iterable[Task]) -> list[str]:
         for label, name in zip(task.classes, task.class_names, strict=True)
     }
     return [names[label] for label in range(len(names))]
+
+
+class Batch(NamedTuple):
+    """One rank's share of a global batch.
+
+    Attributes:
+        inputs: Images [N, 3, S, S] with values in [0, 1], or sampled features [N, D].
+        labels: Classes [N].
+        weights: [N]; 1, or 0 for the filler row of a rank that was dealt nothing.
+        global_size: The number of real rows on all ranks together.
+    """
+
+    inputs: Tensor
+    labels: Tensor
+    weights: Tensor
+    global_size: int

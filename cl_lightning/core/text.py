@@ -2,15 +2,12 @@
 
 import unicodedata
 
+from bs4 import UnicodeDammit
+
 
 def decode(raw: bytes) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return raw.decode("utf-16", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+    return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def composed(name: str) -> str:

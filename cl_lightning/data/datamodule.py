@@ -14,15 +14,7 @@ from torch import Tensor
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, check_choice, listing
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.settings import (
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    Range,
-    Role,
-    Share,
-    ShareBelowOne,
-)
+from cl_lightning.core.settings import Count, Fraction, Positive, Range, Role, Share, Whole
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog
@@ -108,38 +100,36 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         source: Annotated[Source | ImageSource, Role.STREAM] = "folder",
         root: Annotated[str | Path | None, Role.STREAM, Role.FREE] = None,
         scenario: Annotated[Scenario, Role.LEARNED] = "class",
-        num_tasks: Annotated[PositiveInt | None, Role.STREAM] = None,
-        first_task_classes: Annotated[PositiveInt | None, Role.STREAM] = None,
+        num_tasks: Annotated[Count | None, Role.STREAM] = None,
+        first_task_classes: Annotated[Count | None, Role.STREAM] = None,
         class_order_seed: Annotated[int | None, Role.STREAM] = None,
         online: bool = False,
-        max_images_per_class: PositiveInt | None = None,
-        max_test_images_per_class: PositiveInt | None = None,
-        validation_fraction: ShareBelowOne = 0.0,
+        max_images_per_class: Count | None = None,
+        max_test_images_per_class: Count | None = None,
+        validation_fraction: Fraction = 0.0,
         test_fraction: Annotated[float, Range(above=0, below=1)] = 0.2,
         split_seed: int = 0,
         skip_unreadable: Annotated[bool, Role.LOADING] = False,
-        image_size: Annotated[PositiveInt, Role.LEARNED] = 224,
+        image_size: Annotated[Count, Role.LEARNED] = 224,
         crop_fraction: Annotated[float, Range(above=0, at_most=1), Role.LEARNED] = 1.0,
         mean: Annotated[tuple[Share, Share, Share] | None, Role.LEARNED] = None,
-        std: Annotated[
-            tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None, Role.LEARNED
-        ] = None,
+        std: Annotated[tuple[Positive, Positive, Positive] | None, Role.LEARNED] = None,
         augmentation: Augmentation = Augmentation(),  # noqa: B008 (frozen)
-        batch_size: Annotated[PositiveInt, Role.LOADING] = 64,
-        num_workers: Annotated[NonNegativeInt, Role.FREE, Role.LOADING] = 0,
+        batch_size: Annotated[Count, Role.LOADING] = 64,
+        num_workers: Annotated[Whole, Role.FREE, Role.LOADING] = 0,
         interpolation: Annotated[Interpolation, Role.LEARNED] = "bicubic",
         drop_last: bool = False,
         datasets: Annotated[list[DatasetSpec] | None, Role.STREAM] = None,
         task_order: Annotated[list[str] | None, Role.STREAM] = None,
         shuffle_tasks: Annotated[bool, Role.STREAM] = False,
         borrowed_percent: Annotated[int, Range(at_least=0, below=100), Role.STREAM] = 0,
-        pure_datasets: Annotated[NonNegativeInt, Role.STREAM] = 0,
+        pure_datasets: Annotated[Whole, Role.STREAM] = 0,
         vtab_split: Annotated[VTABSplit, Role.STREAM] = "val200",
         extension: bool = False,
         task_name: Annotated[str | None, Role.STREAM] = None,
         augment_on_device: bool = False,
         class_order: Annotated[list[str | int] | str | None, Role.STREAM] = None,
-        max_classes: Annotated[PositiveInt | None, Role.STREAM] = None,
+        max_classes: Annotated[Count | None, Role.STREAM] = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):

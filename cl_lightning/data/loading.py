@@ -12,10 +12,10 @@ from timm.data.distributed_sampler import RepeatAugSampler
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
+from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn

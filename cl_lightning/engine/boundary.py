@@ -7,10 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Item, Result
 from cl_lightning.core.seeding import derive_seed, run_seed
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.engine.passes import Passes
 

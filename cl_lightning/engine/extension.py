@@ -37,7 +37,7 @@ def take_over(
     parent: Checkpoint, config: dict[str, Any], method: Method, data: TaskStreamDataModule
 ) -> None:
     """Load the parent's state, unless the new settings would change what it has learned."""
-    changes = changed_settings(parent["config"], config, method, data)
+    changes = changed_settings(parent["config"], config, data)
     fixed = ("model.class_path", *keys_with(Role.LEARNED))
     # A readout may be left out, but not changed.
     kept = tuple(f"trainer.readouts.{name}." for name in parent.get("readouts", ()))

@@ -11,14 +11,7 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
-from cl_lightning.core.settings import (
-    NonNegativeInt,
-    PositiveInt,
-    Range,
-    Role,
-    check_fields,
-    settings_with,
-)
+from cl_lightning.core.settings import Count, Range, Role, Whole, check_fields, settings_with
 from cl_lightning.engine import internals
 from cl_lightning.engine.precision import PRECISIONS
 from cl_lightning.methods.bases.method import Method
@@ -51,14 +44,14 @@ REFUSED: dict[str, tuple[Any, str]] = {
 class Options:
     """`StreamTrainer`'s arguments of the same names."""
 
-    evaluate_every_n_tasks: PositiveInt
-    stability_gap_every_n_steps: PositiveInt | None
+    evaluate_every_n_tasks: Count
+    stability_gap_every_n_steps: Count | None
     class_distances: bool
-    fast_dev_run: NonNegativeInt
+    fast_dev_run: Whole
     wandb_artifact: bool
-    cache_megabytes: NonNegativeInt
+    cache_megabytes: Whole
     compile: bool | str
-    sync_every_n_steps: PositiveInt
+    sync_every_n_steps: Count
     diagnostics: bool | None
     query_once: Annotated[bool, Role.SHORTCUT] = False
     keep_patches: Annotated[float, Range(above=0, at_most=1), Role.SHORTCUT] = 1.0

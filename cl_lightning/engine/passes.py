@@ -11,10 +11,10 @@ from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.vit import Backbone
-from cl_lightning.core.batch import Batch
+from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader
-from cl_lightning.data.streams.cutting import Labelled, TaskSplit
+from cl_lightning.data.streams.cutting import Labelled, TaskSplit, distinct_sets
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.tracking.progress import ProgressDisplay
@@ -123,7 +123,7 @@ class Passes:
     ) -> Evaluation:
         """Score the method and the readouts on each split's set. A shared set is read once."""
         all_tasks = [split.task for split in splits]
-        splits = _distinct(splits)
+        splits = distinct_sets(splits)
         heads = [None, *panel.readouts]
         metric = SetAccuracy(len(heads) * len(splits)).to(self.ranks.device)
         sums = DiagnosticSums()
@@ -148,7 +148,7 @@ class Passes:
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
         """Measure distances within and between the classes of the splits' evaluation sets."""
-        device, width, splits = self.ranks.device, method.backbone.width, _distinct(splits)
+        device, width, splits = self.ranks.device, method.backbone.width, distinct_sets(splits)
         metric = ClassDistances(len(method.class_names), width).to(device)
         metric.update(torch.zeros(0, width, device=device), torch.zeros(0, device=device).long())
         with evaluating(method), self.execution.autocast():
@@ -159,11 +159,6 @@ class Passes:
                 else:
                     metric.update(method.features(batch.inputs), batch.labels)
         return {name: float(value) for name, value in metric.compute().items()}
-
-
-def _distinct(splits: Sequence[TaskSplit]) -> list[TaskSplit]:
-    """Keep one split for each evaluation set."""
-    return list({split.task.set_name: split for split in splits}.values())
 
 
 @contextmanager

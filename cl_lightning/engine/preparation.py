@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from cl_lightning.core.errors import UserError, did_you_mean, first_line, listin
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import split_hash
+from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -26,92 +27,93 @@ from cl_lightning.methods.bases.method import Method
 logger = logging.getLogger(__name__)
 
 
-def agreed_split_hash(data: TaskStreamDataModule, ranks: Ranks) -> str:
-    """Return the stream's hash. Ranks deal one global batch, so they must build the same one."""
-    seeds, hashes = zip(*ranks.gather((run_seed(), split_hash(data.portions))), strict=True)
+@dataclass
+class Preparation:
+    """What a run begins with. All ranks do each step, and one's mistake stops them all."""
 
-    def compare() -> None:
-        if len(set(seeds)) > 1:
-            raise UserError("The ranks have different seeds. Give seed_everything one number.")
-        if len(set(hashes)) > 1:
-            raise UserError(f"The ranks find different images in {data.root}.")
+    method: Method
+    panel: Panel
+    data: TaskStreamDataModule
+    ranks: Ranks
+    config: dict[str, Any]
+    folder: Path
 
-    ranks.first(compare)
-    return str(hashes[0])
+    def start_afresh(self) -> RunState:
+        """Prepare a new run, which follows the tasks that the method has learned already."""
+        method, images = self.method, self._agreed_split_hash()
+        self.ranks.each(partial(fit_to_data, method, self.data))
+        # Ranks that were seeded only after the method was built have drawn different values.
+        initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
+        method.load_learned_state(initial)
+        known = len(method.tasks)
+        return RunState(images, known, known, diagnostics=[{} for _ in method.tasks])
+
+    def start_from(self, path: Path) -> RunState:
+        """Prepare a new run that follows the tasks of the run at `path`."""
+        parent = self.ranks.first(partial(read_finished, path))
+        self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
+        self.ranks.each(partial(self.panel.restore, parent))
+        state = self.start_afresh()
+        extension.inherit(state, parent, path, self.data, self.panel.readouts)
+        return state
+
+    def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
+        """Check that the folder's checkpoint belongs to this very run, and load it."""
+        images, state = self._agreed_split_hash(), RunState(**checkpoint["run_state"])
+
+        def load() -> None:
+            refuse_changes(checkpoint["config"], self.config, self.data, self.folder)
+            if state.split_hash != images:
+                raise UserError(
+                    f"{self.folder} holds a run on other images than data.root has now: files were "
+                    "added, removed, renamed or changed. Restore them to resume it, or choose "
+                    "another --trainer.default_root_dir."
+                )
+            restore(self.method, checkpoint)
+            self.panel.restore(checkpoint)
+
+        self.ranks.each(load)
+        training_state = checkpoint["training_state"]
+        if training_state["precision"]:
+            trainer.precision_plugin.load_state_dict(training_state["precision"])
+        for callback in users_callbacks(trainer):
+            if stored := training_state["callbacks"].get(callback.state_key):
+                callback.load_state_dict(stored)
+        return state
+
+    def splits(self, state: RunState) -> list[TaskSplit]:
+        """Return this run's tasks. Of earlier runs' tasks, keep those that every rank finds."""
+        method, data, ranks = self.method, self.data, self.ranks
+        splits: list[TaskSplit] = []
+        ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task)))
+        ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
+        ranks.each(partial(extension.find_old_images, state, method, data))
+        everywhere = set.intersection(*ranks.gather({x.task.index for x in data.earlier_splits}))
+        data.earlier_splits = [x for x in data.earlier_splits if x.task.index in everywhere]
+        return splits
+
+    def _agreed_split_hash(self) -> str:
+        """Return the stream's hash. Ranks deal one global batch, so they must build the same."""
+        own = run_seed(), split_hash(self.data.portions)
+        seeds, hashes = zip(*self.ranks.gather(own), strict=True)
+
+        def compare() -> None:
+            if len(set(seeds)) > 1:
+                raise UserError("The ranks have different seeds. Give seed_everything one number.")
+            if len(set(hashes)) > 1:
+                raise UserError(f"The ranks find different images in {self.data.root}.")
+
+        self.ranks.first(compare)
+        return str(hashes[0])
 
 
-def start_afresh(method: Method, data: TaskStreamDataModule, ranks: Ranks) -> RunState:
-    """Prepare a new run, which follows the tasks that the method has learned already."""
-    images = agreed_split_hash(data, ranks)
-    ranks.each(partial(fit_to_data, method, data))
-    # Ranks that were seeded only after the method was built have drawn different initial values.
-    initial = ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
-    method.load_learned_state(initial)
-    known = len(method.tasks)
-    unmeasured = [[(0, 0)] * (index + 1) for index in range(known)]
-    return RunState(images, known, known, counts=unmeasured, diagnostics=[{} for _ in unmeasured])
-
-
-def start_from(
-    path: Path,
-    config: dict[str, Any],
-    method: Method,
-    panel: Panel,
-    data: TaskStreamDataModule,
-    ranks: Ranks,
-) -> RunState:
-    """Prepare a new run that follows the tasks of the run at `path`."""
-    parent = ranks.first(partial(read_finished, path))
-    ranks.each(partial(extension.take_over, parent, config, method, data))
-    ranks.each(partial(panel.restore, parent))
-    state = start_afresh(method, data, ranks)
-    extension.inherit(state, parent, path, data, panel.readouts)
-    return state
-
-
-def agree_on_old_images(
-    state: RunState, method: Method, data: TaskStreamDataModule, ranks: Ranks
-) -> None:
-    """Look for the earlier runs' images, and keep the tasks that every rank finds."""
-    ranks.each(partial(extension.find_old_images, state, method, data))
-    found = ranks.gather({split.task.index for split in data.earlier_splits})
-    everywhere = set.intersection(*found)
-    data.earlier_splits = [x for x in data.earlier_splits if x.task.index in everywhere]
-
-
-def resume(
-    checkpoint: Checkpoint,
-    config: dict[str, Any],
-    trainer: Trainer,
-    method: Method,
-    panel: Panel,
-    data: TaskStreamDataModule,
-    ranks: Ranks,
-    folder: Path,
-) -> RunState:
-    """Check that the folder's checkpoint belongs to this very run, and load it."""
-    images = agreed_split_hash(data, ranks)
-    state = RunState(**checkpoint["run_state"])
-
-    def load() -> None:
-        refuse_changes(checkpoint["config"], config, method, data, folder)
-        if state.split_hash != images:
-            raise UserError(
-                f"{folder} holds a run on other images than data.root has now: files were added, "
-                "removed, renamed or changed. Restore them to resume it, or choose another "
-                "--trainer.default_root_dir."
-            )
-        restore(method, checkpoint)
-        panel.restore(checkpoint)
-
-    ranks.each(load)
-    training_state = checkpoint["training_state"]
-    if training_state["precision"]:
-        trainer.precision_plugin.load_state_dict(training_state["precision"])
-    for callback in users_callbacks(trainer):
-        if stored := training_state["callbacks"].get(callback.state_key):
-            callback.load_state_dict(stored)
-    return state
+def checked_splits(method: Method, data: TaskStreamDataModule, first: int = 0) -> list[TaskSplit]:
+    """Number the stream's tasks from `first` on, and refuse what the method cannot learn."""
+    splits = number_tasks(data.portions, data.scenario, method.tasks[:first])
+    method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
+    if len(method.tasks) == first:
+        _check_recipe(method, tasks)
+    return splits
 
 
 def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
@@ -126,7 +128,7 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
         method.backbone.set_normalization(data.mean, data.std)
 
 
-def check_recipe(method: Method, tasks: Sequence[Task]) -> None:
+def _check_recipe(method: Method, tasks: Sequence[Task]) -> None:
     """Try `model.recipe` on a copy of the method, for the next two of its `tasks`."""
     if not (changes := method.recipe_changes):
         return

@@ -9,13 +9,13 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import RunError, UserError, listing
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
-from cl_lightning.data.streams.cutting import TaskSplit
+from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
 from cl_lightning.engine import plan
 from cl_lightning.engine.boundary import TaskBoundary
 from cl_lightning.engine.options import Options
@@ -65,11 +65,10 @@ class StreamRun:
 
     @cached_property
     def forecast(self) -> Forecast:
-        data = self.passes.data
-        sizes, tested = {x.task.set_name: len(x.evaluation) for x in data.earlier_splits}, []
-        for count, split in enumerate(self.splits, start=1):
-            sizes[split.task.set_name] = len(split.evaluation)
-            tested.append(sum(sizes.values()) if self._evaluates_after(count) else 0)
+        data, tested = self.passes.data, []
+        for count in range(1, len(self.splits) + 1):
+            sets = distinct_sets([*data.earlier_splits, *self.splits[:count]])
+            tested.append(sum(len(x.evaluation) for x in sets) * self._evaluates_after(count))
         planned = [self.method.planned_epochs(split.task) for split in self.splits]
         once = data.online or self.passes.max_batches
         epochs = [min(x, 1) if once else x for x in planned]

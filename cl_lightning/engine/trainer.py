@@ -16,14 +16,13 @@ from lightning.pytorch.strategies import DDPStrategy
 from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
-from cl_lightning.data.streams.cutting import number_tasks
-from cl_lightning.engine import extension, internals, preparation
+from cl_lightning.engine import extension, internals
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
@@ -31,6 +30,7 @@ from cl_lightning.engine.options import Options, refuse_options, refuse_setup
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
+from cl_lightning.engine.preparation import Preparation, fit_to_data
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
 from cl_lightning.engine.stream_run import StreamRun
@@ -241,26 +241,18 @@ class StreamTrainer(Trainer):
         own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts
         config = run_config(self, model, data, own)
 
+        start = Preparation(model, panel, data, ranks, config, folder)
         if checkpoint:
-            state = preparation.resume(checkpoint, config, self, model, panel, data, ranks, folder)
+            state = start.resume(checkpoint, self)
             if parent:
                 ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
-        elif parent:
-            state = preparation.start_from(parent, config, model, panel, data, ranks)
         else:
-            state = preparation.start_afresh(model, data, ranks)
+            state = start.start_from(parent) if parent else start.start_afresh()
+        splits = start.splits(state)
         internals.set_global_step(self, state.global_step)
-        splits = number_tasks(data.portions, data.scenario, model.tasks[: state.first_task])
-        tasks = model.tasks[: state.first_task] + [x.task for x in splits]
-        ranks.each(partial(model.check_tasks, tasks))
-        ranks.each(partial(panel.check, model, tasks))
-        if not checkpoint:
-            ranks.each(partial(preparation.check_recipe, model, tasks))
         model.to(ranks.device).set_stage(None)
         model.trainer = self
         panel.to(ranks.device)
-        preparation.agree_on_old_images(state, model, data, ranks)
-
         run = StreamRun(
             trainer=self,
             method=model,
@@ -318,7 +310,7 @@ class StreamTrainer(Trainer):
         data = passes.data
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
-        passes.ranks.each(partial(preparation.fit_to_data, model, data))
+        passes.ranks.each(partial(fit_to_data, model, data))
         splits = data.learned_splits(model.tasks)
         passes.ranks.each(partial(self._panel.check, model))
         self._panel.to(passes.ranks.device)

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.group_refinement import WARMUP, GroupRefinement
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import Blocks, PositiveFloat, PositiveInt, Range
+from cl_lightning.core.settings import Blocks, Count, Positive, Range
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
@@ -58,15 +57,15 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.sam_in1k",
-        radius: PositiveFloat = 0.4,
+        radius: Positive = 0.4,
         gamma: Annotated[float, Range(at_least=1)] = 1.5,
         blocks: Blocks = (0, 1, 2, 3, 4),
-        prompt_length: PositiveInt = 8,
-        key_weight: PositiveFloat = 1.0,
-        warmup_epochs: PositiveInt = 20,
+        prompt_length: Count = 8,
+        key_weight: Positive = 1.0,
+        warmup_epochs: Count = 20,
         epochs: int = 50,
-        group_epochs: PositiveInt = 5,
-        head_epochs: PositiveInt = 10,
+        group_epochs: Count = 5,
+        head_epochs: Count = 10,
         lr: float = 0.0125,
         head_lr: float | None = None,
         clip_norm: float | None = 1.0,

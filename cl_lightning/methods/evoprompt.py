@@ -9,9 +9,8 @@ from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.settings import PositiveFloat, PositiveInt
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Count, Positive
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.released_losses import BATCH_AND_CLASSES
@@ -41,16 +40,16 @@ class EvoPrompt(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        hidden_nodes: PositiveInt = 16,
-        prompt_length: PositiveInt = 5,
-        epochs: PositiveInt = 20,
-        lr: PositiveFloat = 0.005,
-        head_lr: PositiveFloat | None = None,
-        clip_norm: PositiveFloat | None = 1.0,
+        hidden_nodes: Count = 16,
+        prompt_length: Count = 5,
+        epochs: Count = 20,
+        lr: Positive = 0.005,
+        head_lr: Positive | None = None,
+        clip_norm: Positive | None = 1.0,
         train_mask: bool = True,
         domain_reduce: Reduction = "mean",
         callbacks: Callbacks | None = None,
-        first_task_epochs: PositiveInt | None = None,
+        first_task_epochs: Count | None = None,
     ) -> None:
         super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
         self.first_task_epochs, self.domain_reduce = first_task_epochs, domain_reduce

@@ -11,19 +11,11 @@ from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.callbacks.task_inference import TaskInference
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.core.settings import (
-    Blocks,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ShareBelowOne,
-)
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Blocks, Count, Fraction, NonNegative, Positive, Whole
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
 from cl_lightning.nn import decomposition
@@ -75,19 +67,19 @@ class HiDePrompt(RoutedMethod):
         self,
         backbone: str = "sup-21k",
         module: ModuleKind = "prompt",
-        module_size: PositiveInt = 5,
+        module_size: Count = 5,
         blocks: Blocks = (0, 1, 2, 3, 4),
         ensemble: bool = True,
-        alpha: ShareBelowOne = 0.01,
-        contrastive_weight: NonNegativeFloat = 0.1,
-        contrastive_tau: PositiveFloat = 0.8,
-        contrastive_group_size: PositiveInt = 24,
+        alpha: Fraction = 0.01,
+        contrastive_weight: NonNegative = 0.1,
+        contrastive_tau: Positive = 0.8,
+        contrastive_group_size: Count = 24,
         key_weight: float = 1.0,
         epochs: int = 50,
         lr: float = 2.8125e-3,
         head_lr: float | None = 2.8125e-4,
         schedule: Literal["constant", "step", "cosine"] = "step",
-        warmup_epochs: NonNegativeInt = 0,
+        warmup_epochs: Whole = 0,
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:

@@ -12,7 +12,7 @@ from cl_lightning.backbone.linear import Linear, linear
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.core.settings import Blocks, PositiveInt, Range
+from cl_lightning.core.settings import Blocks, Count, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
@@ -56,7 +56,7 @@ class InfLoRA(HeadMethod):
         rank: int = 10,
         blocks: Blocks | None = None,
         threshold: Annotated[float, Range(above=0, below=1)] = 0.95,
-        threshold_tasks: PositiveInt = 10,
+        threshold_tasks: Count = 10,
         epochs: int = 20,
         lr: float = 5e-4,
         head_lr: float | None = None,

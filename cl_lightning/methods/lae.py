@@ -7,10 +7,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import Blocks, NonNegativeInt, PositiveInt, Share
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Blocks, Count, Share, Whole
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.block_modules import BlockModule
@@ -48,11 +47,11 @@ class LAE(HeadMethod):
         self,
         backbone: str = "vit_base_patch16_224.orig_in21k",
         module: LAEModule = "adapter",
-        size: PositiveInt | None = None,
+        size: Count | None = None,
         blocks: Blocks = (0, 1, 2, 3, 4),
         ema_decay: Share = 0.9999,
         epochs: int = 5,
-        frozen_epochs: NonNegativeInt | None = None,
+        frozen_epochs: Whole | None = None,
         lr: float = 2.8125e-3,
         head_lr: float | None = None,
         clip_norm: float | None = None,

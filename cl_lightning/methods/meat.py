@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Share
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import NonNegative, Positive, Share
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments.gates import (
     Masked,
@@ -52,12 +51,12 @@ class MEAT(TaskMethod):
         blocks: tuple[int, ...] | None = None,
         mask_tokens: bool = True,
         mask_ffn: bool = True,
-        gamma: PositiveFloat = 4.0,
-        tau: PositiveFloat = 1.0,
+        gamma: Positive = 4.0,
+        tau: Positive = 1.0,
         gumbel_noise: bool = True,
-        drop_weight: NonNegativeFloat = 2.0,
+        drop_weight: NonNegative = 2.0,
         keep_target: Share = 0.9,
-        mask_lr: PositiveFloat = 0.025,
+        mask_lr: Positive = 0.025,
         **shared: Any,
     ) -> None:
         super().__init__(backbone, **shared)

@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, ShareBelowOne
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.readout_method import ReadoutMethod
 from cl_lightning.methods.bases.released_losses import BATCH_ALONE
@@ -49,14 +48,14 @@ class RanPAC(ReadoutMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
-        projection_size: PositiveInt = 10_000,
-        ridge: PositiveFloat | None = None,
+        projection_size: Count = 10_000,
+        ridge: Positive | None = None,
         adapt: bool = True,
-        bottleneck: PositiveInt = 64,
-        dropout: ShareBelowOne = 0.1,
-        epochs: PositiveInt | None = None,
-        lr: PositiveFloat = 0.01,
-        weight_decay: NonNegativeFloat = 5e-4,
+        bottleneck: Count = 64,
+        dropout: Fraction = 0.1,
+        epochs: Count | None = None,
+        lr: Positive = 0.01,
+        weight_decay: NonNegative = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, Ridge(projection_size, ridge), callbacks)

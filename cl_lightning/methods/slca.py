@@ -7,7 +7,7 @@ from torch import nn
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.core.recipe import MOMENTUM_SGD, Schedule
-from cl_lightning.core.settings import NonNegativeFloat, PositiveInt
+from cl_lightning.core.settings import Count, NonNegative
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
@@ -34,8 +34,8 @@ class SLCA(HeadMethod):
         epochs: int = 20,
         lr: float = 1e-4,
         head_lr: float = 0.01,
-        milestones: tuple[PositiveInt, ...] = (18,),
-        weight_decay: NonNegativeFloat = 5e-4,
+        milestones: tuple[Count, ...] = (18,),
+        weight_decay: NonNegative = 5e-4,
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
         fresh_norm: bool = False,

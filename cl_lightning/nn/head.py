@@ -39,9 +39,7 @@ class GrowingHead(nn.Module):
         if not classes:
             return
         layer = nn.Linear(self.width, len(classes))
-        if self.init == "normal":
-            nn.init.trunc_normal_(layer.weight, std=0.02)
-            nn.init.zeros_(layer.bias)
+        layer = normal_init(layer) if self.init == "normal" else layer
         self.weights.append(layer.weight)
         self.biases.append(layer.bias)
         self.row_classes += classes
@@ -82,6 +80,13 @@ class GrowingHead(nn.Module):
         merged = logits.new_zeros(logits.shape[0], max(self.row_classes) + 1)
         operation = "amax" if reduce == "max" else "mean"
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
+
+
+def normal_init(layer: nn.Linear) -> nn.Linear:
+    """Start a layer as timm does: truncated normal with standard deviation 0.02, and no bias."""
+    nn.init.trunc_normal_(layer.weight, std=0.02)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 def normalized_logits(logits: Tensor, block_sizes: list[int]) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.nn.routing.centres import kmeans
 
 StatisticsKind = Literal["multi_centroid", "covariance", "variance"]
 
@@ -48,10 +49,8 @@ def clustered_gaussians(features: Tensor, centroids: int, seed: int) -> Gaussian
 
     Clusters of a single point are not sampled, unless the class has no others.
     """
-    from sklearn.cluster import KMeans  # Slow to import, and needed only here.
-
     count = min(centroids, len(features.unique(dim=0)))
-    labels = KMeans(count, n_init=10, random_state=seed).fit_predict(features.numpy())
+    labels = kmeans(features.numpy(), count, seed).labels_
     # In order of first appearance, since k-means numbers its clusters by chance.
     clusters = [features[torch.from_numpy(labels == label)] for label in dict.fromkeys(labels)]
     variances = torch.stack([cluster.var(0, correction=0) for cluster in clusters])

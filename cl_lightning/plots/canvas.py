@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,3 +41,11 @@ def png(figure: "Figure") -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
+
+
+def png_with_legend(figure: Any, handles: Sequence[Any], labels: Sequence[str]) -> bytes:
+    # Given to `legend`, a name with an underscore in front would vanish, and $…$ would be maths.
+    legend = figure.legend(handles, ["x"] * len(handles), loc="outside right upper")
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label[:48], parse_math=False)
+    return png(figure)

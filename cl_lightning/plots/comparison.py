@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from cl_lightning.plots.canvas import new_figure, png
+from cl_lightning.plots.canvas import new_figure, png_with_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ def curves_png(curves: Sequence[tuple[str, Sequence[float | None]]]) -> bytes:
         handles += axes.plot(tasks, [x for x in values if x is not None], marker=marker, ms=4)
     axes.set(xlabel="after task", ylabel="average accuracy (%)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _with_legend(axes, handles, [label for label, _ in curves])
+    return png_with_legend(axes.figure, handles, [label for label, _ in curves])
 
 
 def against_png(
@@ -37,18 +37,10 @@ def against_png(
     axes.set(xlabel=cost, ylabel="final average accuracy (%)")
     if any(y is not None for _, _, y, _ in points):
         axes.set_xscale("log")
-    return _with_legend(axes, handles, [label for label, *_ in points])
+    return png_with_legend(axes.figure, handles, [label for label, *_ in points])
 
 
 def _axes(entries: int) -> "Axes":
     axes = new_figure(10, max(4.5, 0.5 + 0.23 * entries)).subplots()
     axes.grid(alpha=0.3)
     return axes
-
-
-def _with_legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> bytes:
-    # Given to `legend`, a name with an underscore in front would vanish, and $…$ would be maths.
-    legend = axes.figure.legend(handles, ["x"] * len(handles), loc="outside right upper")
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label[:48], parse_math=False)
-    return png(axes.figure)

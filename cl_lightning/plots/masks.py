@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cl_lightning.plots.canvas import MAX_LABELLED, new_figure, png
+from cl_lightning.plots.canvas import MAX_LABELLED, new_figure, png, png_with_legend
 
 _TITLES = {"tokens": "tokens", "ffn": "FFN weights"}
 
@@ -43,7 +43,4 @@ def kept_share_png(shares: Mapping[str, Mapping[str, list[float]]], blocks: Sequ
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
         lines = [axes.plot(blocks, 100 * np.array(shares[x][kind]), "o-")[0] for x in names]
         axes.set(title=_TITLES[kind], xlabel="block", ylabel="kept (%)", xticks=blocks)
-    legend = figure.legend(lines, [" "] * len(lines), loc="outside right upper", fontsize=8)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name[:24], parse_math=False)
-    return png(figure)
+    return png_with_legend(figure, lines, [name[:24] for name in names])

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.core.recipe import MOMENTUM_SGD, Schedule
-from cl_lightning.core.settings import PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
 from cl_lightning.readouts.base import Readout
@@ -28,10 +28,10 @@ class GaussianAlignment(Readout):
     def __init__(
         self,
         statistics: StatisticsKind = "multi_centroid",
-        centroids: PositiveInt = 10,
-        epochs: PositiveInt = 30,
-        lr: PositiveFloat = 0.005,
-        batch_size: PositiveInt = 120,
+        centroids: Count = 10,
+        epochs: Count = 30,
+        lr: Positive = 0.005,
+        batch_size: Count = 120,
     ) -> None:
         super().__init__()
         self.statistics = ClassStatistics(statistics, centroids)

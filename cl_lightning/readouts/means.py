@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_lightning.core.settings import PositiveFloat
+from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.statistics import JITTER
@@ -48,7 +48,7 @@ class Discriminant(Means):
     weights: Tensor
     biases: Tensor
 
-    def __init__(self, shrinkage: PositiveFloat = 1.0) -> None:
+    def __init__(self, shrinkage: Positive = 1.0) -> None:
         super().__init__()
         self.shrinkage = shrinkage
         self.register_load_state_dict_post_hook(Discriminant._solve)

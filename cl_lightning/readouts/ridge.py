@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_lightning.core.settings import PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.task import Task
 from cl_lightning.readouts.base import Readout
 
@@ -37,9 +37,7 @@ class Ridge(Readout):
     readout: Tensor
     chosen_ridge: Tensor
 
-    def __init__(
-        self, projection_size: PositiveInt | None = None, ridge: PositiveFloat | None = None
-    ) -> None:
+    def __init__(self, projection_size: Count | None = None, ridge: Positive | None = None) -> None:
         super().__init__()
         self.projection_size, self.ridge = projection_size, ridge
 

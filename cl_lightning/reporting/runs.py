@@ -14,6 +14,7 @@ from cl_lightning.engine.storage.results import FORMAT_VERSION
 from cl_lightning.engine.storage.run_config import flatten, keys_with
 from cl_lightning.engine.storage.run_folder import CONFIG, PICTURE, RESULTS
 from cl_lightning.metrics.accuracy import mean
+from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
 
 #: The figures of `results.json` that a report averages.
 METRICS = ("final_average_accuracy", "cumulative_average_accuracy", "forgetting")
@@ -54,9 +55,10 @@ class Run:
         ]
 
     def pictures(self) -> dict[str, bytes]:
-        """Return the method's own pictures."""
+        """Return the accuracy matrix, and the method's own pictures."""
         files = [x for x in sorted(self.folder.glob("*.png")) if x.name != PICTURE and x.is_file()]
-        return {x.stem: png for x in files if (png := x.read_bytes()).startswith(b"\x89PNG")}
+        own = {x.stem: png for x in files if (png := x.read_bytes()).startswith(b"\x89PNG")}
+        return {"accuracy matrix": accuracy_matrix_png(self.matrix, self.tasks, self.sets)} | own
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:

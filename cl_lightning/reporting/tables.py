@@ -1,7 +1,6 @@
 """The table of a report, in each format. Names always stay text."""
 
 import csv
-import html
 import io
 import re
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from cl_lightning.core.text import no_formula
 from cl_lightning.reporting.groups import Group
 from cl_lightning.reporting.runs import METRICS
 
-_HEADER = (
+HEADER = (
     "experiment",
     "seeds",
     "final accuracy",
@@ -34,7 +33,7 @@ _LATEX = {
 _ACCENTED = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
 
 
-def _rows(groups: Sequence[Group]) -> list[tuple[str, list[str]]]:
+def table_rows(groups: Sequence[Group]) -> list[tuple[str, list[str]]]:
     """Return each group's label and its numbers as text."""
 
     def cell(group: Group, name: str, digits: int = 2, unit: float = 1) -> str:
@@ -56,8 +55,8 @@ def as_markdown(groups: Sequence[Group], warnings: Sequence[str]) -> str:
         # An underscore within a word means nothing to Markdown.
         return re.sub(r"[\\`*\[\]<>|&$~!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    rows = [_HEADER, ("---", *["---:"] * (len(_HEADER) - 1))]
-    rows += [(escape(label), *numbers) for label, numbers in _rows(groups)]
+    rows = [HEADER, ("---", *["---:"] * (len(HEADER) - 1))]
+    rows += [(escape(label), *numbers) for label, numbers in table_rows(groups)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return table + "".join(f"\n**Warning:** {escape(line)}\n" for line in warnings)
 
@@ -72,10 +71,10 @@ def as_latex(groups: Sequence[Group], warnings: Sequence[str]) -> str:
     def number(text: str) -> str:
         return text.replace("-", "$-$").replace("±", r"$\pm$").replace("–", "--")
 
-    rows = [_HEADER, *((escape(label), *map(number, x)) for label, x in _rows(groups))]
+    rows = [HEADER, *((escape(label), *map(number, x)) for label, x in table_rows(groups))]
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     lines = [f"% Warning: {line}" for line in warnings]
-    lines += [r"\begin{tabular}{l" + "r" * (len(_HEADER) - 1) + "}", r"\hline", head, r"\hline"]
+    lines += [r"\begin{tabular}{l" + "r" * (len(HEADER) - 1) + "}", r"\hline", head, r"\hline"]
     return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", ""])
 
 
@@ -90,11 +89,3 @@ def as_csv(groups: Sequence[Group]) -> str:
         name = no_formula(group.runs[0].experiment)
         writer.writerow([name, str(group.finished).lower(), len(group.runs), *numbers])
     return text.getvalue()
-
-
-def as_html(groups: Sequence[Group]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(x)}</{tag}>" for x in cells) + "</tr>"
-
-    body = "\n".join(row("td", [label, *numbers]) for label, numbers in _rows(groups))
-    return f"<table>\n{row('th', _HEADER)}\n{body}\n</table>"

@@ -146,7 +146,7 @@ def test_borrowed_images_are_never_validation_images(root):
         (["--data.datasets=[]"], ["lists none"]),
         (["--data.datasets=[{name: warm}, {name: warm}]"], ["warm twice", "repeats"]),
         (["--data.datasets=[{name: wram}]"], ["'wram' is missing", "root/wram"]),
-        (["--data.datasets=[{name: warm, repeat: 2}]"], ["no setting 'repeat'", "'repeats'?"]),
+        (["--data.datasets=[{name: warm, repeat: 2}]"], ["'data.datasets.repeat'", "'repeats'?"]),
         (["--data.datasets=[{name: warm, repeats: x}]"], ["'x', but must be a whole number."]),
         (["--data.datasets=[{source: digits}]"], ["entry of data.datasets lacks its name"]),
         (["--data.datasets=[warm, cold]"], ["data.datasets holds 'warm'"]),

@@ -32,13 +32,17 @@ def read_npz(path: Path) -> dict[str, Tensor]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name: torch.from_numpy(archive[name]) for name in archive.files}
-        weights = dict(_convert(name, array) for name, array in arrays.items())
-        for name in [name for name in weights if ".attn.query." in name]:
-            parts = [name.replace("query", part) for part in ("query", "key", "value")]
-            if all(part in weights for part in parts):
-                weights[name.replace("query", "qkv")] = torch.cat([weights.pop(x) for x in parts])
+        return join_qkv(dict(_convert(name, array) for name, array in arrays.items()))
     except Exception as error:  # Damage shows as nearly any type, depending on where it lies.
         raise UserError(f"{path} is damaged, or no ViT's arrays ({first_line(error)}).") from error
+
+
+def join_qkv(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Put each block's query, key and value into one tensor, if all three are alike."""
+    for name in [name for name in weights if ".attn.query." in name]:
+        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
+            weights[name.replace("query", "qkv")] = torch.cat([weights.pop(x) for x in parts])
     return weights
 
 

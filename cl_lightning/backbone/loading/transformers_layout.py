@@ -4,11 +4,11 @@ import re
 from functools import partial
 from typing import Any
 
-import torch
 from timm.layers import SwiGLUPacked
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from cl_lightning.backbone.loading.flax_layout import join_qkv
 from cl_lightning.backbone.loading.weights import Weights
 from cl_lightning.core.errors import UserError, listing
 
@@ -82,10 +82,7 @@ def to_timm_names(weights: Weights) -> Weights:
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         renamed[name] = tensor
-    for name in [name for name in renamed if ".attn.query." in name]:
-        parts = [name.replace("query", part) for part in ("query", "key", "value")]
-        if all(part in renamed and renamed[part].shape == renamed[name].shape for part in parts):
-            renamed[name.replace("query", "qkv")] = torch.cat([renamed.pop(x) for x in parts])
+    renamed = join_qkv(renamed)
     if {"reg_token", "cls_token", "pos_embed"} <= renamed.keys():
         # With registers timm keeps positions for patches only, so the class token absorbs its own.
         table = renamed["pos_embed"]

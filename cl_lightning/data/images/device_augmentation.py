@@ -101,7 +101,7 @@ class DeviceTransform:
             for step, factors in enumerate(batch.blends.unbind(1)):
                 images = blend(turn_hue(images, batch.hue) if step == 3 else images, factors)
         if self.augmentation.grayscale:
-            images = torch.where(batch.grey.view(-1, 1, 1, 1), _luma(images), images)
+            images = torch.where(batch.grey.view(-1, 1, 1, 1), TF.rgb_to_grayscale(images), images)
         return images
 
 
@@ -132,23 +132,13 @@ def resampling(spans: Tensor, padded: int, size: int, interpolation: Interpolati
 def blend(images: Tensor, factors: Tensor) -> Tensor:
     """Move each image away from black, its mean grey or its grey copy, by factors [N, 3]."""
     brightness, contrast, saturation = factors.T[..., None, None, None]
-    grey = _luma(images)
+    grey = TF.rgb_to_grayscale(images)
     offset = (1 - contrast) * grey.mean((2, 3), keepdim=True) + (1 - saturation) * grey
     return (brightness * contrast * saturation * images + offset).clamp(0, 1)
 
 
 def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
-    """Add turns [N] to the hue of HSV, and keep saturation and value."""
-    red, green, blue = images.split(1, dim=1)
-    value = images.amax(1, keepdim=True)
-    chroma = value - images.amin(1, keepdim=True)
-    rest = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    sixths = torch.where(value == red, green - blue, rest) / chroma.clamp(min=1e-8)
-    channels = torch.arange(5, 0, -2, device=images.device).view(3, 1, 1)
-    k = (channels + sixths + 6 * turns.view(-1, 1, 1, 1)) % 6
-    return value - chroma * torch.minimum(k, 4 - k).clamp(0, 1)
+    """Add turns [N] to each image's hue, which torchvision does only by one turn for all."""
+    from kornia.enhance import adjust_hue  # Slow to import, and needed only here.
 
-
-def _luma(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
+    return adjust_hue(images, 2 * torch.pi * turns)

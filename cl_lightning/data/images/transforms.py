@@ -15,13 +15,13 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as TF
 
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import NonNegativeFloat, PositiveInt, Range, Share, check_fields
+from cl_lightning.core.settings import Count, NonNegative, Range, Share, check_fields
 
 Transform = Callable[[Image.Image], Tensor]
 Interpolation = Literal["bilinear", "bicubic"]
 
 _Turn = Annotated[float, Range(at_least=0, at_most=0.5)]
-Strengths = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, _Turn]
+Strengths = tuple[NonNegative, NonNegative, NonNegative, _Turn]
 _MAX_ASPECT_RATIO = 100
 
 
@@ -52,7 +52,7 @@ class Augmentation:
     grayscale: Share = 0.0
     rand_augment: str | None = None
     erasing: Share = 0.0
-    repeats: PositiveInt = 1
+    repeats: Count = 1
 
     @property
     def changes_images(self) -> bool:

@@ -66,3 +66,8 @@ def is_image(entry: os.DirEntry[str]) -> bool:
 
 def _name(entry: os.DirEntry[str]) -> str:
     return composed(entry.name)
+
+
+def folder_in(root: Path, name: str) -> Path:
+    """Return a data set's folder, where `root` is that folder or its parent."""
+    return root / name if (root / name).is_dir() else root

@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
+from cl_lightning.core.text import decode
 from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.sources.files import folder_in
 
 DOMAINNET_URL = "https://ai.bu.edu/M3SDA/"
 DOMAINNET_DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
@@ -14,12 +16,9 @@ DOMAINNET_DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "s
 def read_list(path: Path, images: Path) -> list[Sample]:
     """Read lines of the form "images/cat/1.jpg 7". The class's name is its number."""
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = decode(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 or UTF-16 text.") from error
     samples = []
     for number, line in enumerate(text.splitlines(), start=1):
         if not line.strip():
@@ -57,7 +56,7 @@ def read_lists(root: Path) -> Catalog:
 
 def read_domainnet(root: Path) -> Catalog:
     """List DomainNet (Peng et al., 2019), where `root` is the folder `domainnet` or its parent."""
-    folder = root / "domainnet" if (root / "domainnet").is_dir() else root
+    folder = folder_in(root, "domainnet")
     if absent := [x for x in DOMAINNET_DOMAINS if not (folder / f"{x}_train.txt").is_file()]:
         raise MissingData(
             f"DomainNet's {listing(absent)} is not in {folder}.\nFetch the cleaned version from "

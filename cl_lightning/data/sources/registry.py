@@ -1,6 +1,7 @@
 """The sources by name."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -68,9 +69,9 @@ _NAMED: dict[str, Callable[[Path], Catalog]] = {
     "mnist": packed.read_mnist,
     "not_mnist": read_not_mnist,
     "places365": class_folders.read_places365,
-    "sketches": class_folders.read_sketches,
+    "sketches": partial(class_folders.read_piggybacks, "sketches"),
     "svhn": packed.read_svhn,
-    "wikiart": class_folders.read_wikiart,
+    "wikiart": partial(class_folders.read_piggybacks, "wikiart"),
 }
 
 

@@ -218,3 +218,8 @@ def split_hash(portions: Sequence[Portion]) -> str:
                 size = 0 if isinstance(sample.image, np.ndarray) else os.stat(sample.image).st_size
                 digest.update(ascii((index, role, sample.key, sample.class_name, size)).encode())
     return digest.hexdigest()
+
+
+def distinct_sets(splits: Sequence[TaskSplit]) -> list[TaskSplit]:
+    """Keep one split for each evaluation set."""
+    return list({split.task.set_name: split for split in splits}.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from cl_lightning.core.errors import UserError, did_you_mean, listing
-from cl_lightning.core.settings import PositiveInt, Range, check_fields
+from cl_lightning.core.settings import Count, Range, check_fields
 from cl_lightning.data.sources.registry import Reader
 
 RepeatImages = Literal["same", "different"]
@@ -34,7 +34,7 @@ class DatasetSpec:
     source: Reader = "folder"
     path: str | None = None
     classes: Annotated[int | list[str | int] | None, Range(at_least=1)] = None
-    max_images_per_class: PositiveInt | None = None
+    max_images_per_class: Count | None = None
     repeats: Annotated[int, Range(at_least=1, at_most=10_000)] = 1
     repeat_images: RepeatImages = "same"
     label_space: str | None = None

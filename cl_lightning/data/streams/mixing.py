@@ -72,10 +72,7 @@ def _with_classes(catalog: Catalog, spec: DatasetSpec) -> Catalog:
     if absent := [name for name in wanted if name not in known]:
         hint = did_you_mean(absent[0], known)
         raise UserError(f"The data set '{spec.name}' has no class {listing(absent)}.{hint}")
-    kept = dict.fromkeys(wanted)
-    train = [x for x in catalog.train if x.class_name in kept]
-    test = None if catalog.test is None else [x for x in catalog.test if x.class_name in kept]
-    return Catalog(list(kept), train, test)
+    return replace(catalog.only(wanted), classes=list(dict.fromkeys(wanted)), pretrained=False)
 
 
 def borrowed_counts(total: int, percent: int, peers: int) -> list[int]:

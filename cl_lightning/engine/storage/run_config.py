@@ -55,12 +55,11 @@ def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
 def refuse_changes(
     stored: Mapping[str, Any],
     current: Mapping[str, Any],
-    method: Method,
     data: TaskStreamDataModule,
     folder: object,
 ) -> None:
     """Refuse to resume under settings that would change the results, naming their keys."""
-    if lines := changed_settings(stored, current, method, data).values():
+    if lines := changed_settings(stored, current, data).values():
         raise UserError(
             f"{folder} holds a run with other settings:\n  "
             + "\n  ".join(lines)
@@ -70,15 +69,12 @@ def refuse_changes(
 
 
 def changed_settings(
-    stored: Mapping[str, Any],
-    current: Mapping[str, Any],
-    method: Method,
-    data: TaskStreamDataModule,
+    stored: Mapping[str, Any], current: Mapping[str, Any], data: TaskStreamDataModule
 ) -> dict[str, str]:
     """Return a line for each setting that differs and would change the results, by its key."""
     before, now = flatten(stored), flatten(current)
     # A setting that is newer than the stored run counts as having had its default.
-    defaults = flatten({"model": _defaults(type(method)), "data": _defaults(type(data))})
+    defaults = flatten(_defaults(type(data)), "data")
     for key, path in now.items():
         if key.endswith(".class_path") and ".recipe." not in key and before.get(key) == path:
             module, _, name = path.rpartition(".")

@@ -8,7 +8,7 @@ from pathlib import Path
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import TaskSplit
+from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking import hardware
 from cl_lightning.methods.bases.method import Method
@@ -53,7 +53,7 @@ def announce_stream(
         data.scenario,
         len({label for split in splits for label in split.task.classes}),
         sum(len(split.train) for split in splits),
-        sum({split.task.set_name: len(split.evaluation) for split in splits}.values()),
+        sum(len(split.evaluation) for split in distinct_sets(splits)),
         data.evaluation_split,
     )
     earlier = method.tasks[: splits[0].task.index]

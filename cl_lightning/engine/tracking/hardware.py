@@ -23,16 +23,17 @@ _FEW_PASSES = 10_000
 _DRIVERS = {"12": 525, "13": 580}
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    found = re.search(r"(?m)^model name\s*: (.*)", processor_facts())
+    return f"{found[1] if found else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
 def describe_hardware(trainer: Trainer, tf32: bool) -> str:
     """Name the device, the ranks and the precision."""
     device = trainer.strategy.root_device
-    if device.type == "cuda":
-        name = torch.cuda.get_device_name(device)
-    elif device.type == "cpu":
-        found = re.search(r"(?m)^model name\s*: (.*)", processor_facts())
-        name = f"{found[1] if found else platform.machine()}, {torch.get_num_threads()} thread(s)"
-    else:
-        name = platform.machine()
+    name = device_name(device) + f", {torch.get_num_threads()} thread(s)" * (device.type == "cpu")
     return (
         f"Device: {device.type} ({name}); {trainer.world_size} rank(s) on {trainer.num_nodes} "
         f"node(s); precision {trainer.precision}{' with TF32' * (tf32 and has_tf32(device))}."

@@ -7,11 +7,10 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.recipe import Recipe, Schedule
-from cl_lightning.core.settings import PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Scenario, Task
+from cl_lightning.core.task import Batch, Scenario, Task
 from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing
 
@@ -35,10 +34,10 @@ class HeadMethod(Method):
     def __init__(
         self,
         backbone: str,
-        epochs: PositiveInt,
-        lr: PositiveFloat,
-        head_lr: PositiveFloat | None = None,
-        clip_norm: PositiveFloat | None = None,
+        epochs: Count,
+        lr: Positive,
+        head_lr: Positive | None = None,
+        clip_norm: Positive | None = None,
         callbacks: Callbacks | None = None,
         head_init: Literal["uniform", "normal"] = "normal",
         train_mask: TrainMask = "task",

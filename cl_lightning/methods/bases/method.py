@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, did_you_mean, listing
@@ -20,7 +19,7 @@ from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.recipe_changes import changed, lay_changes
 from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Scenario, Task, class_names_of
+from cl_lightning.core.task import Batch, Scenario, Task, class_names_of
 from cl_lightning.methods.bases.released_losses import ReleasedLoss
 from cl_lightning.nn.head import keep_columns
 from cl_lightning.nn.weight_set import regrow

@@ -8,8 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.task_inference import TaskInference
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.settings import PositiveFloat
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Positive
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
@@ -29,7 +28,7 @@ class RoutedMethod(HeadMethod):
     def __init__(
         self,
         backbone: str,
-        key_weight: PositiveFloat,
+        key_weight: Positive,
         epochs: int,
         lr: float,
         head_lr: float | None,

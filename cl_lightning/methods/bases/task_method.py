@@ -9,19 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.recipe import ParameterGroup, Recipe, Schedule
-from cl_lightning.core.settings import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ShareBelowOne,
-)
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Whole
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.methods.bases.released_losses import IMAGES_AND_TARGETS
 from cl_lightning.nn.head import GrowingHead, local_labels, spread
@@ -39,14 +32,14 @@ class TaskMethod(Method):
     def __init__(
         self,
         backbone: str = "deit-tiny",
-        epochs: PositiveInt = 30,
-        lr: PositiveFloat = 1.25e-4,
-        head_lr: PositiveFloat | None = None,
-        weight_decay: NonNegativeFloat = 0.05,
-        warmup_epochs: NonNegativeInt = 5,
-        stochastic_depth: ShareBelowOne = 0.1,
-        mixup_alpha: NonNegativeFloat = 0.8,
-        cutmix_alpha: NonNegativeFloat = 1.0,
+        epochs: Count = 30,
+        lr: Positive = 1.25e-4,
+        head_lr: Positive | None = None,
+        weight_decay: NonNegative = 0.05,
+        warmup_epochs: Whole = 5,
+        stochastic_depth: Fraction = 0.1,
+        mixup_alpha: NonNegative = 0.8,
+        cutmix_alpha: NonNegative = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
         """Set up DeiT's recipe.

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.nn.routing.keys import usage
 

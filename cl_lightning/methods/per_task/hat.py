@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, Range
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import NonNegative, Positive, Range
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments import hard_attention as hat
 
@@ -34,8 +33,8 @@ class HAT(TaskMethod):
         backbone: str = "deit-tiny",
         *,
         s_max: Annotated[float, Range(at_least=1)] = 400.0,
-        sparsity_weight: NonNegativeFloat = 0.75,
-        mask_lr: PositiveFloat = 0.025,
+        sparsity_weight: NonNegative = 0.75,
+        mask_lr: Positive = 0.025,
         **shared: Any,
     ) -> None:
         super().__init__(backbone, **shared)

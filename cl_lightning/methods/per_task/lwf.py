@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import NonNegative, Positive
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.per_task.task_baselines import TaskFineTuning
 from cl_lightning.nn.weight_set import WeightSet
 
@@ -35,8 +34,8 @@ class LwF(TaskFineTuning):
         self,
         backbone: str = "deit-tiny",
         *,
-        distillation_weight: NonNegativeFloat = 2.0,
-        temperature: PositiveFloat = 1.0,
+        distillation_weight: NonNegative = 2.0,
+        temperature: Positive = 1.0,
         **shared: Any,
     ) -> None:
         super().__init__(backbone, **shared)

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.core.settings import Blocks, NonNegativeFloat, Range
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Blocks, NonNegative, Range
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.block_modules import Tensors
@@ -42,7 +41,7 @@ class CODAPrompt(HeadMethod):
         components_per_task: int = 10,
         prompt_length: Annotated[int, Range(at_least=2)] = 8,
         blocks: Blocks = (0, 1, 2, 3, 4),
-        orthogonality_weight: NonNegativeFloat = 0.0,
+        orthogonality_weight: NonNegative = 0.0,
         epochs: int = 20,
         lr: float = 1e-3,
         head_lr: float | None = None,

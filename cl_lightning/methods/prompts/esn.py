@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt, Range
+from cl_lightning.core.settings import Count, NonNegative, Positive, Range
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.traced import TracedMethod
@@ -56,16 +55,16 @@ class ESN(TracedMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        prompt_length: PositiveInt = 10,
+        prompt_length: Count = 10,
         freeze_prompt: bool = True,
         energy: EnergyForm = "paper",
         anchor: Annotated[float, Range()] = -10.0,
-        anchor_weight: NonNegativeFloat = 0.1,
-        temperatures: Annotated[tuple[PositiveFloat, ...], Range(at_least=1)] = TEMPERATURES,
+        anchor_weight: NonNegative = 0.1,
+        temperatures: Annotated[tuple[Positive, ...], Range(at_least=1)] = TEMPERATURES,
         shared_block: bool = False,
-        epochs: PositiveInt = 30,
-        lr: PositiveFloat = 0.01,
-        weight_decay: NonNegativeFloat = 5e-4,
+        epochs: Count = 30,
+        lr: Positive = 0.01,
+        weight_decay: NonNegative = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, callbacks)

@@ -6,10 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import NonNegativeFloat, PositiveInt
-from cl_lightning.core.task import Task
+from cl_lightning.core.settings import Count, NonNegative
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
@@ -42,9 +41,9 @@ class L2P(HeadMethod):
         self,
         backbone: str = "sup-21k",
         pool_size: int = 10,
-        prompt_length: PositiveInt = 5,
-        top_k: PositiveInt = 5,
-        key_weight: NonNegativeFloat = 0.1,
+        prompt_length: Count = 5,
+        top_k: Count = 5,
+        key_weight: NonNegative = 0.1,
         train_selection: Selection = "batch_vote",
         readout: Pooled = "prompts",
         epochs: int = 5,

@@ -10,12 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
-from cl_lightning.core.batch import Batch
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.recipe import Recipe, cosine_sgd
-from cl_lightning.core.settings import NonNegativeFloat, PositiveFloat, PositiveInt
+from cl_lightning.core.settings import Count, NonNegative, Positive
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
@@ -37,17 +36,17 @@ class SPrompts(TracedMethod):
     def __init__(
         self,
         backbone: str,
-        prompt_length: PositiveInt = 10,
-        num_centres: PositiveInt = 5,
+        prompt_length: Count = 10,
+        num_centres: Count = 5,
         distance: Distance = "l1",
         augment_centres: bool = True,
-        epochs: PositiveInt = 20,
-        lr: PositiveFloat = 0.01,
-        first_epochs: PositiveInt | None = None,
-        first_lr: PositiveFloat | None = None,
+        epochs: Count = 20,
+        lr: Positive = 0.01,
+        first_epochs: Count | None = None,
+        first_lr: Positive | None = None,
         optimizer: OptimizerName = "sgd",
-        weight_decay: tuple[NonNegativeFloat, NonNegativeFloat] = (5e-4, 2e-4),
-        clip_norm: PositiveFloat | None = None,
+        weight_decay: tuple[NonNegative, NonNegative] = (5e-4, 2e-4),
+        clip_norm: Positive | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
         """Set up what both variants share.

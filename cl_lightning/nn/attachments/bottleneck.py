@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import BranchName, NormName
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import PositiveFloat, PositiveInt, ShareBelowOne
+from cl_lightning.core.settings import Count, Fraction, Positive
 from cl_lightning.core.tensors import uniform
 from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 
@@ -30,13 +30,13 @@ class Bottleneck(BlockModule):
         init: W_down is drawn from U(±1 / √D) for "inputs", and from N(0, 1 / 3·size) for "size".
     """
 
-    size: PositiveInt
+    size: Count
     beside: BranchName = "mlp"
     reads: Literal["output", "input", "before_norm"] = "output"
     activation: Literal["relu", "gelu"] = "relu"
-    scale: PositiveFloat = 1.0
+    scale: Positive = 1.0
     learn_scale: bool = False
-    dropout: ShareBelowOne = 0.0
+    dropout: Fraction = 0.0
     init: Literal["inputs", "size"] = "inputs"
     _before_norm: Tensor | None = field(default=None, init=False, repr=False)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_lightning.backbone.attachment import LinearName
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.backbone.vit import Backbone
-from cl_lightning.core.settings import PositiveFloat, PositiveInt, Range
+from cl_lightning.core.settings import Count, Positive, Range
 from cl_lightning.core.tensors import uniform
 from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 
@@ -33,9 +33,9 @@ class LowRank(BlockModule):
         init: A is drawn from U(±1 / √n), where n is the number of its "inputs", or its "rank".
     """
 
-    rank: PositiveInt
+    rank: Count
     targets: Annotated[tuple[Target, ...], Range(at_least=1)] = ("q", "v")
-    scale: PositiveFloat = 1.0
+    scale: Positive = 1.0
     learn_scale: bool = False
     init: Literal["inputs", "rank"] = "inputs"
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cl_lightning.backbone.attachment import attend
 from cl_lightning.backbone.vit import Backbone
-from cl_lightning.core.settings import PositiveInt
+from cl_lightning.core.settings import Count
 from cl_lightning.core.tensors import uniform
 from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 
@@ -16,7 +16,7 @@ from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 class Prefix(BlockModule):
     """K′ = [Pᴷ; K] and V′ = [Pⱽ; V], after the qkv projection. Pᴷ and Pⱽ are [length, D] each."""
 
-    length: PositiveInt
+    length: Count
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         return {name: uniform(1, blocks, self.length, backbone.width) for name in "kv"}

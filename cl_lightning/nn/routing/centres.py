@@ -1,23 +1,28 @@
 """Routing by the nearest of a few k-means centres for each task."""
 
 import warnings
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Distance = Literal["l1", "l2"]
 
 
-def fit_centres(features: Tensor, count: int, seed: int) -> Tensor:
-    """Return `count` k-means centres of [N, D]. With fewer features, some centres repeat."""
+def kmeans(points: np.ndarray, count: int, seed: int, starts: int = 10) -> Any:
+    """Return scikit-learn's fit of `count` clusters to [N, D]. Points may coincide."""
     from sklearn.cluster import KMeans  # Slow to import, and needed only here.
     from sklearn.exceptions import ConvergenceWarning
 
-    kmeans = KMeans(min(count, len(features)), n_init=10, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        centres = torch.from_numpy(kmeans.fit(features.double().numpy()).cluster_centers_)
-    return centres[torch.arange(count) % len(centres)].float()
+        return KMeans(count, n_init=starts, random_state=seed).fit(points)
+
+
+def fit_centres(features: Tensor, count: int, seed: int) -> Tensor:
+    """Return `count` k-means centres of [N, D]. With fewer features, some centres repeat."""
+    centres = kmeans(features.double().numpy(), min(count, len(features)), seed).cluster_centers_
+    return torch.from_numpy(centres)[torch.arange(count) % len(centres)].float()
 
 
 def nearest_owner(

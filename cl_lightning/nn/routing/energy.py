@@ -9,6 +9,8 @@ from timm.layers import Mlp
 from timm.models.cait import ClassAttn
 from torch import Tensor, nn
 
+from cl_lightning.nn.head import normal_init
+
 EnergyForm = Literal["paper", "released"]
 
 
@@ -22,8 +24,7 @@ class ClassAttentionBlock(nn.Module):
         self.mlp = Mlp(width, width // 2)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
-                nn.init.trunc_normal_(layer.weight, std=0.02)
-                nn.init.zeros_(layer.bias)
+                normal_init(layer)
 
     def forward(self, task_token: Tensor, tokens: Tensor) -> Tensor:
         """Return h, [N, D], for τ [D] and the backbone's tokens [N, T, D]."""

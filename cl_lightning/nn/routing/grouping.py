@@ -4,13 +4,14 @@ Tasks count from 0, and t, the newest, is the last row of s.
 """
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
+
+from cl_lightning.nn.routing.centres import kmeans
 
 #: A sorted set of tasks.
 Group = tuple[int, ...]
@@ -117,9 +118,6 @@ def candidates(
     seed: int,
 ) -> set[Groups]:
     """Return plausible partitions of a neighbourhood: from other task orders, and from k-means."""
-    from sklearn.cluster import KMeans  # Slow to import, and needed only here.
-    from sklearn.exceptions import ConvergenceWarning
-
     n, generator = len(tasks), np.random.default_rng(seed)
     # n vectors span n dimensions at most. Coordinates in that span keep all their distances.
     basis, _ = np.linalg.qr(s[list(tasks)].T)
@@ -132,11 +130,9 @@ def candidates(
     found = {partition for partition in simulated if len(partition) <= fewest + 1}
 
     best = _best_count(s, tasks, simulated) or fewest
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for k in (best + offset for offset in k_offsets if 1 <= best + offset <= n):
-            for state in generator.integers(2**32, size=kmeans_runs):
-                labels = KMeans(k, n_init=5, random_state=state).fit_predict(s[list(tasks)])
-                found.add(_partition(tasks, labels))
+    for k in (best + offset for offset in k_offsets if 1 <= best + offset <= n):
+        for state in generator.integers(2**32, size=kmeans_runs):
+            found.add(_partition(tasks, kmeans(s[list(tasks)], k, state, starts=5).labels_))
     return found
 
 

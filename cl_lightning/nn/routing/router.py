@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from cl_lightning.nn.head import GrowingHead
+from cl_lightning.nn.head import GrowingHead, normal_init
 
 RouterBranch = Literal["mlp", "deep", "none"]
 
@@ -35,7 +35,4 @@ def _branch(width: int, branch: RouterBranch) -> nn.Module:
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.trunc_normal_(layer.weight, std=0.02)
-    nn.init.zeros_(layer.bias)
-    return layer
+    return normal_init(nn.Linear(inputs, outputs))

@@ -13,17 +13,8 @@ from cl_lightning.data.sources.named.fine_grained import Listed, read_listed
 PIGGYBACK_URL = "https://github.com/arunmallya/piggyback"
 
 
-def read_wikiart(root: Path) -> Catalog:
-    """List WikiArt by artist (Saleh and Elgammal, 2015), as Piggyback's authors split it."""
-    return _read_piggybacks("wikiart", root)
-
-
-def read_sketches(root: Path) -> Catalog:
-    """List the TU-Berlin sketches (Eitz et al., 2012), as Piggyback's authors split them."""
-    return _read_piggybacks("sketches", root)
-
-
-def _read_piggybacks(name: str, root: Path) -> Catalog:
+def read_piggybacks(name: str, root: Path) -> Catalog:
+    """List Piggyback's "wikiart" (Saleh and Elgammal, 2015) or "sketches" (Eitz et al., 2012)."""
     folder = _named(name, root)
     if not has_training_folder(folder):
         raise MissingData(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, listing
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.sources.files import image_files
+from cl_lightning.data.sources.files import folder_in, image_files
 
 URL = "https://vlomonaco.github.io/core50/"
 TEST_DOMAINS = ("s3", "s7", "s10")
@@ -17,7 +17,7 @@ _CATEGORIES = (
 
 def read_core50(root: Path) -> Catalog:
     """List `core50_128x128/s1…s11/o1…o50/`, where `root` is that folder or its parent."""
-    folder = root / "core50_128x128" if (root / "core50_128x128").is_dir() else root
+    folder = folder_in(root, "core50_128x128")
     classes = [f"{category} {number}" for category in _CATEGORIES for number in range(1, 6)]
     train: list[Sample] = []
     test: list[Sample] = []

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, first_line, listing
+from cl_lightning.core.text import decode
 from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.sources.files import folder_in
 
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 
 
 def read_cub200(root: Path) -> Catalog:
     """List `CUB_200_2011`, where `root` is that folder or its parent. Images stay uncropped."""
-    folder = root / "CUB_200_2011" if (root / "CUB_200_2011").is_dir() else root
+    folder = folder_in(root, "CUB_200_2011")
     try:
         classes, files, labels, in_train = (
             _by_id(folder / f"{name}.txt")
@@ -34,5 +36,5 @@ def read_cub200(root: Path) -> Catalog:
 
 def _by_id(path: Path) -> dict[str, str]:
     """Read lines of the form "ID VALUE"."""
-    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    lines = decode(path.read_bytes()).splitlines()
     return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())

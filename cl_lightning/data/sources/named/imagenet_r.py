@@ -6,7 +6,7 @@ import torch
 
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.sources.files import image_files
+from cl_lightning.data.sources.files import folder_in, image_files
 
 URL = "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar"
 IMAGES, TRAINING_IMAGES, CLASSES = 30_000, 24_000, 200
@@ -14,7 +14,7 @@ IMAGES, TRAINING_IMAGES, CLASSES = 30_000, 24_000, 200
 
 def read_imagenet_r(root: Path) -> Catalog:
     """List `imagenet-r/WORDNET_ID/*.jpg`, where `root` is that folder or its parent."""
-    folder = root / "imagenet-r" if (root / "imagenet-r").is_dir() else root
+    folder = folder_in(root, "imagenet-r")
     names = sorted(
         (class_folder.name, file.name)
         for class_folder in folder.glob("n" + "[0-9]" * 8)

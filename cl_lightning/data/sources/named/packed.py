@@ -1,6 +1,7 @@
 """Data sets that torchvision downloads and holds as arrays."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +12,6 @@ from torchvision.datasets.utils import extract_archive
 
 from cl_lightning.core.errors import MissingData, first_line
 from cl_lightning.data.catalog import Catalog, Sample
-
-
-def read_cifar100(root: Path) -> Catalog:
-    """List CIFAR-100 (Krizhevsky, 2009)."""
-    return _read_cifar("cifar100", datasets.CIFAR100, root)
-
-
-def read_cifar10(root: Path) -> Catalog:
-    """List CIFAR-10 (Krizhevsky, 2009)."""
-    return _read_cifar("cifar10", datasets.CIFAR10, root)
-
-
-def read_mnist(root: Path) -> Catalog:
-    """List MNIST (LeCun et al., 1998)."""
-    return _read_idx("mnist", datasets.MNIST, root)
-
-
-def read_fashion_mnist(root: Path) -> Catalog:
-    """List Fashion-MNIST (Xiao et al., 2017)."""
-    return _read_idx("fashion_mnist", datasets.FashionMNIST, root)
 
 
 def read_svhn(root: Path) -> Catalog:
@@ -88,3 +69,10 @@ def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) ->
 def _samples(dataset: Any, prefix: str) -> list[Sample]:
     pairs = zip(np.asarray(dataset.data), np.asarray(dataset.targets), strict=True)
     return [Sample(f"{prefix}/{i}", x, dataset.classes[y]) for i, (x, y) in enumerate(pairs)]
+
+
+#: CIFAR (Krizhevsky, 2009), MNIST (LeCun et al., 1998) and Fashion-MNIST (Xiao et al., 2017).
+read_cifar100 = partial(_read_cifar, "cifar100", datasets.CIFAR100)
+read_cifar10 = partial(_read_cifar, "cifar10", datasets.CIFAR10)
+read_mnist = partial(_read_idx, "mnist", datasets.MNIST)
+read_fashion_mnist = partial(_read_idx, "fashion_mnist", datasets.FashionMNIST)

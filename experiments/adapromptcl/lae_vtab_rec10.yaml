@@ -1,2 +1,0 @@
-# LAE on VTAB-Rec10, as a baseline of the AdaPromptCL paper.
-extends: [lae_cifar.yaml, ../data/vtab_rec10.yaml]

@@ -1,2 +1,0 @@
-# LAE on VTAB-Rec2, as a baseline of the AdaPromptCL paper.
-extends: [lae_cifar.yaml, ../data/vtab_rec2.yaml]

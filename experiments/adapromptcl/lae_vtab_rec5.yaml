@@ -1,2 +1,0 @@
-# LAE on VTAB-Rec5, as a baseline of the AdaPromptCL paper.
-extends: [lae_cifar.yaml, ../data/vtab_rec5.yaml]

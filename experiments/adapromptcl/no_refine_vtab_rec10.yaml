@@ -1,6 +1,0 @@
-# AdaPromptCL's No Refine ablation on VTAB-Rec10.
-extends: ../adapromptcl_vtab_rec10.yaml
-model:
-  init_args:
-    callbacks:
-      refinement: null

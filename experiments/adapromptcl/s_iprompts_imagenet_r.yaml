@@ -1,4 +1,0 @@
-# S-Prompts on ImageNet-R in 10 tasks, as a baseline of the AdaPromptCL paper.
-extends: s_iprompts_cifar.yaml
-data:
-  source: imagenet_r

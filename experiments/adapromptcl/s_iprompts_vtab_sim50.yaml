@@ -1,5 +1,0 @@
-# S-Prompts on VTAB-Sim50, as a baseline of the AdaPromptCL paper.
-extends: [s_iprompts_cifar.yaml, ../data/vtab_sim50.yaml]
-model:
-  init_args:
-    train_mask: batch

@@ -1,2 +1,0 @@
-# VPT on VTAB-19T, as a baseline of the AdaPromptCL paper.
-extends: [vpt_cifar.yaml, ../data/vtab_19t.yaml]

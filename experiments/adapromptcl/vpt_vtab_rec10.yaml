@@ -1,2 +1,0 @@
-# VPT on VTAB-Rec10, as a baseline of the AdaPromptCL paper.
-extends: [vpt_cifar.yaml, ../data/vtab_rec10.yaml]

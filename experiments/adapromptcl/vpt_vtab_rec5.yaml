@@ -1,2 +1,0 @@
-# VPT on VTAB-Rec5, as a baseline of the AdaPromptCL paper.
-extends: [vpt_cifar.yaml, ../data/vtab_rec5.yaml]

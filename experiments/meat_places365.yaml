@@ -1,2 +1,0 @@
-# MEAT on DeiT-Ti and Places365: the paper's recipe. Give --data.root.
-extends: [meat_deit_tiny.yaml, data/places365.yaml]

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead
+.PHONY: install demo test test-all test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead
 
 install: $(VENV)/.installed
 
@@ -14,9 +14,15 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/cl-lightning fit --config experiments/quickstart.yaml
 
-# Without a network: make test PYTEST_ARGS='-m "not (network or faults or gpu)"'
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# The everyday tier. It needs no network.
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
+	$(PYTEST) -m "not (slow or network or faults or gpu)" $(PYTEST_ARGS)
+
+# Then the slow tier, and the tests that download real weights.
+test-all: test
+	$(PYTEST) -m "(slow or network) and not (faults or gpu)" $(PYTEST_ARGS)
 
 # Kills, nodes, SLURM and leaks. SLURM and the full disk need root, and are skipped without.
 test-faults: install

@@ -282,3 +282,21 @@ class LeaksInTraining(cl.LinearProbe):
     def features(self, images):
         features = self.backbone(images)
         return features + self.training * features.reshape(features.shape[::-1]).T
+
+
+class RemembersTheTask(cl.LinearProbe):
+    """Takes the true task of one batch for that of the next."""
+
+    last = None
+
+    def diagnose(self, trace, batch, task):
+        self.last = task
+        return {}
+
+    def predict(self, images, task=None):
+        return super().predict(images, task or self.last)
+
+
+class IgnoresTheTask(cl.LinearProbe):
+    def predict(self, images, task=None):
+        return self(images).roll(2, 1)

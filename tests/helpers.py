@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 import yaml
 
@@ -107,3 +108,8 @@ def assert_same_run(first, second):
 
 def assert_golden(actual, expected):
     torch.testing.assert_close(actual, torch.tensor(expected).to(actual), atol=1e-4, rtol=0)
+
+
+def mostly_slow(values, *everyday):
+    """Leave all of a test's parameters to `make test-all`, but for the `everyday` ones."""
+    return [pytest.param(x, marks=() if x in everyday else pytest.mark.slow) for x in values]

@@ -12,8 +12,9 @@ import pytest
 from nbclient import NotebookClient
 from PIL import Image
 
+from tests.custom import fault
 from tests.forking import forked
-from tests.helpers import COMMAND, ROOT, command, results
+from tests.helpers import COMMAND, ROOT, checkpoint, command, logged, results
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -22,21 +23,49 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_method_of_the_guide_trains_and_keeps_the_contract(vit, colours):
-    method, contract, callback = blocks("writing-a-method.md", "python")
-    Path("my_method.py").write_text(f"{method}\n\n{callback}")
+@pytest.fixture
+def guide():
+    """Write the files of the guide."""
+    method, readout, contract, callback = blocks("writing-a-method.md", "python")
+    Path("my_method.py").write_text(f"{method}\n\n{readout}\n\n{callback}")
     Path("test_my_method.py").write_text(contract)
-    Path("mine.yaml").write_text(blocks("writing-a-method.md", "yaml")[0])
+    for name, text in zip(("mine", "adamw"), blocks("writing-a-method.md", "yaml"), strict=True):
+        Path(f"{name}.yaml").write_text(text)
+
+
+def test_the_guides_method_optimiser_readout_and_callback_train_together(guide, vit, colours):
     flags = [f"--model.backbone={vit}", f"--data.root={colours}", "--data.image_size=16"]
-    extra = ["--data.num_tasks=3", "--model.callbacks.norms=my_method.EqualNorms"]
-    command("fit", "--config=mine.yaml", *flags, *extra).ok()
-    assert results("runs/mine-seed1")["method"] == "my_method.PromptTuning"
-    own = ["--ckpt_path=runs/mine-seed1", "--import=my_method"]
+    flags += ["--data.num_tasks=3", "--model.callbacks.norms=my_method.EqualNorms"]
+    flags += ["--trainer.readouts.medians=my_method.Medians", "--trainer.logger=false"]
+    stopped = forked("fit", "-c", "mine.yaml", "-c", "adamw.yaml", *flags, fault(3, "nan"))
+    stopped.refused("nan", status=1)
+    run = "runs/mine-seed1"
+    [group, _] = checkpoint(run)["training_state"]["optimizer"]["param_groups"]
+    assert (group["decoupled_weight_decay"], group["weight_decay"]) == (True, 0.05)
+    assert list(group["betas"]) == [0.9, 0.99]
+    forked("fit", "-c", "mine.yaml", "-c", "adamw.yaml", *flags).ok()
+    assert [x[2] for x in logged("train/lr/head", run)[:2]] == pytest.approx([3e-3, 1.5e-3])
+    assert results(run)["method"] == "my_method.PlainLoRA"
+    assert checkpoint(run)["state_dict"]["update.b_q"].any()
+    assert results(run)["readouts"]["medians"]["final_average_accuracy"] > 90
+    own = [f"--ckpt_path={run}", "--import=my_method"]
     assert len(forked("predict", *own, colours / "test").ok().out.splitlines()) == 31
+
+
+@pytest.mark.slow
+def test_the_method_of_the_guide_keeps_the_contract(guide):
     tested = command("-q", "test_my_method.py", program=[sys.executable, "-m", "pytest"])
-    assert "11 passed" in tested.out, tested.out
+    assert "12 passed" in tested.out, tested.out
 
 
+def test_the_recipe_of_the_manual_changes_an_alignment(cli, config):
+    Path("recipe.yaml").write_text(blocks("recipes-and-readouts.md", "yaml")[0])
+    flags = ["--config=overlays/alignment", "--config=recipe.yaml", "--data.num_tasks=2"]
+    cli("fit", "--config", config, "--model=LinearProbe", *flags).ok()
+    assert logged("align/lr/all")[0][2] == 0.01
+
+
+@pytest.mark.slow
 def test_the_python_example_runs_in_a_notebook(vit):
     [example] = blocks("using-a-run.md", "python")
     example = example.replace("facebook/dinov2-small", str(vit)).replace("size=56", "size=16")
@@ -50,6 +79,7 @@ def test_the_python_example_runs_in_a_notebook(vit):
     assert label in list("0123456789")
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_from_photos_to_an_exported_model(vit, colours):
     for label, name in enumerate(["cat", "dog", "fox", "owl", "bee", "elk"]):
         folder = "photos" if label < 4 else "more"

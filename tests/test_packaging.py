@@ -7,6 +7,8 @@ import pytest
 from cl_lightning.config.files import bundled_configs
 from tests.helpers import ROOT, command, results
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.network
 def test_the_wheel_holds_the_experiments_and_runs_outside_the_checkout(vit):

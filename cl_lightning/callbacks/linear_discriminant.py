@@ -7,7 +7,7 @@ from cl_lightning.callbacks.classifier_alignment import HasHeadOnFeatures
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
-from cl_lightning.nn.weight_set import store_inline
+from cl_lightning.nn.stored_state import store_inline
 from cl_lightning.readouts.means import Discriminant
 
 

@@ -10,8 +10,10 @@ from unittest import mock
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch import Tensor
 
 from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_device, tensors_in
+from cl_lightning.core.task import Task
 from cl_lightning.data.loading import DealtImages, GlobalBatch
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.storage.checkpoint import Checkpoint
@@ -34,6 +36,20 @@ def recorded_reads(method: Method) -> Iterator[list[tuple[int, str]]]:
 
     with mock.patch.object(DealtImages, "__getitem__", recording):
         yield reads
+
+
+@contextmanager
+def recorded_traces(method: Method) -> Iterator[list[tuple[Tensor, Task | None, Tensor]]]:
+    """Record each evaluated batch, with the task that the method was told and its logits."""
+    traced, original = [], method.trace
+
+    def recording(images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        found = original(images, task)
+        traced.append((images.cpu(), task, found["logits"].float().cpu()))
+        return found
+
+    with mock.patch.object(method, "trace", recording):
+        yield traced
 
 
 @contextmanager
@@ -99,3 +115,20 @@ class ParameterWatch(Callback):
         claimed = {name for name, x in named.items() if id(x) in listed}
         changed = {name for name, x in named.items() if not torch.equal(x, self._before[name])}
         self.stages.append((claimed, changed))
+
+
+class PermutationWatch(Callback):
+    """Checks, at each stage's first batch, that permuting the rows permutes their losses."""
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: Any, batch: Any, index: int
+    ) -> None:
+        if index or pl_module.stage_epoch:
+            return
+        rows = torch.arange(len(batch.labels), device=batch.labels.device).roll(1)
+        permuted = batch._replace(inputs=batch.inputs[rows], labels=batch.labels[rows])
+        with torch.no_grad():
+            found, wanted = pl_module.stage.loss(permuted), pl_module.stage.loss(batch)[rows]
+        assert torch.allclose(found, wanted, atol=1e-4, rtol=1e-4), (
+            f"A loss of '{pl_module.stage.name}' depends on the image's place in its batch."
+        )

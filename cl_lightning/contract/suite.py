@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -15,14 +14,16 @@ from cl_lightning.contract.job import Job, Outcome, probe, probe_images, run_in_
 from cl_lightning.contract.probes import (
     OptimizerOptions,
     ParameterWatch,
+    PermutationWatch,
     copied_checkpoints,
     on_a_second_device,
+    recorded_traces,
 )
 from cl_lightning.contract.second_device import DEVICE
 from cl_lightning.contract.tiny import CLASSES, DEPTH, write_colours, write_tiny_vit
 from cl_lightning.core.configured import class_path, describe
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.task import Scenario
+from cl_lightning.core.task import Scenario, Task
 from cl_lightning.engine.storage.checkpoint import read_checkpoint
 from cl_lightning.engine.storage.run_folder import LAST
 from cl_lightning.methods.bases.method import Method
@@ -36,13 +37,14 @@ class _Watched:
 
     Attributes:
         stages: For each stage, the parameters that it claimed and those that it changed.
-        told: For the predictions, whether they were given the task.
+        traced: Each evaluated batch, with the task that it was given and its logits.
     """
 
+    job: Job
     method: Method
     outcome: Outcome
     stages: list[tuple[set[str], set[str]]]
-    told: set[bool]
+    traced: list[tuple[Tensor, Task | None, Tensor]]
 
 
 _WATCHED: dict[tuple[type, str], _Watched] = {}
@@ -114,9 +116,27 @@ class Contract:
             if task is None and (routes := method.trace(images).get("routes")) is not None:
                 assert len(routes.unique(dim=0)) > 1, "All probe images take the same route."
 
+    def test_no_image_leaks_into_another_in_training(self, tmp_path: Path) -> None:
+        job = self._job(tmp_path, tasks=range(2), noiseless=True, online=True, batch_size=32)
+        replace(job, callbacks=[PermutationWatch()]).run()
+
     def test_prediction_gets_the_task_only_in_task_streams(self, tmp_path: Path) -> None:
         for scenario in self.method.scenarios:
-            assert self._watched(tmp_path, scenario).told == {scenario == "task"}
+            run = self._watched(tmp_path, scenario)
+            # The method that was evaluated has seen labels and true tasks in `diagnose`.
+            unaware = replace(run.job, model=run.job.folder).build()
+            arithmetic = run.outcome.results["provenance"]
+            exact = arithmetic["precision"] == "32-true" and not arithmetic["tf32"]
+            for images, task, logits in reversed(run.traced[-TASKS:]):
+                assert (task is not None) == (scenario == "task")
+                with torch.no_grad():
+                    again = unaware.predict(images, task)
+                assert not exact or torch.allclose(again, logits, atol=1e-3, rtol=1e-3), (
+                    "A loaded model predicts otherwise than evaluation did."
+                )
+                assert task is None or set(logits.argmax(1).tolist()) <= set(task.classes), (
+                    "A class of another task was predicted."
+                )
 
     def test_test_images_do_not_influence_training(self, tmp_path: Path) -> None:
         first = self._watched(tmp_path).outcome
@@ -213,11 +233,9 @@ class Contract:
         if (key := (type(self), repr((scenario, settings)))) not in _WATCHED:
             watch = ParameterWatch()
             job = replace(self._job(folder / scenario, scenario), callbacks=[watch], draws=True)
-            method = job.build()
-            with mock.patch.object(method, "trace", wraps=method.trace) as trace:
+            with recorded_traces(method := job.build()) as traced:
                 outcome = job.run(method)
-            told = {call.args[1] is not None for call in trace.call_args_list}
-            _WATCHED[key] = _Watched(method, outcome, watch.stages, told)
+            _WATCHED[key] = _Watched(job, method, outcome, watch.stages, traced)
         return _WATCHED[key]
 
     def _job(

@@ -2,9 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, get_args
 
 import torch
@@ -23,6 +23,9 @@ from cl_lightning.core.recipe import Recipe, Schedule, Shape
 from cl_lightning.core.settings import check_setting, typed
 
 Changes = dict[str, Any]
+#: Changes to a method's recipes. In Python, the fields of a `Recipe` may stand for them.
+#: A bare `dict`, since the parser would build the classes that a typed one names.
+GivenRecipe = dict | None
 
 _KEYS = {x.name: x.type for x in fields(Recipe)}
 #: The keys that name a class: its base, and the module in which a bare name is looked up.
@@ -79,6 +82,26 @@ def changed(recipe: Recipe, changes: Changes) -> Recipe:
         else:
             new["schedule"] = partial(own, **entry["init_args"])
     return replace(recipe, **new)
+
+
+def taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
+    """Give a constructor the argument `recipe`, unless it has one of that name."""
+    signature = inspect.signature(init)
+    if "recipe" in signature.parameters:
+        return init
+
+    @wraps(init)
+    def wrapper(self: Any, *args: Any, recipe: GivenRecipe = None, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if recipe is not None:
+            self.change_recipe(recipe)
+
+    added = inspect.signature(wrapper, follow_wrapped=False).parameters["recipe"]
+    parameters = [*signature.parameters.values(), added.replace(annotation=GivenRecipe)]
+    vars(wrapper)["__signature__"] = signature.replace(
+        parameters=sorted(parameters, key=lambda x: x.kind)
+    )
+    return wrapper
 
 
 def _mapping(value: Any, key: str) -> Mapping[str, Any]:

@@ -1,8 +1,6 @@
-"""Containers for what a method learns beside the backbone, and how they grow when loaded."""
+"""Containers for what a method learns beside the backbone."""
 
 from collections.abc import Mapping
-from copy import deepcopy
-from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor, nn
 
 from cl_lightning.core.task import Task
 from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.stored_state import below
 
 
 class WeightSet(nn.Module):
@@ -74,29 +73,6 @@ class ModuleBank(nn.Module):
             self.append(stored)
 
 
-def below(state: Mapping[str, Tensor], prefix: str) -> Tensors:
-    """Return the tensors whose names start with a prefix, without it."""
-    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
-
-
-def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """Make room for the rows and the entries that a module had added because of its data."""
-    for name in dict.fromkeys(key.partition(".")[0] for key in state):
-        own, stored = getattr(module, name, None), state.get(name)
-        if stored is None:
-            if own is None and isinstance(module, nn.ModuleList) and len(module):
-                module.append(own := deepcopy(module[-1]))
-            if isinstance(own, nn.Module):
-                regrow(own, below(state, f"{name}."))
-        elif isinstance(own, Tensor):
-            if own.shape[1:] == stored.shape[1:] and own.shape[:1] < stored.shape[:1]:
-                own.data = own.new_zeros(stored.shape)
-        elif isinstance(module, nn.ParameterList):
-            module.append(torch.zeros_like(stored))
-        elif isinstance(module, nn.ParameterDict):
-            module[name] = torch.zeros_like(stored)
-
-
 Part = TypeVar("Part", bound=nn.Module)
 
 
@@ -108,19 +84,3 @@ class ByTask(nn.Module, Generic[Part]):
 
     def __setitem__(self, task: Task, part: Part) -> None:
         self.add_module(str(task.index), part)
-
-
-def store_inline(parent: nn.Module, child: str) -> None:
-    """Store a child's tensors as if they were the parent's own, as released checkpoints do."""
-    parent.register_state_dict_post_hook(partial(_drop_name, child))
-    parent.register_load_state_dict_pre_hook(partial(_insert_name, child))
-
-
-def _drop_name(child: str, parent: nn.Module, state: Tensors, prefix: str, *_: Any) -> None:
-    for name in below(state, f"{prefix}{child}."):
-        state[prefix + name] = state.pop(f"{prefix}{child}.{name}")
-
-
-def _insert_name(child: str, parent: nn.Module, state: Tensors, prefix: str, *_: Any) -> None:
-    for name in parent.get_submodule(child).state_dict().keys() & below(state, prefix):
-        state[f"{prefix}{child}.{name}"] = state.pop(prefix + name)

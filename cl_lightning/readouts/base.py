@@ -11,7 +11,7 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.seeding import private_cpu_generators
 from cl_lightning.core.task import Task, class_names_of
-from cl_lightning.nn.weight_set import regrow
+from cl_lightning.nn.stored_state import regrow
 
 
 class Readout(Configured, nn.Module, ABC):

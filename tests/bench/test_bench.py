@@ -1,15 +1,19 @@
 """The benchmark measures what it says. No test looks at a time."""
 
 import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cl_lightning as cl
+from cl_lightning.bench import compare, contenders
 from cl_lightning.bench.baseline import PlainDualPrompt
 from cl_lightning.bench.contenders import step_flop
-from cl_lightning.bench.workload import SIZES, TASKS
+from cl_lightning.bench.workload import SIZES, TASKS, write_images
 from cl_lightning.cli.printing import print_benchmark
 from tests.helpers import command
 
@@ -44,16 +48,46 @@ def test_the_count_of_operations_is_near_torchs():
     assert counted == pytest.approx(counter.get_total_flops(), rel=0.02)
 
 
-def test_the_command_gives_the_three_speedups(capsys):
+def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkeypatch):
+    steps = {"baseline": [99, 99, 8, 6, 70], "exact": [99, 99, 2, 1, 3]}
+    runs, settings = {"baseline": [30], "exact": [20], "fast": [6]}, {}
+
+    def time_run(contender, workload, root):
+        settings[contender.name] = contender.trainer
+        assert len(list(root.glob("train/*/*.png"))) == 2 * TASKS * workload.train_images
+        return runs[contender.name].pop(0)
+
+    monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(contenders, "time_step", lambda x, workload: steps[x.name].pop(0))
+    monkeypatch.setattr(contenders, "time_run", time_run)
+    monkeypatch.setattr(contenders, "matmul_rate", lambda _: 1e9)
+    figures = compare.benchmark(torch.device("cpu"), "tiny", 1, {"query_once": True}, onednn=True)
+    assert figures["speedup"] == {"exact_step": 4, "exact_run": 1.5, "fast_run": 5}
+    assert settings == {"baseline": None, "exact": {}, "fast": {"query_once": True}}
+
+
+def test_both_sides_train_on_every_image_in_every_epoch(monkeypatch):
+    workload, trained = SIZES["tiny"][1], Counter()
+    write_images(Path("images"), workload)
+    step, loss = PlainDualPrompt.step, cl.DualPrompt.loss
+
+    def counted(name, function, count):
+        return lambda *x, **named: trained.update({name: count(*x)}) or function(*x, **named)
+
+    monkeypatch.setattr(PlainDualPrompt, "step", counted("baseline", step, lambda *x: len(x[2])))
+    monkeypatch.setattr(cl.DualPrompt, "loss", counted("ours", loss, lambda *x: len(x[1].labels)))
+    for settings in (None, {}):
+        contender = contenders.Contender("", torch.device("cpu"), settings)
+        contenders.time_run(contender, workload, Path("images"))
+    assert trained == dict.fromkeys(["baseline", "ours"], 2 * TASKS * 2 * workload.epochs)
+
+
+@pytest.mark.slow
+def test_the_command_reports_on_each_contender(capsys):
     figures = json.loads(command("bench", "--json", "--size=tiny", "--repeats=1").ok().out)
-    step, run = figures["step"], figures["run"]
-    assert figures["speedup"] == {
-        "exact_step": step["baseline"]["median"] / step["exact"]["median"],
-        "exact_run": run["baseline"]["median"] / run["exact"]["median"],
-        "fast_run": run["baseline"]["median"] / run["fast"]["median"],
-    }
-    assert len(step["exact"]["seconds"]) == 3
-    assert all(x["peak_bytes"] > 1e8 for x in run.values())
+    assert list(figures["run"]) == ["baseline", "exact", "fast"]
+    assert len(figures["step"]["exact"]["seconds"]) == 3
+    assert all(x["peak_bytes"] > 1e8 for x in figures["run"].values())
     print_benchmark(figures)
     assert f"{figures['speedup']['fast_run']:.2f}" in capsys.readouterr().out
 

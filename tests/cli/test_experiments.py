@@ -1,13 +1,31 @@
 """Every shipped config runs through the command line, on a tiny ViT."""
 
+import re
 from pathlib import Path
 
 import pytest
+import yaml
 
-from cl_lightning.config.files import bundled_configs, read_layers
+import cl_lightning as cl
+from cl_lightning.config.files import bundled_configs, read_layers, summary_of
 from cl_lightning.contract.tiny import write_colours
+from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.sources.named.vtab import CLASSES as VTAB
+from cl_lightning.data.streams.cutting import number_tasks
 from tests.clip_helpers import write_tiny_clip
-from tests.helpers import command, results
+from tests.formats.surface import printed
+from tests.helpers import command, mostly_slow, results
+
+CLASSES = {"imagenet_r": 200, "cub200": 200, "core50": 50, "five_datasets": 50, "domainnet": 345}
+DOMAINS = {"core50": list("abcdefgh"), "domainnet": list("abcdef")}
+#: What a config's description says, and the source that it must then have.
+SOURCES = {
+    "VTAB|vtab": "datasets",
+    "ImageNet-R|imagenet_r": "imagenet_r",
+    "CUB": "cub200",
+    "CORe50|core50": "core50",
+    "CIFAR-100": "cifar100",
+}
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +37,59 @@ def folders(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("name", bundled_configs())
+def layers_of(name):
+    """Lay an overlay over a method that can take it."""
+    bases = {"batch_mask": "adapromptcl/vpt_cifar", "meat_order": "meat/classifier"}
+    base = next((x for part, x in bases.items() if part in name), "evoprompt_s_cifar")
+    return [base, name] if name.startswith(("data/", "overlays/", "fast")) else [name]
+
+
+def stand_in(source, root, *_):
+    """List a data set's classes and domains, without any file."""
+    count = VTAB[root.name] if source == "vtab" else CLASSES.get(source, 100)
+    classes, domains = [str(x) for x in range(count)], DOMAINS.get(source, [None])
+    train, test = (
+        [Sample(f"{split}/{x}/{y}/{i}", "", y, x) for x in domains for y in classes for i in each]
+        for split, each in {
+            "train": range(800 // count if source == "vtab" else 2),
+            "test": [0],
+        }.items()
+    )
+    return Catalog(classes, train, test)
+
+
+@pytest.mark.parametrize(
+    "name", mostly_slow(bundled_configs(), "evoprompt_cifar", "adapromptcl/lae_vtab_rec5")
+)
+def test_a_configs_own_data_gives_the_stream_that_it_names(name, monkeypatch):
+    """`test_config_runs` replaces the data, so this cuts the config's own."""
+    flags = [f"--config={layer}" for layer in layers_of(name)]
+    settings = yaml.safe_load(printed("fit", *flags, "--print_config"))["data"]
+    augmentation = cl.Augmentation(**settings["augmentation"])
+    data = cl.TaskStreamDataModule(**settings | {"root": "data", "augmentation": augmentation})
+    monkeypatch.setattr("cl_lightning.data.datamodule.read_source", stand_in)
+    tasks = [split.task for split in number_tasks(data.index(1), data.scenario)]
+    summary = summary_of(bundled_configs()[name])
+    named = [
+        int(x)
+        for x in re.findall(
+            r"(?:in |tasks_|Overlay: |VTAB-|vtab_)(\d+)(?: tasks|[Tt]\b|$)", summary
+        )
+    ]
+    named += [5 * int(x) for x in re.findall(r"[Rr]ec(\d+)", summary)]
+    assert len(tasks) == (named[-1] if named else data.num_tasks or len(tasks))
+    for words, source in SOURCES.items():
+        if re.search(words, summary.partition(",")[0].partition(". ")[0].rpartition(" + ")[2]):
+            assert data.source == source, summary
+            break
+
+
+@pytest.mark.parametrize(
+    "name", mostly_slow(bundled_configs(), "evoprompt_cifar", "small/meat", "overlays/readouts")
+)
 def test_config_runs(name, cli, vit, folders):
-    is_overlay = name.startswith(("data/", "overlays/", "fast"))
-    layers = ["evoprompt_s_cifar", name] if is_overlay else [name]
+    layers = layers_of(name)
+    is_overlay = len(layers) > 1
     flags = [f"--config=experiments/{layer}.yaml" for layer in layers]
     if name != "quickstart":
         # Streams of classes stop at three tasks, but for the longest. The folders are one domain.

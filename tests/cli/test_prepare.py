@@ -63,6 +63,7 @@ def decoded(monkeypatch):
     return files
 
 
+@pytest.mark.slow
 def test_after_prepare_the_flagship_asks_no_host_and_checks_no_image(hub, colours):
     flags = ["--config=experiments/evoprompt_cifar.yaml", f"--model.backbone={MODEL}"]
     flags += ["--data.source=folder", f"--data.root={colours}", "--data.num_tasks=2"]
@@ -142,6 +143,7 @@ def fit_and_count_the_checks():
     run()
 
 
+@pytest.mark.slow
 def test_ranks_check_each_image_once_between_them(config):
     fit = ["fit", "--config", config, "--trainer.devices=2", "--model=NME"]
     ends = [x.finish().ok() for x in start_ranks(2, *fit, function=fit_and_count_the_checks)]

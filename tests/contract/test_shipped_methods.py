@@ -6,6 +6,7 @@ import pytest
 
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
+from tests.custom import AddsPromptsWhenNew
 from tests.prompt_helpers import HIDE, ROUTED
 from tests.shipped import CLIP_SETTINGS, SETTINGS, SHALLOW_DEPTH, shallow
 
@@ -51,3 +52,12 @@ class TestHiDeOverLoRAWithKeys(cl.Contract):
             },
         }
     )
+
+
+class TestGrowthByData(cl.Contract):
+    method, depth = AddsPromptsWhenNew, SHALLOW_DEPTH
+
+
+for name, contract in list(globals().items()):
+    if name.startswith("Test") and name not in ("TestEvoPrompt", "TestMEAT", "TestNME"):
+        pytest.mark.slow(contract)

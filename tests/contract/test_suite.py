@@ -6,7 +6,10 @@ from cl_lightning import Contract
 from tests import custom
 from tests.prompt_helpers import HIDE, ROUTED
 
+TOLD = "test_prediction_gets_the_task_only_in_task_streams"
 
+
+@pytest.mark.slow
 class TestTwoStage(Contract):
     method = custom.TwoStage
 
@@ -15,6 +18,9 @@ class TestTwoStage(Contract):
     ("method", "test", "message"),
     [
         (custom.BatchVote, "test_logits_do_not_depend_on_the_batch", "depend on its batch"),
+        (custom.LeaksInTraining, "test_no_image_leaks_into_another_in_training", "image's place"),
+        (custom.RemembersTheTask, TOLD, "predicts otherwise than evaluation"),
+        (custom.IgnoresTheTask, TOLD, "class of another task"),
         (custom.ZerosOnTheCPU, "test_runs_on_a_second_device", "add mixes devices"),
         (custom.SendsDeviceTensors, "test_runs_on_a_second_device", "sent to other ranks"),
         (custom.Hoarder, "test_does_not_rehearse", "grows with the number of images"),

@@ -37,6 +37,7 @@ def test_core50_trains_eight_domains_and_tests_the_other_three(core50):
     assert found[0].class_names[::49] == ["plug adapter 1", "remote control 5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["evoprompt", "evoprompt_s", "nme", "l2p", "s_iprompts", "esn"])
 def test_methods_run_on_core50(cli, vit, core50, name):
     flags = [f"--data.root={core50}", f"--model.backbone={vit}", "--data.image_size=16"]
@@ -140,6 +141,7 @@ def test_a_missing_data_set_says_where_to_fetch_it_and_its_layout(source, words)
         portions(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "first", "last"),
     [(1, "cub", "cifar100"), (2, "cars", "aircraft"), (5, "sketches", "wikiart")],

@@ -212,6 +212,7 @@ def test_a_recurring_stream_has_a_column_for_each_set_and_scores_the_groups(cli,
     cli("fit", "-c", "run/config.yaml").ok()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vpt", "lae", "s_iprompts"])
 def test_the_baselines_learn_overlapping_label_sets(cli, vit, vtab, name):
     flags = [f"--data.root={vtab}", f"--model.backbone={vit}", "--data.image_size=16"]

@@ -77,6 +77,7 @@ def test_a_read_only_folder_of_mixed_files_trains_and_stays_as_it_is(cli, config
     assert results()["final_average_accuracy"] == 100
 
 
+@pytest.mark.slow
 def test_a_task_smaller_than_the_number_of_ranks_has_finite_statistics(config):
     root = write_colours(Path("few"), [0, 2], train_images=1)
     quick = [f"--model.callbacks.{x}.epochs=1" for x in ("tii", "tap")]

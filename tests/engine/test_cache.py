@@ -1,9 +1,13 @@
 """Kept features save passes, and change no result."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 
 import cl_lightning as cl
+from cl_lightning.backbone import linear
 from cl_lightning.backbone.cache import FeatureCache
 from tests.custom import fault
 from tests.forking import forked
@@ -35,6 +39,7 @@ def assert_same_results(tolerance=0):
     torch.testing.assert_close(on[key], off[key], atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*HEADLINE, *OTHERS, cl.RanPAC])
 def test_the_cache_saves_passes_and_leaves_the_results_unchanged(cli, config, method):
     on, off = with_and_without(cli, "--config", config, *flags_of(method))
@@ -53,12 +58,29 @@ def test_evaluation_under_frozen_masks_grows_linearly(cli, config):
     assert [sum(x[0] for x in passes if not x[1]) for passes in (on, off)] == [TEST, 2 * TEST]
 
 
-def test_rounded_weights_change_nothing(cli, config):
+def test_frozen_weights_are_rounded_once_which_changes_nothing(cli, config, monkeypatch):
+    multiply, seen = linear.linear, {"run": set(), "off": set()}
+
+    def noting(inputs, weight, bias):
+        seen["off" if Path("off").exists() else "run"].add(weight.dtype)
+        return multiply(inputs, weight, bias)
+
+    monkeypatch.setattr(linear, "linear", noting)
     flags = [*flags_of(cl.DualPrompt), "--trainer.precision=bf16-mixed"]
     with_and_without(cli, "--config", config, *flags)
+    assert seen == {"run": {torch.bfloat16}, "off": {torch.float32}}
     assert_same_results()
 
 
+def test_features_are_kept_by_the_pixels_and_not_by_the_file(cli, config, colours):
+    for domain in "ab":
+        shutil.copytree(colours, f"twice/{domain}")
+    flags = ["--model=NME", "--data.root=twice", "--data.scenario=domain", "--data.num_tasks=2"]
+    on, _ = with_and_without(cli, "--config", config, *flags)
+    assert queries(on) == 2 * TRAIN + TEST
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -78,6 +100,7 @@ def test_features_do_not_outlive_their_weights_or_prompts(cli, config, flags):
     assert_same_results()
 
 
+@pytest.mark.slow
 def test_a_resumed_run_with_an_empty_cache_is_bit_identical(cli, config):
     fit = ["fit", "--config", config, *flags_of(cl.SPromptPlusPlus), PLAIN]
     assert forked(*fit, fault(22, "SIGKILL")).status == -9

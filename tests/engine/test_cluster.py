@@ -17,6 +17,8 @@ from tests.custom import fault
 from tests.forking import Forked, forked, free_port, start_ranks
 from tests.helpers import ROOT, results
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def slurm(monkeypatch):

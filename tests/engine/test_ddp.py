@@ -4,9 +4,13 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.custom import fault
 from tests.forking import on_two_ranks
 from tests.helpers import assert_same_run, command, logged, results
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_ranks_stop_together_and_resume_exactly(config):

@@ -56,6 +56,7 @@ def clock(monkeypatch):
     return clock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [cl.EvoPrompt, cl.RanPAC, cl.NME, cl.JointTraining])
 def test_the_estimate_covers_the_stream(cli, config, clock, method):
     images = write_colours(config.with_name("images"), range(12), train_images=8)

@@ -10,7 +10,7 @@ import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.probes import copied_checkpoints
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.nn.weight_set import regrow
+from cl_lightning.nn.stored_state import regrow
 from tests.helpers import assert_same_run, checkpoint
 from tests.speed_helpers import flags_of
 

@@ -13,7 +13,7 @@ import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.contract.tiny import write_colours
 from tests.custom import fault
-from tests.helpers import assert_same_run, checkpoint, logged, results
+from tests.helpers import assert_same_run, checkpoint, logged, mostly_slow, results
 from tests.speed_helpers import flags_of
 
 TRAINED = [x for x in shipped_methods() if x not in (cl.NME, cl.SliPrompts)]
@@ -41,7 +41,7 @@ def rates(name):
     return [value for _, task, value in logged(name) if task == 1]
 
 
-@pytest.mark.parametrize("method", TRAINED)
+@pytest.mark.parametrize("method", mostly_slow(TRAINED, cl.EvoPrompt, cl.MEAT, cl.RanPAC))
 def test_every_method_takes_a_recipe(cli, fit, stages, method):
     recipe = "{optimizer: RMSprop, weight_decay: 0.25, clip_norm: 3, accumulate_grad_batches: 2}"
     flags = ["--data.num_tasks=2", "--data.online=true", f"--model.recipe={recipe}"]

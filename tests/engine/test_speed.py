@@ -141,6 +141,7 @@ class HostTraffic(TorchFunctionMode, Callback):
         self.watching = False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*HEADLINE, cl.DualPrompt, cl.L2P, cl.CODAPrompt])
 def test_a_step_never_waits_for_the_device(vit, colours, method, monkeypatch):
     watch, load = HostTraffic(), torch.utils.data.dataloader._BaseDataLoaderIter.__next__
@@ -172,6 +173,7 @@ def test_a_step_never_waits_for_the_device(vit, colours, method, monkeypatch):
     assert watch.calls == set()
 
 
+@pytest.mark.slow
 def test_later_tasks_compile_nothing_new(cli, config, monkeypatch):
     graphs, begin = [], cl.Method.begin_task
 

@@ -168,6 +168,7 @@ def test_a_class_of_one_image_trains_and_its_accuracy_is_null(cli, config, colou
     assert results()["final_average_accuracy"] is None
 
 
+@pytest.mark.slow
 def test_names_stay_text(cli, config):
     names = ["$a^$ [red] :x:", "=1+1", "猫"]
     for name in names:
@@ -182,6 +183,7 @@ def test_names_stay_text(cli, config):
         assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
 
 
+@pytest.mark.slow
 def test_python_gives_the_results_of_the_command(cli, config, vit, colours):
     command("fit", "--config", config).ok()
     seed_everything(1)

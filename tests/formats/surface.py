@@ -82,8 +82,9 @@ def predictions(run, images):
 
 def resolved(name):
     """Return a bundled config's settings by their flags. Overlays are laid over EvoPrompt."""
+    base = "adapromptcl/vpt_cifar" if name == "overlays/batch_mask" else "evoprompt_s_cifar"
     is_overlay = name.startswith(("data/", "overlays/", "fast"))
-    layers = [f"--config={x}" for x in ["evoprompt_s_cifar"] * is_overlay + [name]]
+    layers = [f"--config={x}" for x in [base] * is_overlay + [name]]
     return _flat(yaml.safe_load(printed("fit", *layers, "--print_config")))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.formats import surface
-from tests.helpers import checkpoint, results
+from tests.helpers import checkpoint, mostly_slow, results
 
 RELEASE = Path(__file__).with_name("78421ef")
 VIT = f"--model.backbone={surface.VIT}"
@@ -94,7 +94,7 @@ def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
     assert results("next")["accuracy_matrix"][2][2] is not None
 
 
-@pytest.mark.parametrize("method", PREDICTIONS)
+@pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, "EvoPrompt", "HiDePrompt", "MEAT"))
 def test_the_same_seed_gives_the_same_numbers(cli, stored, method):
     stored("finished", method)
     fit(cli, "again")
@@ -110,7 +110,9 @@ def test_a_run_stopped_within_a_stage_ends_as_it_would_have(cli, stored, method)
     assert_predicts("run", method, 1e-3)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(
+    "name", mostly_slow(CONFIGS, *CORRECTED, "evoprompt_cifar", "esn/cifar_online")
+)
 def test_a_config_resolves_as_it_did(name):
     wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), surface.resolved(name)
     assert {key: found.get(key, "gone") for key in wanted} == wanted

@@ -20,6 +20,8 @@ from tests.helpers import checkpoint, results
 from tests.shipped import CLIP_SETTINGS, SHALLOW_DEPTH, shallow
 from tests.speed_helpers import HEADLINE
 
+pytestmark = pytest.mark.slow
+
 OTHERS = [x for x in [*shipped_methods(), cl.SliPrompts] if x not in HEADLINE]
 OTHERS = list(dict.fromkeys(OTHERS))
 

@@ -66,6 +66,7 @@ def test_a_stopped_extension_resumes_even_without_the_old_run(cli, config):
     assert_same_run("new", "unbroken")
 
 
+@pytest.mark.slow
 def test_two_ranks_extend(cli, config):
     fit_four(cli, config, "--model=NME")
     cli(*extend("more", new="one")).ok()
@@ -74,6 +75,7 @@ def test_two_ranks_extend(cli, config):
     assert results("new")["accuracy_matrix"] == results("one")["accuracy_matrix"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [[2, 3], [3, 4]], ids=["known", "mixed"])
 @pytest.mark.parametrize("method", ["NME", "EvoPrompt", "HiDePrompt"])
 def test_known_classes_may_return_where_the_method_allows(cli, config, method, classes):

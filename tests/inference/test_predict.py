@@ -23,6 +23,7 @@ def table(text):
     return list(csv.DictReader(io.StringIO(text, newline="")))
 
 
+@pytest.mark.slow
 def test_predict_repeats_the_evaluation_without_the_training_data(cli, config, colours):
     """With a crop and another interpolation, which it must take from the checkpoint."""
     images = Path(shutil.copytree(colours, "images"))
@@ -184,6 +185,7 @@ def test_a_large_folder_is_listed_in_bounded_memory(run, monkeypatch):
     assert sorted(walk(folder, 100)) == list(walk(folder))
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_early_gets_no_traceback(run, colours):
     process = start("predict", "--ckpt_path", run, colours)
     process.stdout.close()

@@ -217,6 +217,7 @@ def refining(cli, config):
     raise AssertionError("No seed gives a stream that can be refined.")
 
 
+@pytest.mark.slow
 def test_the_command_refines_a_greedy_split_and_resumes_across_it(cli, refining, monkeypatch):
     forked(*refining).ok()
     cli(*refining, "--model.callbacks.refinement=null", "--trainer.default_root_dir=greedy").ok()

@@ -56,6 +56,7 @@ def test_a_domain_trains_its_own_rows(monkeypatch):
     torch.testing.assert_close(loss, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "count"), [(5, 1_038_536), (2, 596_168)])
 def test_size_and_token_counts_on_vit_b(length, count):
     model = EvoPrompt("vit_base_patch16_224:random", prompt_length=length)
@@ -112,6 +113,7 @@ def test_invariants_over_a_real_run(cli, config):
     assert results()["trainable_parameters"] == memory + 2 * 33
 
 
+@pytest.mark.slow
 def test_every_switch_changes_the_result(cli, config):
     switches = {
         "none": [],

@@ -70,6 +70,7 @@ def test_statistics_describe_unaugmented_images_under_the_stored_prompt(vit, col
         torch.testing.assert_close(model.callbacks[name].statistics.means[3], features.mean(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_module_starts_as_a_copy_and_is_mixed_once(vit, colours, tmp_path, kind):
     model, snapshots, _ = train(HiDePrompt, HIDE | {"module": kind}, vit, colours, tmp_path / "run")
@@ -148,6 +149,7 @@ def test_diagnostics_of_misrouted_images_against_plain_formulas(run, colours):
     assert not torch.allclose(found["h_tap"], found["h_tap_routed"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "stages"),
     [

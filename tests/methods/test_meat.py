@@ -40,6 +40,7 @@ def test_token_masks_are_drawn_for_each_image_and_weight_masks_for_the_batch(vit
     assert (masks["fc1_0"].shape, masks["fc2_5"].shape) == ((128, 32), (32, 128))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "names"),
     [
@@ -116,6 +117,7 @@ def test_the_papers_backbones_store_the_stated_bits(backbone, bits):
     assert begun(f"{backbone}:random").diagnostics()["mask_bytes"] == bits // 8
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_a_finished_deit_tiny_task_adds_under_half_a_megabyte():
     root = write_colours(Path("four"), range(4), train_images=1)

@@ -147,6 +147,7 @@ WORKS_ON = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", SETTINGS)
 def test_each_callback_works_on_a_method_or_is_refused_by_name(cli, config, method):
     own = {type(x).__name__ for x in method.default_callbacks().values()}

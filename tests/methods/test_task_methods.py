@@ -48,6 +48,7 @@ def begun(method, vit, tasks=1, **arguments):
     return built
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", TASK_METHODS, ids=lambda x: x.__name__)
 def test_what_changes_what_is_forgotten_and_what_is_saved(method, vit, colours):
     watch, images = ParameterWatch(), probe_images()
@@ -279,6 +280,7 @@ def with_imagenet(config, vit):
     return ["fit", "-c", config, *flags, "--data.scenario=task", "--data.num_tasks=null"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", TASK_METHODS, ids=lambda x: x.__name__)
 def test_the_backbones_classifier_is_task_zero(cli, with_imagenet, method):
     cli(*with_imagenet, f"--model={method.__name__}", f"--model={TASK_METHODS[method]}").ok()

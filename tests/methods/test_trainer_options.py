@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import logged, results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "scenario"),
     [

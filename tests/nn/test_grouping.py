@@ -22,6 +22,7 @@ def test_representation_is_golden():
     torch.testing.assert_close(actual, torch.tensor(case["s"]), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, x in CASES.items() if x["kind"] == "stream"])
 def test_streams_are_golden(name):
     case = CASES[name]

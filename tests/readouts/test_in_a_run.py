@@ -11,13 +11,15 @@ from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.contract.probes import copied_checkpoints, on_a_second_device
 from cl_lightning.contract.tiny import write_colours
 from tests.forking import on_two_ranks
-from tests.helpers import assert_same_run, checkpoint, logged, results
+from tests.helpers import assert_same_run, checkpoint, logged, mostly_slow, results
 from tests.speed_helpers import counted_passes, flags_of
 
 OVERLAY = "--config=overlays/readouts"
 NAMES = ["means", "discriminant", "ridge"]
 ALL = [OVERLAY, "--trainer.readouts.gaussian_alignment={epochs: 2, centroids: 2}"]
 TRAINING_IMAGES = 51
+#: ESN has no one feature, so its readouts read the plain backbone.
+ONE_PASS = [x for x in shipped_methods() if x not in (cl.SliPrompts, cl.ESN)]
 
 
 @pytest.fixture
@@ -51,9 +53,7 @@ def test_the_means_of_a_frozen_backbone_are_nme(cli, fit, scenario):
     assert found["readouts"]["ridge"]["accuracy_matrix"] != found["accuracy_matrix"]
 
 
-@pytest.mark.parametrize(
-    "method", [x for x in shipped_methods() if x not in (cl.SliPrompts, cl.ESN)]
-)
+@pytest.mark.parametrize("method", mostly_slow(ONE_PASS, cl.LAE, cl.HiDePrompt))
 def test_scoring_needs_no_further_pass_and_fitting_needs_one(cli, fit, method):
     counts = []
     for name, flags in {"plain": [], "run": [OVERLAY]}.items():
@@ -78,6 +78,7 @@ def test_they_resume_exactly_from_every_checkpoint(cli, fit, tmp_path):
     cli(*fit, "--trainer.readouts.ridge.ridge=3").refused("trainer.readouts.ridge.ridge: None → 3")
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one(cli, fit):
     cli(*fit, "--model=NME", *ALL).ok()
     on_two_ranks(*fit, "--model=NME", *ALL, "--trainer.default_root_dir=two").ok()

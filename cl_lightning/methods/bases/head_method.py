@@ -44,7 +44,7 @@ class HeadMethod(Method):
     ) -> None:
         super().__init__(backbone, callbacks)
         self.epochs, self.train_mask = epochs, train_mask
-        self.lr, self.head_lr, self.clip_norm = lr, head_lr, clip_norm
+        self.lr, self.head_lr, self.clip_norm = lr, head_lr or lr, clip_norm
         self.optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.Adam
         self.schedule: Schedule | None = None
         self.weight_decay: float | None = None
@@ -87,7 +87,7 @@ class HeadMethod(Method):
         recipe = Recipe(
             optimizer=self.optimizer,
             lr=self.lr,
-            rates={"head": self.head_lr},
+            rates={} if self.head_lr == self.lr else {"head": self.head_lr},
             weight_decay=self.weight_decay,
             schedule=self.schedule,
             clip_norm=self.clip_norm,

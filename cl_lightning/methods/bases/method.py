@@ -1,9 +1,8 @@
 """The base class of all methods."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import partial
 from typing import Annotated, Any, ClassVar, cast
 
 import torch
@@ -16,44 +15,21 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.core.recipe import Recipe
-from cl_lightning.core.recipe_changes import changed, lay_changes
+from cl_lightning.core.recipe_changes import GivenRecipe, changed, lay_changes, taking_recipe
 from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Scenario, Task, class_names_of
 from cl_lightning.methods.bases.released_losses import ReleasedLoss
 from cl_lightning.nn.head import keep_columns
-from cl_lightning.nn.weight_set import regrow
+from cl_lightning.nn.stored_state import regrow
 
 #: Boundary callbacks by name, laid over the method's own. `None` switches one off.
 Callbacks = dict[str, BoundaryCallback | None]
-#: Changes to a method's recipes. In Python, the fields of a `Recipe` may stand for them.
-#: A bare `dict`, since the parser would build the classes that a typed one names.
-GivenRecipe = dict | None
 
 
 def within(logits: Tensor, task: Task | None) -> Tensor:
     """Limit logits [N, C] to the classes of a task, if one is given."""
     return logits if task is None else keep_columns(logits, task.classes)
-
-
-def _taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
-    """Give a constructor the argument `recipe`, unless it has one of that name."""
-    signature = inspect.signature(init)
-    if "recipe" in signature.parameters:
-        return init
-
-    @wraps(init)
-    def wrapper(self: "Method", *args: Any, recipe: GivenRecipe = None, **kwargs: Any) -> None:
-        init(self, *args, **kwargs)
-        if recipe is not None:
-            self.change_recipe(recipe)
-
-    added = inspect.signature(wrapper, follow_wrapped=False).parameters["recipe"]
-    parameters = [*signature.parameters.values(), added.replace(annotation=GivenRecipe)]
-    vars(wrapper)["__signature__"] = signature.replace(
-        parameters=sorted(parameters, key=lambda x: x.kind)
-    )
-    return wrapper
 
 
 class Method(Configured, LightningModule, ABC):
@@ -87,7 +63,7 @@ class Method(Configured, LightningModule, ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if init := vars(cls).get("__init__"):
-            cls.__init__ = _taking_recipe(init)  # type: ignore[method-assign]
+            cls.__init__ = taking_recipe(init)  # type: ignore[method-assign]
         if cls.released_loss and (loss := vars(cls).get("loss")):
             cls.loss = cls.released_loss.around(loss)  # type: ignore[attr-defined]
         super().__init_subclass__(**kwargs)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
-from cl_lightning.nn.weight_set import store_inline
+from cl_lightning.nn.stored_state import store_inline
 from cl_lightning.readouts.base import Readout
 
 

@@ -56,7 +56,7 @@ class TaskMethod(Method):
             cutmix_alpha: Cutmix's α; 0 switches it off.
         """
         super().__init__(backbone, callbacks)
-        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr
+        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr or lr
         self.weight_decay, self.warmup_epochs = weight_decay, warmup_epochs
         self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
         self.backbone.set_training_noise(stochastic_depth)
@@ -122,13 +122,14 @@ class TaskMethod(Method):
         if task.pretrained:
             return []
         head = dict(zip(("weight", "bias"), self.head.parameters_of(task.classes), strict=True))
-        groups = _by_decay("head", head) | _by_decay("tuned", self.tuned(task))
+        of_head = _by_decay("head", head)
+        groups = of_head | _by_decay("tuned", self.tuned(task))
         for index, group in enumerate(self.mask_groups(task)):
             groups[f"masks{index or ''}"] = {"weight_decay": 0} | group
         recipe = Recipe(
             optimizer=partial(torch.optim.AdamW, fused=True),
             lr=self.lr,
-            rates={"head": self.head_lr, "head_undecayed": self.head_lr},
+            rates={} if self.head_lr == self.lr else dict.fromkeys(of_head, self.head_lr),
             weight_decay=self.weight_decay,
             schedule=Schedule("cosine", self.warmup_epochs, min_lr=1e-5, lag=1),
         )

@@ -90,4 +90,4 @@ class Masked(Attachment):
     def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
         if (mask := self.masks.get(gate_name(name, block))) is None:
             return layer(inputs)
-        return layer(inputs, mask.mul)
+        return layer(inputs, lambda weight: weight * mask)

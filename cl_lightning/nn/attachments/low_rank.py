@@ -57,7 +57,7 @@ class LowRank(BlockModule):
             return own.get(f"s_{x}", self.scale) * (inputs @ own[f"a_{x}"] @ own[f"b_{x}"])
 
         merged = own.get(f"merged_{name}")
-        output = layer(inputs) if merged is None else layer(inputs, merged[0].add)
+        output = layer(inputs) if merged is None else layer(inputs, lambda w: w + merged[0])
         if name == "qkv" and any(x in self.targets for x in _THIRDS):
             parts = zip(_THIRDS, output.chunk(3, -1), strict=True)
             output = torch.cat([y + update(x) if x in self.targets else y for x, y in parts], -1)

@@ -88,9 +88,9 @@ class Panel:
         for name in self.readouts.keys() & stored.keys():
             readout = self.readouts[name]
             for task in checkpoint["tasks"][len(readout.tasks) :]:
-                readout.begin_task(Task(**task), int(checkpoint["backbone"]["width"]))
+                readout.begin_task(Task(**task), stored[name]["width"])
             try:
-                readout.load_learned_state(stored[name])
+                readout.load_learned_state(stored[name]["state_dict"])
             except RuntimeError as error:
                 raise UserError(f"The stored readout '{name}' does not fit. {error}") from error
 

@@ -42,6 +42,7 @@ def test_replay_mends_a_head_that_favours_the_last_task(vit, kind):
     assert (method(features).argmax(1) == labels).float().mean() > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["EvoPrompt", "LinearProbe", "L2P", "DualPrompt", "CODAPrompt"])
 def test_it_joins_any_method_with_a_linear_head(cli, config, method):
     cli("fit", "-c", config, f"--model={method}", "--model.epochs=1", *ALIGN).ok()

@@ -179,6 +179,7 @@ def test_help_and_list(cli):
     cli("fit", "--data.source=digits").refused("No method is set")
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_real_process():
     command("fitt").refused("Did you mean 'fit'")
 

@@ -59,5 +59,5 @@ class TestGrowthByData(cl.Contract):
 
 
 for name, contract in list(globals().items()):
-    if name.startswith("Test") and name not in ("TestEvoPrompt", "TestMEAT", "TestNME"):
+    if name.startswith("Test") and name not in ("TestLinearProbe", "TestNME"):
         pytest.mark.slow(contract)

@@ -36,6 +36,7 @@ def test_planted_faults_are_caught(tmp_path, method, test, message):
         getattr(contract, test)(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "arguments"),
     [(custom.VotedRoutes, ROUTED), (custom.VotedPicks, {}), (custom.ReshapedPrefixes, HIDE)],

@@ -87,7 +87,6 @@ def test_lists_are_read_however_they_were_saved(content):
         (b"\n", "lists no images"),
         (b"a.jpg 1\n", "both list: a.jpg"),
         (b"b.jpg 2\n", "classes that they do not train: 2"),
-        (b"\xe9.jpg 1\n", "not UTF-8"),
     ],
 )
 def test_faulty_lists_are_refused(content, message):
@@ -95,6 +94,12 @@ def test_faulty_lists_are_refused(content, message):
     Path("test.txt").write_bytes(content)
     with pytest.raises(UserError, match=message):
         read_lists(Path())
+
+
+def test_a_list_that_windows_saved_is_read():
+    Path("train.txt").write_text("a.jpg 1\n")
+    Path("test.txt").write_text("é.jpg 1\n", encoding="cp1252")
+    assert [x.key for x in read_lists(Path()).test] == ["é.jpg"]
 
 
 def test_cars_and_aircraft_keep_their_labels():

@@ -27,6 +27,7 @@ def test_numpys_order_is_that_of_the_published_logs(count, spelling):
     assert [int(name) for name in order[:20]] == LOGGED[count]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "order"),
     [

@@ -195,6 +195,7 @@ def test_vtab_says_what_is_missing_or_wrong():
         bundled("vtab_19t", "root")
 
 
+@pytest.mark.slow
 def test_a_recurring_stream_has_a_column_for_each_set_and_scores_the_groups(cli, vit, vtab):
     flags = [f"--data.root={vtab}", f"--model.backbone={vit}", "--data.image_size=16"]
     flags += ["--model={warmup_epochs: 1, epochs: 1, radius: 1}", "--data.num_workers=0"]

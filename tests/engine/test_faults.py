@@ -11,6 +11,8 @@ from tests.custom import fault
 from tests.forking import forked
 from tests.helpers import assert_same_run, checkpoint, finish, results, start
 
+pytestmark = pytest.mark.slow
+
 # A task has 2 epochs of 3 steps, so step 10 lies in the second epoch of the second task.
 STEP = 10
 
@@ -21,7 +23,6 @@ def assert_resumes(cli, config, *flags):
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.slow
 def test_kill_9_with_loader_workers(cli, config):
     flags = ["--data.num_workers=2", "--trainer.log_every_n_steps=1"]
     assert forked("fit", "--config", config, *flags, fault(STEP, "SIGKILL")).status == -9
@@ -33,7 +34,6 @@ def test_kill_9_with_loader_workers(cli, config):
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])
 def test_a_signal_stops_the_run_with_its_status(cli, config, name):
     stopped = forked("fit", "--config", config, fault(STEP, name))
@@ -63,7 +63,6 @@ def test_images_that_vanish_during_a_run(cli, config, colours):
     assert_resumes(cli, config)
 
 
-@pytest.mark.slow
 def test_a_second_run_in_the_folder_is_turned_away(cli, config):
     first = start("fit", "--config", config, fault(STEP, "wait"))
     try:

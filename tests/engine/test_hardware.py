@@ -125,6 +125,7 @@ def test_the_choice_is_recorded_and_statistics_stay_in_float32(cli, config, a100
     assert not torch.backends.cuda.matmul.allow_tf32
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_extends_in_the_precision_it_began_with(cli, config, colours, a100):
     fit = ["fit", "--config", config]
     cli(*fit, "--trainer.default_root_dir=unbroken").ok()

@@ -106,6 +106,7 @@ def test_files_of_unknown_origin_are_not_overwritten(cli, config):
     assert files_of("run") == {"results.json": b"mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -22,7 +22,7 @@ from tests.helpers import ROOT, assert_same_run, checkpoint, command, logged, re
 from tests.speed_helpers import flags_of
 from tests.wandb_host import wandb_host
 
-pytestmark = pytest.mark.draws
+pytestmark = [pytest.mark.draws, pytest.mark.slow]
 
 BLOCK = 32768
 
@@ -118,7 +118,6 @@ def test_a_resumed_stream_keeps_its_run_id(config):
     assert [[x["task"] for x in history(part) if "task" in x] for part in parts] == [[1], [2, 3]]
 
 
-@pytest.mark.slow
 def test_a_rejected_key_does_not_stop_the_run(config, server):
     done = forked(
         "fit", "--config", config, "--trainer.logger=true", env={"WANDB_API_KEY": "0" * 40}
@@ -129,7 +128,6 @@ def test_a_rejected_key_does_not_stop_the_run(config, server):
     assert [x["task"] for x in history(read_records(folder)) if "task" in x] == [1, 2, 3]
 
 
-@pytest.mark.slow
 def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
     command(
         "fit", "--config", config, "--trainer.logger=WandbLogger", "--trainer.logger.project=x"
@@ -139,7 +137,6 @@ def test_a_users_own_wandb_logger_does_not_prompt_either(config, server):
     assert any("accuracy_matrix/table.path" in row for row in history(read_records(folder)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "names"),
     [
@@ -157,7 +154,6 @@ def test_a_methods_pictures_reach_wandb_after_each_task(config, flags, names):
         assert Image.open(folder / "files" / paths[-1]).size == Image.open(f"run/{name}.png").size
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_steps_only_rise_across_a_restart(config, name):
     fit = ["fit", "--config", config, "--trainer.logger=true", "--trainer.log_every_n_steps=1"]
@@ -193,7 +189,6 @@ def test_the_mark_of_the_first_release_still_holds_back_repeated_rows(config):
     assert history(read_records(second))[0]["trainer/global_step"] == 5
 
 
-@pytest.mark.slow
 def test_the_parts_of_an_offline_run_sync_into_one_history(config):
     fit = ["fit", "--config", config, "--trainer.logger=true", "--trainer.log_every_n_steps=1"]
     assert forked(*fit, fault(10, "SIGTERM")).status == 143
@@ -229,7 +224,6 @@ def test_the_final_checkpoint_is_an_artifact_if_asked_for(config):
     assert (entry.path, entry.size) == ("last.ckpt", Path("run/last.ckpt").stat().st_size)
 
 
-@pytest.mark.slow
 def test_training_outlives_the_wandb_service(cli, config):
     done = forked("fit", "--config", config, "--trainer.logger=true", fault(4, "kill_children"))
     assert done.ok().err.count("W&B has failed") == 1

@@ -37,6 +37,9 @@ CORRECTED = {
 RELEASED_LOSSES = [f"{x}.loss" for x in ("EvoPrompt", "HAT", "LwF", "MEAT", "RanPAC")]
 
 
+EVERYDAY = ("EvoPrompt", "HiDePrompt", "AdaPromptCL", "MEAT", "RanPAC", "PromptTuning")
+
+
 def recorded(name):
     return json.loads((RELEASE / f"{name}.json").read_text())
 
@@ -76,7 +79,7 @@ def fit(cli, folder):
     return cli("fit", "--config=run/config.yaml", *flags).ok()
 
 
-@pytest.mark.parametrize("method", PREDICTIONS)
+@pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, *EVERYDAY))
 def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
     stored("finished", method)
     assert_predicts("run", method, 1e-4)
@@ -94,7 +97,7 @@ def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
     assert results("next")["accuracy_matrix"][2][2] is not None
 
 
-@pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, "EvoPrompt", "HiDePrompt", "MEAT"))
+@pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, *EVERYDAY))
 def test_the_same_seed_gives_the_same_numbers(cli, stored, method):
     stored("finished", method)
     fit(cli, "again")

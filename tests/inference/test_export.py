@@ -7,6 +7,8 @@ import pytest
 from cl_lightning.inference import export
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_file_says_how_to_use_it_and_is_never_replaced_unasked(cli, run):
     Path("model.onnx").write_text("precious")
@@ -34,7 +36,6 @@ def test_a_method_that_cannot_be_exported_says_so(cli, config):
     assert not list(Path().glob("*model.onnx*"))
 
 
-@pytest.mark.slow
 def test_a_file_that_would_predict_otherwise_is_not_written(cli, config):
     cli("fit", "--config", config, "--model=tests.custom.Moody", "--data.num_tasks=1").ok()
     done = cli("export", "--ckpt_path=run", "--import=tests.custom", "--out=model.onnx")

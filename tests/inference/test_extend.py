@@ -56,6 +56,7 @@ def test_each_earlier_run_is_measured_only_while_its_images_are_unchanged(cli, c
     assert found["final_average_accuracy"] is found["forgetting"] is None
 
 
+@pytest.mark.slow
 def test_a_stopped_extension_resumes_even_without_the_old_run(cli, config):
     fit_four(cli, config)
     cli(*extend("more", new="unbroken")).ok()
@@ -112,6 +113,7 @@ def test_a_new_task_may_reuse_class_names_if_tasks_are_told(cli, config):
     assert cl.Predictor("new", "dusk").classify(again / "test/class00/0.png").label == "class00"
 
 
+@pytest.mark.slow
 def test_joint_training_needs_the_old_images(cli, config):
     cli("fit", "--config", config, "--model=JointTraining", "--trainer.default_root_dir=whole").ok()
     fit_four(cli, config, "--model=JointTraining")

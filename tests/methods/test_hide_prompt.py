@@ -58,6 +58,7 @@ def test_old_prompts_and_statistics_never_change(run):
     assert torch.equal(load_method(folder)(probe_images()), model(probe_images()))
 
 
+@pytest.mark.slow
 def test_statistics_describe_unaugmented_images_under_the_stored_prompt(vit, colours, tmp_path):
     callbacks = {
         name: type(x)(statistics="variance", epochs=1) for name, x in HIDE["callbacks"].items()

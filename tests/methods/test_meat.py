@@ -64,6 +64,7 @@ def test_the_loss_adds_drop_control_to_the_cross_entropy(vit):
         torch.testing.assert_close(method.loss(images, targets, method.tasks[0]), plain + extra)
 
 
+@pytest.mark.slow
 def test_gates_flip_but_not_with_the_papers_gamma(vit, colours, tmp_path):
     def shares(arguments, folder):
         _, found = fit(cl.MEAT, arguments, vit, colours, tmp_path / folder, scenario="task")
@@ -89,6 +90,7 @@ def test_masks_change_the_feature_and_survive_packing(vit, colours, tmp_path):
     assert not any("scratch" in key for key in trained.learned_state())
 
 
+@pytest.mark.slow
 def test_a_tasks_masks_do_not_depend_on_the_tasks_before_it(vit, tmp_path):
     for index, name in enumerate("abc"):
         write_colours(tmp_path / name, [2 * index, 2 * index + 1])
@@ -102,6 +104,7 @@ def test_a_tasks_masks_do_not_depend_on_the_tasks_before_it(vit, tmp_path):
     assert torch.equal(first.head.weights[2], second.head.weights[2])
 
 
+@pytest.mark.slow
 def test_without_blocks_it_is_the_classifier_baseline(vit, colours, tmp_path):
     meat, _ = fit(cl.MEAT, RECIPE | {"blocks": ()}, vit, colours, tmp_path / "a", scenario="task")
     plain, _ = fit(cl.Classifier, RECIPE, vit, colours, tmp_path / "b", scenario="task")

@@ -69,6 +69,7 @@ def test_logits_are_divided_by_the_mean_norm_of_their_blocks():
     torch.testing.assert_close(found, torch.tensor([[1.0, 4 / 3, -1 / 3]]))
 
 
+@pytest.mark.slow
 def test_slca_aligns_anew_after_each_task_and_trains_as_if_it_did_not(cli, config):
     fit = ["fit", "--config", config, *flags_of(cl.SLCA)]
     cli(*fit).ok()
@@ -166,6 +167,7 @@ def test_each_callback_works_on_a_method_or_is_refused_by_name(cli, config, meth
         assert any(x.any() for key, x in state.items() if key.startswith(f"callbacks.{name}."))
 
 
+@pytest.mark.slow
 def test_slca_can_start_from_a_fresh_final_norm(cli, config, vit):
     weights = safetensors.torch.load_file(vit / "model.safetensors")
     weights["norm.weight"] += 2

@@ -73,6 +73,7 @@ def test_a_domain_leaves_the_earlier_ones_as_they_were(vit, domains):
     assert torch.equal(last.route(images), trace["routes"])
 
 
+@pytest.mark.slow
 def test_centres_are_fitted_on_augmented_images_unless_told_otherwise(vit, domains):
     def centres(folder, augment, **data):
         arguments = BRIEF | {"augment_centres": augment, "num_centres": 1}

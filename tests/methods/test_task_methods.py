@@ -149,6 +149,7 @@ def test_mixed_targets_match_the_mixed_pixels(size, alphas):
     assert size == 1 or targets.max(1).values.min() < 1
 
 
+@pytest.mark.slow
 def test_the_recipe_resumes_exactly_with_workers(cli, config):
     recipe = "{rand_augment: rand-m9-mstd0.5-inc1, erasing: 0.25, repeats: 3}"
     flags = ["--model=MEAT", "--model.epochs=3", "--model.warmup_epochs=1", "--data.scenario=task"]
@@ -163,6 +164,7 @@ def test_the_recipe_resumes_exactly_with_workers(cli, config):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_finetuning_starts_as_individual_and_lwf_without_weight_is_finetuning(vit, colours):
     individual = learn(cl.Individual, vit, colours, "individual")
     tuned = learn(cl.TaskFineTuning, vit, colours, "tuned")
@@ -291,6 +293,7 @@ def test_the_backbones_classifier_is_task_zero(cli, with_imagenet, method):
     assert "imagenet" in cli("test", "--ckpt_path=run").ok().out
 
 
+@pytest.mark.slow
 def test_task_zero_needs_a_fitting_classifier_and_method(cli, with_imagenet):
     cli(*with_imagenet).refused("EvoPrompt cannot use the backbone's own classifier", "'imagenet'")
     cli(*with_imagenet, "--model=MEAT", "--data.task_order=[own, imagenet]").ok()

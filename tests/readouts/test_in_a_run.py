@@ -65,6 +65,7 @@ def test_scoring_needs_no_further_pass_and_fitting_needs_one(cli, fit, method):
     assert counts[1] - counts[0] == TRAINING_IMAGES * (1 + with_a_query)
 
 
+@pytest.mark.slow
 def test_they_resume_exactly_from_every_checkpoint(cli, fit, tmp_path):
     fit += [*flags_of(cl.LinearProbe, epochs=1), "--data.num_tasks=2", *ALL]
     with copied_checkpoints(tmp_path) as copies:

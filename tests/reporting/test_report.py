@@ -115,6 +115,7 @@ def test_the_curve_averages_the_sets_so_far(copy, sets, matrix, curve):
     assert run.curve() == curve
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -25,14 +25,14 @@ class Checkpoint(TypedDict):
 
     format_version: int
     config: dict[str, Any]
-    backbone: dict[str, Any]
+    backbone: dict[str, str]
     preprocessing: dict[str, Any]
     tasks: list[dict[str, Any]]
     class_names: list[str]
     state_dict: dict[str, Tensor]
     run_state: dict[str, Any]
     training_state: dict[str, Any]
-    readouts: NotRequired[dict[str, dict[str, Tensor]]]
+    readouts: NotRequired[dict[str, dict[str, Any]]]
 
 
 def make_checkpoint(
@@ -47,7 +47,7 @@ def make_checkpoint(
     return Checkpoint(
         format_version=FORMAT_VERSION,
         config=config,
-        backbone={"name": backbone.name, "sha256": backbone.weights_hash, "width": backbone.width},
+        backbone={"name": backbone.name, "sha256": backbone.weights_hash},
         preprocessing={
             "image_size": data.image_size,
             "crop_fraction": data.crop_fraction,
@@ -59,7 +59,7 @@ def make_checkpoint(
         state_dict={key: tensor.cpu() for key, tensor in method.learned_state().items()},
         run_state=asdict(state),
         training_state=move_data_to_device(training_state, "cpu"),
-        readouts=readouts,
+        readouts={k: {"width": backbone.width, "state_dict": x} for k, x in readouts.items()},
     )
 
 

@@ -63,9 +63,9 @@ class _Search:
                 self.named[key] = import_class(value, object)
         elif isinstance(value, list):
             for item in value:
-                self.check(item, hint, key)
                 if record:
                     _check_whole(item, record, key)
+                self.check(item, hint, key)
         elif isinstance(value, dict) and record:
             self.check_keys(value, _hints(record), f"{key}.")
         elif isinstance(value, dict) and ("class_path" in value or key in self.named):
@@ -73,6 +73,10 @@ class _Search:
         elif isinstance(value, dict):
             for name, item in value.items():
                 self.check(item, hint, f"{key}.{name}")
+        elif record and value is not None:
+            raise UserError(f"{key} is '{value}', but must hold keys with values.")
+        elif value is not None:
+            typed(key, value, hint)
 
     def _check_entry(self, entry: Any, key: str) -> None:
         path, arguments = split_entry(entry, key)

@@ -20,7 +20,7 @@ from cl_lightning.core.configured import (
 )
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
 from cl_lightning.core.recipe import Recipe, Schedule, Shape
-from cl_lightning.core.settings import check_setting, typed
+from cl_lightning.core.settings import check_setting, parameters_of, typed
 
 Changes = dict[str, Any]
 #: Changes to a method's recipes. In Python, the fields of a `Recipe` may stand for them.
@@ -57,7 +57,10 @@ def lay_changes(
             check_setting(own, value := typed(own, value, _KEYS[name]), _KEYS[name])
             value = old | (value or {}) if name == "rates" else value
         elif value is not None:
-            value = lay_entry(old, *_named(name, value, own, trusted))
+            path, arguments = _named(name, value, own, trusted)
+            # The recipe holds these itself, so that the later layer wins wherever it sets them.
+            moved = {x: arguments.pop(x) for x in ("lr", "weight_decay") if x in arguments}
+            changes, value = lay_changes(changes, moved, key), lay_entry(old, path, arguments)
         changes[name] = value
     return changes
 
@@ -67,10 +70,8 @@ def changed(recipe: Recipe, changes: Changes) -> Recipe:
     new = {name: value for name, value in changes.items() if name != "stages"}
     new["rates"] = recipe.rates | changes.get("rates", {})
     if entry := changes.get("optimizer"):
-        options = dict(entry["init_args"])
-        new |= {name: options.pop(name) for name in ("lr", "weight_decay") if name in options}
         own: Any = recipe.optimizer or torch.optim.Adam
-        new["optimizer"] = partial(_class_of(entry, Optimizer) or own, **options)
+        new["optimizer"] = partial(_class_of(entry, Optimizer) or own, **entry["init_args"])
     if entry := changes.get("schedule"):
         own = _class_of(entry, lr_scheduler.LRScheduler) or recipe.schedule or Schedule()
         if isinstance(own, Schedule):
@@ -86,8 +87,7 @@ def changed(recipe: Recipe, changes: Changes) -> Recipe:
 
 def taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
     """Give a constructor the argument `recipe`, unless it has one of that name."""
-    signature = inspect.signature(init)
-    if "recipe" in signature.parameters:
+    if "recipe" in (own := parameters_of(init)):
         return init
 
     @wraps(init)
@@ -97,10 +97,8 @@ def taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
             self.change_recipe(recipe)
 
     added = inspect.signature(wrapper, follow_wrapped=False).parameters["recipe"]
-    parameters = [*signature.parameters.values(), added.replace(annotation=GivenRecipe)]
-    vars(wrapper)["__signature__"] = signature.replace(
-        parameters=sorted(parameters, key=lambda x: x.kind)
-    )
+    parameters = [*own.values(), added.replace(annotation=GivenRecipe)]
+    vars(wrapper)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda x: x.kind))
     return wrapper
 
 

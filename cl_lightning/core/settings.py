@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, fields
 from enum import Enum, auto
 from itertools import cycle
@@ -84,7 +84,7 @@ def check_setting(name: str, value: Any, hint: Any) -> None:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         for bounds in (vars(x) for x in parts if isinstance(x, Range)):
-            if isinstance(value, Sequence):
+            if isinstance(value, Sized) and not isinstance(value, str):
                 check_range(f"the number of {name}", len(value), **bounds)
             else:
                 check_range(name, value, **bounds)
@@ -130,7 +130,7 @@ def _in_words(hint: Any) -> list[str]:
         return [f"one of {listing(map(repr, parts), limit=30)}"]
     if origin in (tuple, list):
         count = f"{len(parts)} entries" if parts[1:] and ... not in parts else "entries"
-        return [f"a list of {count}, each {' or '.join(_in_words(parts[0]))}"]
+        return [f"a list of {count} (each {' or '.join(_in_words(parts[0]))})"]
     words = {NoneType: "null", int: "a whole number", float: "a number", str: "text"}
     words |= {bool: "true or false", dict: "keys with values"}
     return [words.get(origin or hint) or f"a {getattr(hint, '__name__', hint)}"]

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
@@ -138,7 +139,11 @@ def _check_recipe(method: Method, tasks: Sequence[Task]) -> None:
         try:
             for name, stage in trial.stages_to_run(task).items():
                 names[name] = True
-                stage.optimizer(list(stage.parameters))
+                if not stage.parameters:
+                    continue
+                for parameter in stage.parameters:
+                    parameter.grad = torch.zeros_like(parameter)
+                stage.optimizer(list(stage.parameters)).step(lambda: 0.0)
                 if stage.schedule and stage.epochs:
                     stage.schedule(stage.epochs - 1, 1e-3)
         except (TypeError, ValueError, RuntimeError, KeyError) as error:

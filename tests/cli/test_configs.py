@@ -118,6 +118,10 @@ def test_a_tilde_works_in_every_path(cli, config, vit, colours, tmp_path, monkey
         ("--trainer.accumulate_grad_batches=0", ["accumulate_grad_batches is 0"]),
         ("--trainer.limit_train_batches=0.01", ["limit_train_batches"]),
         ("--trainer.callbacks=cl_lightning.PromptFusion", ["belong in model.callbacks"]),
+        ("--trainer.logger=maybe", ["trainer.logger is 'maybe'", "true or false or a Logger"]),
+        ("--trainer.callbacks=[Nope]", ["trainer.callbacks is 'Nope'", "a Callback"]),
+        ("--data.augmentation=3", ["data.augmentation is '3', but must hold keys"]),
+        ("--data.mean=[1,2]", ["a list of 3 entries (each a number) or null"]),
         ("--ckpt_path=run", ["resumes by itself"]),
     ],
 )

@@ -54,9 +54,10 @@ def test_every_method_takes_a_recipe(cli, fit, stages, method):
 def test_layers_merge_and_each_groups_rate_is_logged(cli, fit, stages):
     Path("sgd.yaml").write_text(
         "model:\n  recipe:\n    optimizer:\n      class_path: torch.optim.SGD\n"
-        "      init_args: {momentum: 0.5, lr: 1e-1}\n    schedule: cosine\n    clip_norm: null\n"
+        "      init_args: {momentum: 0.5, lr: 1e-5}\n    schedule: cosine\n    clip_norm: null\n"
     )
     flags = ["--model.recipe.optimizer.nesterov=true", "--model.recipe.schedule.warmup_epochs=1"]
+    flags += ["--model.recipe.lr=0.1"]
     cli(*fit, "--config=sgd.yaml", *flags, "--model.epochs=3", "--model.head_lr=0.02").ok()
     optimizer, clip_norm, _ = stages["train"]
     assert optimizer.defaults.items() >= {"momentum": 0.5, "nesterov": True}.items()
@@ -152,6 +153,7 @@ def test_a_method_that_trains_nothing_says_so(cli, fit):
         ("optimizer=nowhere.Mine", ["Cannot import 'nowhere.Mine'"]),
         ("optimizer.momentum=0.9", ["model.recipe cannot be used", "momentum"]),
         ("optimizer={class_path: SGD, momentum: -1}", ["Invalid momentum"]),
+        ("optimizer=SparseAdam", ["model.recipe cannot be used", "dense gradients"]),
         ("schedule=cosin", ["Did you mean 'cosine'"]),
         ("schedule.warmup_epoch=2", ["Did you mean 'warmup_epochs'"]),
         ("schedule.warmup_epochs=-1", ["warmup_epochs is -1"]),
@@ -168,3 +170,18 @@ def test_a_method_that_trains_nothing_says_so(cli, fit):
 def test_mistakes_are_named_before_training(cli, fit, change, words):
     cli(*fit, f"--model.recipe.{change}").refused(*words)
     assert not Path("run/last.ckpt").exists()
+
+
+def test_a_method_with_postponed_annotations_keeps_its_types(cli, fit, stages, monkeypatch):
+    Path("later.py").write_text(
+        "from __future__ import annotations\nfrom typing import Annotated\n"
+        "import cl_lightning as cl\n\nclass Later(cl.HeadMethod):\n"
+        "    def __init__(self, backbone: str, epochs: int = 1,\n"
+        "                 size: Annotated[int, cl.Range(at_least=2)] = 2):\n"
+        "        super().__init__(backbone, epochs, 0.01)\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    cli(*fit, "--model=later.Later", "--model.size=1").refused("size is 1, but must be at least 2")
+    cli(*fit, "--model=later.Later", "--model.size=big").refused("must be a whole number")
+    cli(*fit, "--model=later.Later", "--model.recipe.optimizer=SGD").ok()
+    assert type(stages["train"][0]) is torch.optim.SGD

@@ -16,7 +16,8 @@ from tests.helpers import Finished
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
-    ["cl_lightning.cli.main", "matplotlib.figure", "ot", "sklearn.cluster", "pytest"]
+    [f"cl_lightning.{x}" for x in ("cli.fit", "cli.extend", "contract.suite")]
+    + ["matplotlib.figure", "ot", "sklearn.cluster", "pytest"]
 )
 
 

@@ -3,6 +3,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import cl_lightning as cl
+from cl_lightning.backbone.plain import BLANK
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.configured import describe
 from tests.shipped import SETTINGS
@@ -21,12 +22,16 @@ def flags_of(method, scenario=None, **changes):
 
 @contextmanager
 def counted_passes():
-    """Record (images, whether a gradient was wanted, whether prompted) for each backbone pass."""
+    """Record (images, whether a gradient was wanted, whether prompted) for each backbone pass.
+
+    The blanks that fill a group up do not count.
+    """
     passes, original = [], Backbone._run
 
     def run(self, images, attachment, rows):
         output = original(self, images, attachment, rows)
-        passes.append((len(images), output.requires_grad, type(attachment) is not cl.Attachment))
+        count = int((images != BLANK).flatten(1).any(1).sum())
+        passes.append((count, output.requires_grad, type(attachment) is not cl.Attachment))
         return output
 
     with mock.patch.object(Backbone, "_run", run):

@@ -57,16 +57,17 @@ class FeatureCache:
 
     # What the trainer calls.
 
-    def check_weights(self, backbone: nn.Module) -> None:
-        """Forget everything if the backbone has changed. Call this ahead of each pass."""
+    def check_weights(self, backbone: nn.Module) -> bool:
+        """Forget everything if the backbone has changed, and say so. Call this ahead of a pass."""
         tensors = [*backbone.parameters(), *backbone.buffers()]
         weights = [
-            *torch.stack([*map(_checksum, tensors)]).tolist(),
+            *torch.cat([*map(_checksum, tensors)]).tolist(),
             *(internals.version_of(x) for x in tensors),
         ]
-        if weights != self._weights:
+        if changed := weights != self._weights:
             self._weights, self._known = weights, []
             self._keep_only(set())
+        return changed
 
     def show(
         self,
@@ -100,6 +101,10 @@ class FeatureCache:
             yield
         finally:
             self._known = known
+
+    def names_of(self, images: Tensor) -> tuple[Hashable, ...] | None:
+        """Return the hash of each image, if they are unaugmented images of the present batch."""
+        return known.names if (known := self._find(images)) else None
 
     def select(self, images: Tensor, mask: Tensor) -> Tensor:
         """Return `images[mask]`, under the names that these images have."""
@@ -188,10 +193,15 @@ class FeatureCache:
 
 
 def _checksum(tensor: Tensor) -> Tensor:
-    """Sum the bits, each weighted by its position. A hash would need them all on the CPU."""
-    bits = tensor.detach().float().flatten().view(torch.int32)
-    positions = torch.arange(1, 2 * len(bits), 2, dtype=torch.int32, device=bits.device)
-    return positions.mul_(bits).sum(dtype=torch.int32)
+    """Sum the bits, weighted by row and by column, [2]. A hash would need them all on the CPU."""
+    bits = torch.atleast_2d(tensor.detach().float()).flatten(1).view(torch.int32)
+
+    def weighted(axis: int) -> Tensor:
+        sums = bits.sum(axis, dtype=torch.int32)
+        positions = torch.arange(1, 2 * len(sums), 2, dtype=torch.int32, device=bits.device)
+        return positions.mul_(sums).sum(dtype=torch.int32)
+
+    return torch.stack([weighted(0), weighted(1)])
 
 
 def _size(features: Tensor) -> int:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +12,18 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import run_blocks
 from cl_lightning.backbone.cache import FeatureCache
-from cl_lightning.backbone.linear import Linear, autocast_type, rounded_weights, tensor_float_32
+from cl_lightning.backbone.linear import (
+    Linear,
+    Rounded,
+    autocast_type,
+    rounded_weights,
+    tensor_float_32,
+)
+from cl_lightning.backbone.narrow import Narrow, NarrowWeights
+from cl_lightning.backbone.plain import PlainFeatures
 from cl_lightning.core import internals
+from cl_lightning.core.processor import keep_freed_memory
+from cl_lightning.core.store import Store
 
 #: Training, the query and evaluation each need graphs of their own, for several batch sizes.
 _GRAPHS = 64
@@ -24,9 +36,11 @@ class Execution:
         cache_bytes: The memory for features that would be computed again.
         compiler: A backend of `torch.compile`, for the blocks. Parts that grow stay outside.
         autocast: Enters the run's precision.
+        store: Where features without an attachment are kept for all runs.
 
     Attributes:
         tf32: Whether float32 passes may use TF32. What is computed from features does not.
+        frozen_precision: The type in which the blocks multiply while their weights are frozen.
         keep_patches: The share of each image's patches that a training pass sees.
     """
 
@@ -35,10 +49,14 @@ class Execution:
         cache_bytes: int = 0,
         compiler: str | None = None,
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        store: Store | None = None,
     ) -> None:
         self.cache, self.compiler, self.autocast = FeatureCache(cache_bytes), compiler, autocast
+        self.plain = PlainFeatures(store)
         self.tf32, self.keep_patches = False, 1.0
-        self._rounded: dict[Tensor, Tensor] = {}
+        self.frozen_precision: Narrow | None = None
+        self._narrow: Narrow | None = None
+        self._rounded: Rounded = {}
         self._run_blocks: Callable[..., Tensor] = run_blocks
         if compiler:
             internals.allow_graphs(_GRAPHS)
@@ -46,22 +64,37 @@ class Execution:
 
     @contextmanager
     def running(self, backbone: nn.Module) -> Iterator[None]:
-        """Compute all of this backbone's passes."""
-        _RUNNING[id(backbone)] = self
+        """Compute all of this backbone's passes. Several threads may enter at once."""
+        (active := _RUNNING.setdefault(id(backbone), [])).append(self)
         try:
             yield
         finally:
-            del _RUNNING[id(backbone)]
+            active.remove(self)
+            self.plain.close()
 
     def begin_pass(self, backbone: nn.Module) -> None:
         """Renew all that is derived from the weights, which boundary work may have changed."""
-        self.cache.check_weights(backbone)
+        keep_freed_memory()
+        if changed := self.cache.check_weights(backbone):
+            self.plain.weights_changed()
+        if changed or not (self._narrow and self._narrow == self._narrow_for(backbone)):
+            self.round_weights(backbone)
+
+    def round_weights(self, backbone: nn.Module) -> None:
+        """Round frozen weights once. Autocast would do so in each pass, and keep each copy."""
+        self._narrow = self._narrow_for(backbone)
         weights = [x.weight for x in backbone.modules() if isinstance(x, Linear)]
+        if self._narrow and weights[0].is_cpu:
+            self._rounded = NarrowWeights(self._narrow, weights)
+            return
         with self.autocast():
-            dtype = autocast_type(weights[0].device)
-        # Autocast would round frozen weights anew in each pass, and hold them until the way back.
+            dtype = torch.bfloat16 if self._narrow else autocast_type(weights[0].device)
         wanted = dtype and self.cache.max_bytes and not self.compiler and backbone.is_fixed
         self._rounded = {x: x.detach().to(dtype) for x in weights} if wanted else {}
+
+    def _narrow_for(self, backbone: nn.Module) -> Narrow | None:
+        trains = any(x.requires_grad for x in backbone.parameters())
+        return None if trains else self.frozen_precision
 
     def run_blocks(
         self, blocks: Any, tokens: Tensor, attachment: Attachment, rows: slice
@@ -69,15 +102,43 @@ class Execution:
         with ExitStack() as exits:
             if self.tf32:
                 exits.enter_context(tensor_float_32(True))
+            if self._narrow == "bf16":
+                exits.enter_context(torch.autocast(tokens.device.type, torch.bfloat16))
             if self._rounded:
                 exits.enter_context(rounded_weights(self._rounded))
-            return self._run_blocks(blocks, tokens, attachment, rows)
+            eager = isinstance(self._rounded, NarrowWeights) or _EAGER.get()
+            return (run_blocks if eager else self._run_blocks)(blocks, tokens, attachment, rows)
+
+    def class_tokens(
+        self, backbone: nn.Module, images: Tensor, run: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Return the class tokens that `run` gives without an attachment, computed only once."""
+
+        def compute() -> Tensor:
+            if not (names := self.cache.names_of(images)):
+                return run(images)
+            dtype = None if self._narrow else autocast_type(images.device)
+            arithmetic = self._narrow, dtype, self.tf32, torch.backends.mkldnn.enabled
+            return self.plain.of(backbone, images, names, arithmetic, partial(_alone, run, dtype))
+
+        return self.cache.query(images, compute)
 
 
-_RUNNING: dict[int, Execution] = {}
+def _alone(run: Callable[[Tensor], Tensor], dtype: torch.dtype | None, images: Tensor) -> Tensor:
+    """Run in any thread. On a CPU nothing is compiled, as the compiler serves one thread only."""
+    before = _EAGER.set(images.is_cpu)
+    try:
+        with torch.no_grad(), torch.autocast(images.device.type, dtype, enabled=bool(dtype)):
+            return run(images)
+    finally:
+        _EAGER.reset(before)
+
+
+_EAGER = ContextVar("eager", default=False)
+_RUNNING: dict[int, list[Execution]] = {}
 _PLAIN = Execution()
 
 
 def execution_of(backbone: nn.Module) -> Execution:
     """Return what computes a backbone's passes. Outside a run it keeps and compiles nothing."""
-    return _RUNNING.get(id(backbone), _PLAIN)
+    return [_PLAIN, *_RUNNING.get(id(backbone), ())][-1]

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.backbone.narrow import NarrowWeights
 from cl_lightning.core import internals
+from cl_lightning.core.processor import processor_facts
 
 #: Below this many weights, a call to oneDNN costs more than it saves.
 _SMALLEST = 128 * 128
-_ROUNDED: ContextVar[Mapping[Tensor, Tensor] | None] = ContextVar("rounded", default=None)
+#: Copies of frozen weights: for autocast, or narrow ones that serve with or without it.
+Rounded = Mapping[Tensor, Tensor] | NarrowWeights
+_ROUNDED: ContextVar[Rounded | None] = ContextVar("rounded", default=None)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -50,13 +53,6 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
         yield
     finally:
         matmul.allow_tf32 = False
-
-
-@cache
-def processor_facts() -> str:
-    """Return the CPU's maker and instruction sets as Linux lists them. Elsewhere, nothing."""
-    path = Path("/proc/cpuinfo")
-    return path.read_text() if path.exists() else ""
 
 
 @cache
@@ -109,15 +105,18 @@ class Linear(nn.Linear):
         if edit:
             weight = edit(weight)
         elif not torch.compiler.is_compiling() and (rounded := _ROUNDED.get()):
-            weight = rounded.get(weight, weight) if autocast_type(inputs.device) else weight
+            if not isinstance(rounded, NarrowWeights):
+                weight = rounded.get(weight, weight) if autocast_type(inputs.device) else weight
+            elif weight in rounded:
+                return rounded.linear(inputs, weight, bias, outputs or slice(None))
         if outputs:
             weight, bias = weight[outputs], None if bias is None else bias[outputs]
         return linear(inputs, weight, bias)
 
 
 @contextmanager
-def rounded_weights(copies: Mapping[Tensor, Tensor]) -> Iterator[None]:
-    """Let `Linear` layers take these copies of their weights under autocast."""
+def rounded_weights(copies: Rounded) -> Iterator[None]:
+    """Let `Linear` layers take these copies of their weights."""
     before = _ROUNDED.set(copies)
     try:
         yield

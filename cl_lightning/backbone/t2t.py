@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-ARCHITECTURE = "t2t_vit_12"
+from cl_lightning.backbone.loading.published import T2T
+
+ARCHITECTURE = T2T
 #: The dropout of a performer, in methods that train with noise.
 DROPOUT = 0.1
 

@@ -175,10 +175,12 @@ class Backbone(nn.Module):
     def raw_class_token(self, images: Tensor, attachment: Attachment = NOTHING) -> Tensor:
         """Return the class token as it leaves the last block, [N, D]."""
 
-        def compute() -> Tensor:
+        def run(images: Tensor) -> Tensor:
             return self._run(images, attachment, slice(1))[:, 0]
 
-        return self._cache.query(images, compute) if attachment is NOTHING else compute()
+        if attachment is not NOTHING:
+            return run(images)
+        return execution_of(self).class_tokens(self, images, run)
 
     def tokens(
         self, images: Tensor, attachment: Attachment = NOTHING, rows: slice = slice(None)

@@ -3,9 +3,9 @@
 import logging
 import multiprocessing
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,64 +15,92 @@ from typing import Any
 import torch
 
 from cl_lightning.backbone.linear import uses_onednn
-from cl_lightning.bench import contenders
+from cl_lightning.bench import contenders, frozen
 from cl_lightning.bench.contenders import Contender
-from cl_lightning.bench.workload import SIZES, write_images
-from cl_lightning.engine.precision import has_native_bfloat16
-from cl_lightning.engine.tracking.hardware import device_name
+from cl_lightning.bench.workload import SIZES, Workload, write_images
+from cl_lightning.core.processor import device_name
+from cl_lightning.engine.precision import has_native_bfloat16, settle_frozen
 
 logger = logging.getLogger(__name__)
 
+#: Each speed-up's part, our contender in it, and the figure that is compared.
+_RATIOS = {
+    "exact_step": ("step", "exact", "median"),
+    "exact_run": ("run", "exact", "median"),
+    "fast_run": ("run", "fast", "median"),
+    "forward": ("forward", "fast", "median"),
+    "study": ("study", "exact", "total"),
+    "fast_study": ("study", "fast", "total"),
+}
+
 
 def benchmark(
-    device: torch.device, size: str, repeats: int, fast: Mapping[str, Any], onednn: bool
+    device: torch.device,
+    size: str,
+    repeats: int,
+    fast: Mapping[str, Any],
+    onednn: bool,
+    parts: Collection[str] = ("step", "run", "forward", "study"),
 ) -> dict[str, Any]:
     """Compare this package with the baseline. `fast` holds the trainer's settings of fast.yaml."""
-    step, run = SIZES[size]
-    if not onednn:  # A CPU's bfloat16 is oneDNN's too.
-        fast = {**fast, "prefer_bf16": False}
+    sizes, gpu = SIZES[size], device.type == "cuda"
+    if not onednn:  # A CPU's bfloat16 and int8 are oneDNN's too.
+        fast = {**fast, "prefer_bf16": False, "frozen_precision": None}
     baseline, exact = Contender("baseline", device, None), Contender("exact", device, {}, onednn)
-    # The first two steps compile and fill caches.
-    steps = _in_turns(
-        [baseline, exact], partial(contenders.time_step, workload=step), 2, 2 * repeats + 1
-    )
-    for name, figures in steps.items():
-        flop = contenders.step_flop(step, whole_last_block=name == "baseline")
-        figures["matmul_share"] = flop / figures["median"] / figures["matmul_rate"]
-    with tempfile.TemporaryDirectory() as folder:
-        write_images(Path(folder), run)
-        work = partial(contenders.time_run, workload=run, root=Path(folder))
-        all_three = [baseline, exact, Contender("fast", device, dict(fast), onednn)]
-        runs = _in_turns(all_three, work, int(device.type == "cuda"), repeats)
+    field = [baseline, exact, Contender("fast", device, dict(fast), onednn)]
+    timings = {}
+    # The first two steps or passes compile and fill caches.
+    if "step" in parts:
+        work = partial(contenders.time_step, workload=sizes.step)
+        timings["step"] = _in_turns(field[:2], work, 2, 2 * repeats + 1)
+        for name, figures in timings["step"].items():
+            flop = contenders.step_flop(sizes.step, whole_last_block=name == "baseline")
+            figures["matmul_share"] = flop / figures["median"] / figures["matmul_rate"]
+    if "run" in parts:
+        with _on_images(contenders.time_run, sizes.run) as work:
+            timings["run"] = _in_turns(field, work, int(gpu), repeats)
+    if "forward" in parts:
+        work = partial(frozen.time_forward, workload=sizes.step)
+        timings["forward"] = _in_turns(field[::2], work, 2, 2 * repeats + 1)
+    if "study" in parts:
+        with _on_images(frozen.time_study, sizes.study) as work:
+            timings["study"] = _in_turns(field, work, 0, len(frozen.STUDY))
     return {
         "device": device_name(device),
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
         "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device),
-        "workloads": {"step": asdict(step), "run": asdict(run)},
-        "step": steps,
-        "run": runs,
+        "frozen_precision": settle_frozen(fast.get("frozen_precision"), device, {}),
+        "workloads": {name: asdict(x) for name, x in sizes._asdict().items()},
+        **timings,
         "speedup": {
-            "exact_step": steps["baseline"]["median"] / steps["exact"]["median"],
-            "exact_run": runs["baseline"]["median"] / runs["exact"]["median"],
-            "fast_run": runs["baseline"]["median"] / runs["fast"]["median"],
+            name: timings[part]["baseline"][figure] / timings[part][ours][figure]
+            for name, (part, ours, figure) in _RATIOS.items()
+            if part in timings
         },
     }
 
 
+@contextmanager
+def _on_images(work: Callable[..., float], workload: Workload) -> Iterator[partial[float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_images(root := Path(folder, "images"), workload)
+        yield partial(work, workload=workload, root=root)
+
+
 def _in_turns(
-    field: list[Contender], work: Callable[[Contender], float], warmups: int, repeats: int
+    field: list[Contender], work: Callable[..., float], warmups: int, repeats: int
 ) -> dict[str, dict[str, Any]]:
     """Let each do `work` once a round, so that a busy spell of the machine slows all alike."""
     seconds: dict[str, list[float]] = {x.name: [] for x in field}
     with ExitStack() as exits:
         server = multiprocessing.get_context("forkserver")
-        server.set_forkserver_preload([contenders.__name__])
+        server.set_forkserver_preload([frozen.__name__])
         pools = [exits.enter_context(ProcessPoolExecutor(1, server)) for _ in field]
         for turn in range(-warmups, repeats):
             for contender, pool in zip(field, pools, strict=True):
-                taken = pool.submit(work, contender).result()
+                taken = pool.submit(work, contender, turn).result()
                 if turn >= 0:
                     logger.info("%s, %d/%d: %.3g s", contender.name, turn + 1, repeats, taken)
                     seconds[contender.name].append(taken)
@@ -80,6 +108,7 @@ def _in_turns(
             contender.name: {
                 "seconds": seconds[contender.name],
                 "median": median(seconds[contender.name]),
+                "total": sum(seconds[contender.name]),
                 "peak_bytes": pool.submit(contenders.peak_bytes, contender.device).result(),
                 "matmul_rate": pool.submit(contenders.matmul_rate, contender).result(),
             }

@@ -1,6 +1,7 @@
 """The work that is timed. Each contender lives in a process of its own, which gives its memory."""
 
 import gc
+import os
 import resource
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -18,10 +20,12 @@ from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.linear import linear
 from cl_lightning.bench.baseline import PlainDualPrompt, run_stream
 from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
+from cl_lightning.core.caches import VARIABLE
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.methods.prompts.dualprompt import DualPrompt
 
 
@@ -50,28 +54,27 @@ class Contender:
         return (path if self.gpu else {}) | (self.trainer or {})
 
 
-def time_step(contender: Contender, workload: Workload) -> float:
+def time_step(contender: Contender, turn: int, workload: Workload) -> float:
     """Return the seconds of a training step. A process builds its model only once."""
     torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
     if workload not in _steps:
         build = _baseline_step if contender.trainer is None else _our_step
         _steps[workload] = build(contender, workload)
     count = 10 if contender.gpu else 1
-    return _timed(contender.device, lambda: [_steps[workload]() for _ in range(count)]) / count
+    return timed(contender.device, lambda: [_steps[workload]() for _ in range(count)]) / count
 
 
 _steps: dict[Workload, Callable[[], object]] = {}
 
 
-def time_run(contender: Contender, workload: Workload, root: Path) -> float:
+def time_run(contender: Contender, turn: int, workload: Workload, root: Path) -> float:
     """Return the seconds of a whole stream, from a model that has been built."""
     torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
     gc.collect()  # The model of the last repeat would count towards this one's memory.
     device, workers = contender.device, 4 if contender.gpu else 0
     if contender.trainer is None:
         plain = PlainDualPrompt(workload).to(device)
-        return _timed(device, lambda: run_stream(plain, workload, root, device, workers))
-    method = _method(workload)
+        return timed(device, lambda: run_stream(plain, workload, root, device, workers))
     data = TaskStreamDataModule(
         root=root,
         num_tasks=TASKS,
@@ -81,16 +84,24 @@ def time_run(contender: Contender, workload: Workload, root: Path) -> float:
         num_workers=workers,
         augment_on_device=contender.gpu,
     )
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as empty_store:
+        return time_fit(contender, _method(workload), data, Path(empty_store))
+
+
+def time_fit(
+    contender: Contender, method: Method, data: TaskStreamDataModule, store: Path
+) -> float:
+    """Return the seconds of one of our runs, which has this cache folder and not the user's."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, {VARIABLE: str(store)}):
         trainer = StreamTrainer(
             default_root_dir=folder,
-            accelerator=device.type,
+            accelerator=contender.device.type,
             devices=1,
             logger=False,
             enable_progress_bar=False,
             **contender.settings,
         )
-        return _timed(device, lambda: trainer.fit(method, data))
+        return timed(contender.device, lambda: trainer.fit(method, data))
 
 
 def peak_bytes(device: torch.device) -> int:
@@ -113,7 +124,7 @@ def matmul_rate(contender: Contender) -> float:
     multiply = linear if ours else torch.nn.functional.linear
     count = 50 if contender.gpu else 1
     times = [
-        _timed(x.device, lambda: sum(len(multiply(x, weight)) for _ in range(count)))
+        timed(x.device, lambda: sum(len(multiply(x, weight)) for _ in range(count)))
         for _ in range(5)
     ]
     return 2 * rows * 768 * 3072 * count / min(times)
@@ -182,7 +193,7 @@ def _our_step(contender: Contender, workload: Workload) -> Callable[[], object]:
     return step
 
 
-def _timed(device: torch.device, work: Callable[[], object]) -> float:
+def timed(device: torch.device, work: Callable[[], object]) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     start = time.perf_counter()

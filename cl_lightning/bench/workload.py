@@ -1,7 +1,8 @@
-"""What the benchmark runs: DualPrompt's recipe, on random weights and made-up images."""
+"""What the benchmark runs: its sizes and recipe, on random weights and made-up images."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -29,19 +30,30 @@ class Workload:
     test_images: int = 0
 
 
-#: For each size, the step and the stream. Images are 5 to 2, as in the small protocol.
+class Sizes(NamedTuple):
+    """The workloads of the benchmark's parts. A forward pass has the step's."""
+
+    step: Workload
+    run: Workload
+    study: Workload
+
+
+#: Images are 5 to 2, as in the small protocol.
 SIZES = {
-    "cpu": (
+    "cpu": Sizes(
         Workload("vit_base_patch16_224", 224, 8),
         Workload("vit_small_patch16_224", 96, 15, epochs=3, train_images=15, test_images=6),
+        Workload("vit_base_patch16_224", 224, 8, train_images=10, test_images=4),
     ),
-    "gpu": (
+    "gpu": Sizes(
         Workload("vit_base_patch16_224", 224, 64),
         Workload("vit_base_patch16_224", 224, 50, epochs=3, train_images=100, test_images=40),
+        Workload("vit_base_patch16_224", 224, 50, train_images=250, test_images=100),
     ),
-    "tiny": (
+    "tiny": Sizes(
         Workload("test_vit", 32, 2),
         Workload("test_vit", 32, 4, epochs=2, train_images=2, test_images=1),
+        Workload("test_vit", 32, 4, train_images=2, test_images=1),
     ),
 }
 

@@ -1,13 +1,14 @@
 """`cl-lightning test`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import seed_everything
 
+from cl_lightning.cli.commands import OWN_IMAGES
+from cl_lightning.cli.parser import Given
 from cl_lightning.cli.printing import print_test_results
-from cl_lightning.cli.stored_run import RunParser, section
+from cl_lightning.cli.stored_run import frozen_precision, imported, section
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.core.settings import Role
 from cl_lightning.core.task import Task
@@ -16,6 +17,7 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.engine.panel import readouts_from
+from cl_lightning.engine.precision import find_device, frozen_for_use
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
 from cl_lightning.engine.storage.run_config import keys_with
 from cl_lightning.engine.storage.stored_stream import (
@@ -27,22 +29,20 @@ from cl_lightning.engine.storage.stored_stream import (
 )
 from cl_lightning.engine.trainer import StreamTrainer
 
-_OWN_IMAGES = ("folder", "manifest")
 
-
-def evaluate(arguments: Sequence[str]) -> None:
-    """Score a run on the stream that it learned, or on other labelled images."""
-    given = vars(_parser().parse_args(arguments))
+def evaluate(given: Given) -> None:
+    modules = imported(given)
     checkpoint = read_finished(given["ckpt_path"])
     config, flags, stream = checkpoint["config"], section(given, "data"), own_stream(checkpoint)
     seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
-    method = method_from(checkpoint, given["model.backbone"], given["import"])
-    options = section(given, "trainer")
+    method = method_from(checkpoint, given["model.backbone"], modules)
+    options, stored = section(given, "trainer"), config["trainer"]
     if "precision" not in options:
-        stored = config["trainer"]
         options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
+    device = find_device(options["accelerator"])
+    options["frozen_precision"] = frozen_for_use(frozen_precision(given), device, stored)
     try:
-        trainer = StreamTrainer(**options, readouts={**readouts_from(checkpoint, given["import"])})
+        trainer = StreamTrainer(**options, readouts={**readouts_from(checkpoint, modules)})
     except ValueError as error:
         raise UserError(str(error)) from error
 
@@ -53,7 +53,7 @@ def evaluate(arguments: Sequence[str]) -> None:
         data = LabelledData(**kept | flags)
         data.tasks = method.tasks
     else:
-        data = TaskStreamDataModule(**data_arguments(config["data"], given["import"]) | flags)
+        data = TaskStreamDataModule(**data_arguments(config["data"], modules) | flags)
         earlier = checkpoint["run_state"].get("earlier_streams", [])
         data.earlier_splits = find_earlier(earlier, method.tasks)
     try:
@@ -67,33 +67,12 @@ def evaluate(arguments: Sequence[str]) -> None:
         print_test_results(results)
 
 
-def _parser() -> RunParser:
-    parser = RunParser("test", evaluate)
-    add = parser.add_argument
-    add("--data.root", metavar="PATH", help="Other labelled images, or where the run's have moved.")
-    add("--data.source", choices=_OWN_IMAGES, help="Read data.root so, whatever the run read.")
-    add("--data.skip_unreadable", type=_truth, metavar="BOOL", help="Leave out broken images.")
-    add("--data.batch_size", type=int, metavar="N", help="The global batch.")
-    add("--data.num_workers", type=int, metavar="N", help="Loader processes per device.")
-    add("--trainer.accelerator", default="auto", metavar="KIND", help="cpu, gpu, mps or auto.")
-    add("--trainer.devices", default="1", metavar="N", help="Devices per node.")
-    add("--trainer.num_nodes", type=int, default=1, metavar="N", help="Nodes.")
-    add("--trainer.precision", metavar="KIND", help="By default, the run's.")
-    return parser
-
-
-def _truth(word: str) -> bool:
-    if word.lower() not in ("true", "false"):
-        raise UserError(f"data.skip_unreadable is '{word}', but must be true or false.")
-    return word.lower() == "true"
-
-
 def _means_other_images(flags: dict[str, Any], stream: StreamRecord, tasks: list[Task]) -> bool:
     """Tell labelled images from the run's own data in a new place."""
     if "source" in flags or "root" not in flags:
         return "source" in flags
     source = stream["data"]["source"]
-    if source in _OWN_IMAGES:
+    if source in OWN_IMAGES:
         try:
             find_splits(stream | {"data": stream["data"] | {"root": flags["root"]}}, tasks)
         except UserError:

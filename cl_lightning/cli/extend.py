@@ -1,12 +1,13 @@
 """`cl-lightning extend`."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cl_lightning.backbone.loading.names import loading_once
 from cl_lightning.cli.fit import run_fit
-from cl_lightning.cli.stored_run import RunParser
+from cl_lightning.cli.parser import Given
+from cl_lightning.cli.stored_run import imported
 from cl_lightning.config.files import read_yaml
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
@@ -19,22 +20,13 @@ from cl_lightning.engine.storage.run_folder import CONFIG
 from cl_lightning.engine.storage.stored_stream import data_arguments
 
 
-def extend(arguments: Sequence[str]) -> None:
-    """Learn a folder as the next task of a run, into a new run folder. The old data may be gone."""
-    epilog = (
-        "Settings are the old run's. Any other flag of fit, such as --model.epochs, changes one."
-    )
-    parser = RunParser("extend", extend, epilog)
-    add = parser.add_argument
-    add("--data.root", metavar="PATH", help="The new images: class folders or a manifest.")
-    add("--data.task_name", metavar="NAME", help="The new task's name. By default, task-N.")
-    add("--trainer.default_root_dir", required=True, metavar="NEW_RUN", help="The new run folder.")
-    parsed, rest = parser.parse_known_args(arguments)
-    given = vars(parsed)
-    run = Path(given["ckpt_path"]).expanduser().absolute()
-    base = _settings_of(read_finished(run), run, given["model.backbone"], given["import"])
+def extend(given: Given) -> None:
+    run, modules = Path(given["ckpt_path"]).expanduser().absolute(), imported(given)
     own = ("data.root", "data.task_name", "trainer.default_root_dir")
-    run_fit([*rest, *(f"--{key}={given[key]}" for key in own if given[key] is not None)], base)
+    flags = [f"--{key}={given[key]}" for key in own if given[key] is not None]
+    with loading_once():
+        base = _settings_of(read_finished(run), run, given["model.backbone"], modules)
+        run_fit([*given["rest"], *flags], base)
 
 
 def _settings_of(

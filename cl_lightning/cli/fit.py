@@ -1,6 +1,7 @@
 """`cl-lightning fit`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from jsonargparse import ArgumentError
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+import cl_lightning
+from cl_lightning.cli.parser import Given
 from cl_lightning.cli.printing import print_results
 from cl_lightning.config.layers import Layers
 from cl_lightning.config.mistakes import name_mistake
@@ -20,16 +23,20 @@ from cl_lightning.methods.bases.method import Method
 
 
 class FitParser(LightningCLI):
-    """Builds the trainer, the method and the data module from a command line."""
+    """Builds the trainer, the method and the data module from a command line.
+
+    With a `topic`, it prints the help for that section's flags, or for all, and exits.
+    """
 
     def __init__(
         self,
         arguments: Sequence[str],
         base: Mapping[str, Any] | None = None,
-        command: Callable[..., None] | None = None,
+        topic: str | None = None,
     ) -> None:
-        self._arguments, self._base = arguments, base
-        command = command or fit
+        self._arguments, self._base, self._topic = arguments, base, topic
+        for name in cl_lightning.__all__:  # The parser knows only classes that have been imported.
+            getattr(cl_lightning, name)
         super().__init__(
             Method,
             TaskStreamDataModule,
@@ -41,8 +48,7 @@ class FitParser(LightningCLI):
             load_from_checkpoint_support=False,
             run=False,
             parser_kwargs={
-                "prog": f"cl-lightning {command.__name__}",
-                "description": command.__doc__,
+                "prog": "cl-lightning fit",
                 "exit_on_error": False,
                 "allow_abbrev": False,
             },
@@ -61,13 +67,11 @@ class FitParser(LightningCLI):
         )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        if not self._arguments:
-            raise UserError(f"Give an experiment, as in: {parser.prog} --config quickstart")
-        if any(word.startswith("--ckpt_path") for word in self._arguments):
-            raise UserError(
-                "fit resumes by itself: give the run as --trainer.default_root_dir. "
-                "To add tasks to a run, use extend."
-            )
+        if self._topic:
+            start = "" if self._topic == "all" else f"--{self._topic}"
+            entries = re.findall(r"(?m)^  -.*\n(?:   .*\n)*", parser.format_help())
+            print("".join(x for x in entries if x.startswith(f"  {start}")), end="")
+            parser.exit()
         layers = Layers(self._arguments, self._base)
         try:
             self.config = parser.parse_args(layers.arguments)
@@ -95,15 +99,16 @@ class FitParser(LightningCLI):
         return changed
 
 
-def fit(arguments: Sequence[str]) -> None:
-    """Learn a stream of tasks. The same command again resumes the run, or prints its results."""
-    run_fit(arguments)
+def fit(given: Given) -> None:
+    run_fit(given["rest"], topic=given["help"])
 
 
-def run_fit(arguments: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+def run_fit(
+    arguments: Sequence[str], base: Mapping[str, Any] | None = None, topic: str | None = None
+) -> None:
     """Train as a command line says, laid over a `base` config."""
     with quiet_lightning():
-        cli = FitParser(arguments, base)
+        cli = FitParser(arguments, base, topic)
     trainer = cli.trainer
     assert isinstance(trainer, StreamTrainer)
     results = trainer.fit(

@@ -1,31 +1,24 @@
 """`cl-lightning list`."""
 
-import inspect
-from collections.abc import Sequence
+from typing import Any
 
 import cl_lightning
-from cl_lightning.backbone.loading.names import PRESETS
-from cl_lightning.backbone.loading.published import PUBLISHED
-from cl_lightning.cli.parser import CommandParser
+from cl_lightning.backbone.loading.published import PRESETS, PUBLISHED
+from cl_lightning.cli.parser import Given
 from cl_lightning.config.files import bundled_configs, summary_of
-from cl_lightning.methods.bases.method import Method
+from cl_lightning.config.outline import method_summaries
 
 
-def shipped_methods() -> list[type[Method]]:
-    """Return the methods that the package exports, without their bases."""
-    exported = [getattr(cl_lightning, name) for name in sorted(cl_lightning.__all__)]
-    methods = [x for x in exported if isinstance(x, type) and issubclass(x, Method)]
-    return [x for x in methods if ".bases." not in x.__module__]
+def shipped_methods() -> list[Any]:
+    """Import the methods that the package exports, without their bases."""
+    return [getattr(cl_lightning, name) for name in method_summaries()]
 
 
-def list_bundled(arguments: Sequence[str]) -> None:
-    """List the bundled configs, the methods and the backbone presets."""
-    CommandParser("list", list_bundled).parse_args(arguments)
+def list_bundled(given: Given) -> None:
     configs = {name: summary_of(path) for name, path in bundled_configs().items()}
-    methods = {x.__name__: (inspect.getdoc(x) or "").splitlines()[0] for x in shipped_methods()}
     for title, rows in {
         "Configs (--config NAME)": configs,
-        "\nMethods (--model NAME)": methods,
+        "\nMethods (--model NAME)": method_summaries(),
         "\nBackbone presets (--model.backbone NAME)": PRESETS
         | {name: file.url for name, file in PUBLISHED.items()},
     }.items():

@@ -7,13 +7,12 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 
-import torch
-from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
-
-from cl_lightning.cli.stored_run import RunParser, predictor_for
+from cl_lightning.cli.parser import Given
+from cl_lightning.cli.stored_run import frozen_precision, predictor_for
 from cl_lightning.core.errors import RunError, UserError, check_range, listing
 from cl_lightning.core.text import no_formula
 from cl_lightning.data.images.decoding import UnreadableImage
+from cl_lightning.engine.precision import find_device
 from cl_lightning.inference.predictor import Prediction
 
 logger = logging.getLogger(__name__)
@@ -21,20 +20,14 @@ logger = logging.getLogger(__name__)
 Writer = Callable[[str, Prediction], object]
 
 
-def predict(arguments: Sequence[str]) -> None:
-    """Classify image files, and all images below folders. Results go to stdout."""
-    parser = RunParser("predict", predict)
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
-    add("--top_k", type=int, default=1, metavar="K", help="Classes to give for each image.")
-    add("--format", choices=_WRITERS, default="csv", help="CSV, or JSON Lines.")
-    parser.add_task()
-    add("--data.batch_size", type=int, default=32, metavar="N", help="Images per pass.")
-    add("--trainer.accelerator", choices=("auto", "cpu", "gpu", "cuda", "mps"), default="auto")
-    given = vars(parser.parse_intermixed_args(arguments))
+def predict(given: Given) -> None:
     check_range("top_k", given["top_k"], at_least=1)
-    device = _device(given["trainer.accelerator"])
-    predictor = predictor_for(given, device=device, batch_size=given["data.batch_size"])
+    predictor = predictor_for(
+        given,
+        device=find_device(given["trainer.accelerator"]),
+        batch_size=given["data.batch_size"],
+        frozen_precision=frozen_precision(given),
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that is not valid text goes out as the bytes that it came as.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -81,14 +74,3 @@ def _jsonl_writer(top_k: int) -> Writer:
 
 
 _WRITERS = {"csv": _csv_writer, "jsonl": _jsonl_writer}
-
-
-def _device(accelerator: str) -> torch.device:
-    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available()}
-    wanted = {"auto": ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}.get(
-        accelerator, [accelerator]
-    )
-    for kind in wanted:
-        if present.get(kind, True):
-            return torch.device(kind)
-    raise UserError(f"trainer.accelerator is '{accelerator}', which is not available here.")

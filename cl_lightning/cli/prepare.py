@@ -1,25 +1,38 @@
 """`cl-lightning prepare`."""
 
-from collections.abc import Sequence
+import logging
+from typing import Any
+
+from lightning.pytorch import Trainer
 
 from cl_lightning.cli.fit import FitParser
+from cl_lightning.cli.parser import Given
+from cl_lightning.core.errors import UserError
+from cl_lightning.engine.precision import find_device
 from cl_lightning.engine.preparation import checked_splits, fit_to_data
 from cl_lightning.engine.tracking.announcement import announce_stream
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
+from cl_lightning.engine.trainer import StreamTrainer
+
+logger = logging.getLogger(__name__)
 
 
-class _WithoutTrainer(FitParser):
-    """Builds no trainer: the machine that has the network need not have the config's GPUs."""
+class _OnOneDevice(FitParser):
+    """Builds no trainer if this machine lacks the config's GPUs, as a login node does."""
 
-    def instantiate_trainer(self, **kwargs: object) -> None:  # type: ignore[override]
-        return None
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer | None:  # type: ignore[override]
+        try:
+            find_device(str(self.config.trainer.accelerator))
+        except UserError as error:
+            logger.info("No feature is computed: %s", error)
+            return None
+        return super().instantiate_trainer(devices=1, num_nodes=1, strategy="auto", logger=False)
 
 
-def prepare(arguments: Sequence[str]) -> None:
-    """Fetch an experiment's weights and data and check its images, so that fit needs no network."""
+def prepare(given: Given) -> None:
     with quiet_lightning():
-        cli = _WithoutTrainer(arguments, command=prepare)
+        cli = _OnOneDevice(given["rest"], topic=given["help"])
     method, data = cli.model, cli.datamodule
     method.check(data.scenario)
     fit_to_data(method, data)
@@ -27,4 +40,6 @@ def prepare(arguments: Sequence[str]) -> None:
     with display.shown():
         data.setup(track=display.track)
     announce_stream(method, data, checked_splits(method, data))
-    print("Ready: fit can start with these flags, without a network.")
+    print("Ready: fit can start with these flags, without a network.", flush=True)
+    if isinstance(cli.trainer, StreamTrainer):
+        cli.trainer.fill_store(method, data)

@@ -38,10 +38,11 @@ def print_test_results(results: Mapping[str, Any]) -> None:
 def print_benchmark(figures: Mapping[str, Any]) -> None:
     """Print each contender's times and memory, and the speed-ups."""
     library = ", oneDNN" if figures["onednn"] else ""
-    print(f"{figures['device']}, {figures['threads']} thread(s){library}")
+    narrow = f"; fast is in {x}" if (x := figures["frozen_precision"]) else ""
+    print(f"{figures['device']}, {figures['threads']} thread(s){library}{narrow}")
     rows = [["", "median (s)", "least", "most", "peak (GB)", "of matmul rate"]]
-    for part in ("step", "run"):
-        for name, own in figures[part].items():
+    for part in ("step", "run", "forward", "study"):
+        for name, own in figures.get(part, {}).items():
             times = [f"{pick(own['seconds']):.3f}" for pick in (median, min, max)]
             share = f"{own['matmul_share']:.0%}" if "matmul_share" in own else "-"
             rows.append([f"{part}, {name}", *times, _number(own["peak_bytes"] / 1e9), share])

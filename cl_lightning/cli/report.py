@@ -1,10 +1,9 @@
 """`cl-lightning report`."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
-from cl_lightning.cli.parser import CommandParser
+from cl_lightning.cli.parser import Given
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.engine.storage.run_folder import write_whole
 from cl_lightning.reporting.groups import group_runs, warnings_about
@@ -17,18 +16,12 @@ logger = logging.getLogger(__name__)
 _FILES = ("report.md", "report.tex", "report.csv", "report.html")
 
 
-def report(arguments: Sequence[str]) -> None:
-    """Compare runs: mean ± standard deviation by experiment, as tables and as one web page."""
-    parser = CommandParser("report", report)
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="A run, or a folder of runs.")
-    parser.add_argument("--out", metavar="FOLDER", help=f"Where to write {', '.join(_FILES)}.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace an earlier report.")
-    given = parser.parse_intermixed_args(arguments)
-    groups = group_runs(find_runs([Path(x).expanduser() for x in given.runs]))
+def report(given: Given) -> None:
+    groups = group_runs(find_runs([Path(x).expanduser() for x in given["runs"]]))
     warnings = warnings_about(groups)
-    if given.out is not None:
-        out = Path(given.out).expanduser()
-        if not given.overwrite and (taken := [x for x in _FILES if (out / x).exists()]):
+    if given["out"] is not None:
+        out = Path(given["out"]).expanduser()
+        if not given["overwrite"] and (taken := [x for x in _FILES if (out / x).exists()]):
             raise UserError(f"{out} holds {listing(taken)}. Add --overwrite to replace them.")
         tables = as_markdown(groups, warnings), as_latex(groups, warnings), as_csv(groups)
         texts = *tables, as_page(groups, warnings)

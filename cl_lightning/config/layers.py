@@ -4,13 +4,13 @@ jsonargparse replaces a dictionary as a whole, and cannot set one entry to null.
 and readouts must merge by name, so they are merged here and handed over as one last config.
 """
 
-import functools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.config.files import find_config, parse_yaml, read_layers
+from cl_lightning.config.outline import nested, pairs
 from cl_lightning.core.configured import (
     Entry,
     class_path,
@@ -54,7 +54,7 @@ class Layers:
         # jsonargparse prints as soon as it has read the next config, so this flag must follow all.
         printing: list[str] = []
         self._lay(dict(base or {}))
-        for flag, value in _pairs(arguments):
+        for flag, value in pairs(arguments):
             if value is None:
                 (printing if flag.startswith("--print_config") else self.arguments).append(flag)
             elif flag in ("-c", "--config"):
@@ -90,17 +90,14 @@ class Layers:
     def _flag(self, flag: str, value: str) -> None:
         keys = flag.removeprefix("--").split(".")
 
-        def nested(value: Any) -> dict[str, Any]:
-            return functools.reduce(lambda inner, key: {key: inner}, reversed(keys), value)
-
         merged = keys[0] == "model" or keys[:2] == ["trainer", "readouts"]
         whole = keys in (["data"], ["trainer"]) and value.lstrip().startswith("{")
         if (merged or whole) and keys[-1] != "help":
-            self._lay(nested(parse_yaml(value, flag)))
+            self._lay(nested(flag, parse_yaml(value, flag)))
             return
         if flag == "--data.source":
             _check_source(parse_yaml(value, flag))
-        self.settings.append(config := nested(value))
+        self.settings.append(config := nested(flag, value))
         self.arguments += [*_resets(config if len(keys) == 2 else {}), f"{flag}={value}"]
 
 
@@ -122,19 +119,6 @@ def _resets(config: dict[str, Any]) -> list[str]:
         for key, cleared in _CLEARS.items()
         if isinstance(data, dict) and key in data
     ]
-
-
-def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    """Yield (flag, value) for both `--flag value` and `--flag=value`."""
-    pending = list(arguments)
-    while pending:
-        flag, equals, value = (word := pending.pop(0)).partition("=")
-        if not word.startswith("-") or flag in ("-h", "--help", "--print_config"):
-            yield word, None
-        elif equals:
-            yield flag, value
-        else:
-            yield flag, pending.pop(0) if pending and not pending[0].startswith("--") else None
 
 
 def _inline(config: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, get_args
 
 from cl_lightning.config.files import parse_yaml
+from cl_lightning.config.outline import nearest_key
 from cl_lightning.core.configured import import_class, split_entry
 from cl_lightning.core.errors import UserError, did_you_mean
 from cl_lightning.core.settings import constructors, parameters_of, typed
@@ -48,7 +49,7 @@ class _Search:
             if name in hints:
                 self.check(value, hints[name], at + name)
             elif name.removesuffix("+") not in hints:
-                hint = _nearest_key(at + name, self.known) or did_you_mean(name, hints)
+                hint = nearest_key(at + name, self.known) or did_you_mean(name, hints)
                 raise UserError(f"Unknown key '{at}{name}'.{hint}")
 
     def check(self, value: Any, hint: Any, key: str) -> None:
@@ -111,17 +112,3 @@ def _hints(cls: type) -> dict[str, Any]:
         if len(own) == len(parameters) - 1:
             break
     return hints
-
-
-def _nearest_key(name: str, known: list[str]) -> str:
-    """Suggest the same key in another section, or else mend the first part that is unknown."""
-    parts = name.split(".")
-    if moved := [key for key in known if key.rpartition(".")[2] == parts[-1]]:
-        return f" Did you mean '{moved[0]}'?"
-    section = ""
-    for part in parts:
-        inside = [key.removeprefix(section) for key in known if key.startswith(section)]
-        if part not in (names := {key.partition(".")[0] for key in inside}):
-            return did_you_mean(part, names, prefix=section)
-        section += f"{part}."
-    return ""

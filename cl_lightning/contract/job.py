@@ -16,10 +16,10 @@ from torch import Tensor
 
 from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
+from cl_lightning.core.caches import VARIABLE
 from cl_lightning.core.configured import rebuild
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.images import checked
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.engine.storage.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
@@ -89,7 +89,7 @@ class Job:
         with (
             recorded_reads(method) as reads,
             undrawn,
-            mock.patch.object(checked, "cache_folder", lambda: self.folder.with_name("cache")),
+            mock.patch.dict(os.environ, {VARIABLE: str(self.folder.with_name("cache"))}),
             mock.patch.object(method, "pictures", pictures),
         ):
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]

@@ -127,6 +127,7 @@ class PermutationWatch(Callback):
             return
         rows = torch.arange(len(batch.labels), device=batch.labels.device).roll(1)
         permuted = batch._replace(inputs=batch.inputs[rows], labels=batch.labels[rows])
+        batch = batch._replace(inputs=batch.inputs.clone())  # Neither takes queries that were kept.
         with torch.no_grad():
             found, wanted = pl_module.stage.loss(permuted), pl_module.stage.loss(batch)[rows]
         assert torch.allclose(found, wanted, atol=1e-4, rtol=1e-4), (

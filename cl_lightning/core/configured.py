@@ -132,15 +132,16 @@ def import_class(path: str, base: type) -> Any:
     except ImportError as error:
         hint = did_you_mean(module_name, [PACKAGE])
         raise UserError(f"Cannot import '{path}': {first_line(error)}.{hint}") from error
-    classes = {
-        key: cls
-        for key, cls in vars(module).items()
-        if isinstance(cls, type) and issubclass(cls, base) and not inspect.isabstract(cls)
-    }
-    if name not in classes:
+
+    def fits(key: str) -> bool:
+        cls = getattr(module, key, None)
+        return isinstance(cls, type) and issubclass(cls, base) and not inspect.isabstract(cls)
+
+    if not fits(name):
+        classes = list(filter(fits, dir(module)))
         hint = did_you_mean(name, classes) or f" There are: {', '.join(classes) or 'none'}."
         raise UserError(f"'{path}' is not a {base.__name__} class.{hint}")
-    return classes[name]
+    return getattr(module, name)
 
 
 def split_entry(entry: Any, key: str) -> tuple[str | None, dict[str, Any]]:

@@ -20,6 +20,27 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
+def pack_weight(weight: Tensor) -> Tensor:
+    """Lay a weight out as `onednn_linear` reads it."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight)
+
+
+def pack_int8(weight: Tensor) -> Tensor:
+    return torch.ops.onednn.qlinear_prepack(weight, None)
+
+
+def int8_linear(inputs: Tensor, packed: Tensor, scales: Tensor, bias: Tensor) -> Tensor:
+    """Multiply uint8 [N, inputs] by a packed weight, then scale and shift each output."""
+    zeros = torch.zeros_like(scales, dtype=torch.int64)
+    return torch.ops.onednn.qlinear_pointwise(
+        inputs, 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def allow_graphs(count: int) -> None:
     """Let `torch.compile` keep at least so many graphs of one function."""
     limits = torch._dynamo.config

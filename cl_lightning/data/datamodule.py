@@ -24,6 +24,7 @@ from cl_lightning.data.images.transforms import (
     Augmentation,
     Interpolation,
     Transform,
+    least_side,
     make_transform,
 )
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
@@ -91,6 +92,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             the permutation of NumPy's legacy generator, which most papers mean by a seed. If this
             and `class_order_seed` are null, the classes keep the source's order.
         max_classes: Keep only the first so many classes of that order.
+        reduced_decoding: Decode a large JPEG at a reduced scale, which is several times faster.
+            If null, as the model has learned, and true for a new one.
     """
 
     config_prefix = "data."
@@ -130,6 +133,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         augment_on_device: bool = False,
         class_order: Annotated[list[str | int] | str | None, Role.STREAM] = None,
         max_classes: Annotated[Count | None, Role.STREAM] = None,
+        reduced_decoding: Annotated[bool | None, Role.LEARNED] = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -181,6 +185,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.vtab_split = vtab_split
         self.extension = extension
         self.task_name = task_name
+        #: What the trainer has settled, once it knows the model.
+        self.reduced_decoding = reduced_decoding is not False
         self.augment_on_device = augment_on_device and can_run_on_device(augmentation)
         if augment_on_device and not self.augment_on_device:
             logger.info("RandAugment and erasing run in the loader, so all augmentation does.")
@@ -255,12 +261,24 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             )
         else:
             transform = self._transform(self.augmentation if epoch_seed else Augmentation())
-        dealt = DealtImages(images, transform, seat, hashed=not epoch_seed)
+        side = self._least_side(self.augmentation.min_crop_area if epoch_seed else None)
+        dealt = DealtImages(images, transform, seat, not epoch_seed, side)
         return ImageLoader(dealt, batches, self.num_workers, device)
 
     def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""
-        return self._transform(Augmentation())(read_image(images[0][0].image)) if images else None
+        if not images:
+            return None
+        return self._transform(Augmentation())(read_image(images[0][0].image, self._least_side()))
+
+    @property
+    def augments(self) -> bool:
+        """Whether a training image can differ at all from the same image in evaluation."""
+        return self.augmentation.changes_images or self.augment_on_device
+
+    def _least_side(self, min_crop_area: float | None = None) -> int | None:
+        side = least_side(self.image_size, self.crop_fraction, min_crop_area)
+        return side if self.reduced_decoding else None
 
     def _transform(self, augmentation: Augmentation) -> Transform:
         return make_transform(self.image_size, self.crop_fraction, augmentation, self.interpolation)

@@ -106,6 +106,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
     transform: Transform | DeviceTransform
     seat: Seat
     hashed: bool = False
+    least_side: int | None = None
 
     def __getitem__(self, batch: GlobalBatch) -> Dealt | CLLightningError:
         positions, weights = self.seat.deal(len(batch.indices))
@@ -121,7 +122,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
             for position, index in zip(positions, indices, strict=True):
                 seed_cpu_generators(batch.seeds[position])
                 try:
-                    inputs.append(prepare(read_image(self.images[index][0].image)))
+                    inputs.append(prepare(read_image(self.images[index][0].image, self.least_side)))
                 except CLLightningError as error:
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error

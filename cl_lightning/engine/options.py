@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import torch
@@ -10,10 +10,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from cl_lightning.backbone.execution import Execution
+from cl_lightning.core.caches import FEATURES, cache_folder
 from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.core.settings import Count, Range, Role, Whole, check_fields, settings_with
+from cl_lightning.core.store import DEFAULT_MEGABYTES, Store
 from cl_lightning.engine import internals
-from cl_lightning.engine.precision import PRECISIONS
+from cl_lightning.engine.precision import PRECISIONS, FrozenPrecision
 from cl_lightning.methods.bases.method import Method
 
 _EPOCHS = "Set model.epochs, which counts per task."
@@ -55,6 +57,8 @@ class Options:
     diagnostics: bool | None
     query_once: Annotated[bool, Role.SHORTCUT] = False
     keep_patches: Annotated[float, Range(above=0, at_most=1), Role.SHORTCUT] = 1.0
+    frozen_precision: Annotated[FrozenPrecision | None, Role.SHORTCUT] = None
+    store_megabytes: Whole = DEFAULT_MEGABYTES
 
     def __post_init__(self) -> None:
         check_fields(self, "trainer.{}")
@@ -64,11 +68,11 @@ class Options:
                 "torch.compile."
             )
 
-    @property
-    def shortcuts(self) -> dict[str, Any]:
-        """The settings in use that change the arithmetic, and so the results."""
-        names = settings_with(Role.SHORTCUT, Options)
-        return {x: getattr(self, x) for x in names if getattr(self, x) != getattr(Options, x)}
+    def shortcuts(self, execution: Execution) -> dict[str, Any]:
+        """Return the settings in use that change the arithmetic, and so the results."""
+        settled = replace(self, frozen_precision=execution.frozen_precision)
+        values = {name: getattr(settled, name) for name in settings_with(Role.SHORTCUT, Options)}
+        return {name: x for name, x in values.items() if x != getattr(Options, name)}
 
     def diagnoses(self, method: Method, last_task: bool) -> bool:
         """Decide whether an evaluation also measures the routing."""
@@ -86,7 +90,9 @@ class Options:
 
     def execution(self, autocast: Callable[[], AbstractContextManager[Any]]) -> Execution:
         compiler = "inductor" if self.compile is True else self.compile or None
-        return Execution(self.cache_megabytes * 2**20, compiler, autocast)
+        stores = self.store_megabytes and self.cache_megabytes
+        store = Store(cache_folder() / FEATURES, self.store_megabytes * 2**20) if stores else None
+        return Execution(self.cache_megabytes * 2**20, compiler, autocast, store)
 
 
 def refuse_options(options: Mapping[str, Any]) -> None:

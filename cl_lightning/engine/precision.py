@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, cast
 
 import torch
+from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.plugins import MixedPrecision, Precision
 
-from cl_lightning.backbone.linear import processor_facts
+from cl_lightning.backbone.narrow import Narrow, narrow_types
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.settings import check_setting
 
 FLOAT32, BFLOAT16 = "32-true", "bf16-mixed"
 PRECISIONS = (FLOAT32, BFLOAT16, "16-mixed")
+
+FrozenPrecision = Literal["auto", Narrow]
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,44 @@ class PrecisionWish:
         return self.precision or precision, tf32 if self.tf32 is None else self.tf32
 
 
+def settle_frozen(
+    wish: FrozenPrecision | None, device: torch.device, began_with: Mapping[str, Any]
+) -> Narrow | None:
+    """Return the type of the frozen layers. "auto" is a resumed run's own, or the best here."""
+    check_setting("trainer.frozen_precision", wish, FrozenPrecision | None)
+    present = narrow_types(device)
+    if wish == "auto":
+        wish = began_with.get("frozen_precision") if began_with else next(iter(present), None)
+    if wish and wish not in present:
+        raise UserError(
+            f"trainer.frozen_precision is '{wish}', which this {device.type} has no instructions "
+            f"for; it has: {listing(present) or 'none'}. A new run can take 'auto' or null."
+        )
+    return cast(Narrow | None, wish)
+
+
+def frozen_for_use(
+    wish: FrozenPrecision | Literal["run"] | None, device: torch.device, run: Mapping[str, Any]
+) -> Narrow | None:
+    """Return the type for a trained run. "run" is its own, or else none, which is more exact."""
+    if wish != "run":
+        return settle_frozen(wish, device, {})
+    return next((x for x in narrow_types(device) if x == run.get("frozen_precision")), None)
+
+
+def find_device(accelerator: str) -> torch.device:
+    """Return the kind of device that a value of `trainer.accelerator` stands for here."""
+    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available()}
+    kinds = {"auto": ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}
+    for kind in kinds.get(accelerator, [accelerator]):
+        if present.get(kind, kind == "cpu"):
+            return torch.device(kind)
+    raise UserError(f"trainer.accelerator is '{accelerator}', which is not available here.")
+
+
 def has_native_bfloat16(device: torch.device) -> bool:
     """Tell whether the device has instructions for bfloat16. Without them it is the slower type."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and "avx512_bf16" in processor_facts()
+    return "bf16" in narrow_types(device)
 
 
 def has_tf32(device: torch.device) -> bool:

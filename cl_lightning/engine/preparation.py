@@ -71,6 +71,7 @@ class Preparation:
                     "another --trainer.default_root_dir."
                 )
             restore(self.method, checkpoint)
+            _settle_decoding(self.method, self.data)
             self.panel.restore(checkpoint)
 
         self.ranks.each(load)
@@ -127,6 +128,14 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     method.backbone.set_image_size(data.image_size)
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
+    _settle_decoding(method, data)
+
+
+def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:
+    choices = data.init_args.get("reduced_decoding"), method.reduced_decoding, True
+    data.reduced_decoding = next(x for x in choices if x is not None)
+    if not method.tasks:
+        method.reduced_decoding = data.reduced_decoding
 
 
 def _check_recipe(method: Method, tasks: Sequence[Task]) -> None:

@@ -93,7 +93,7 @@ class StreamRun:
             "world_size": self.trainer.world_size,
             "precision": self.trainer.precision,
             "tf32": self.passes.execution.tf32,
-            "shortcuts": self.options.shortcuts,
+            "shortcuts": self.options.shortcuts(self.passes.execution),
         }
         return make_results(self.method, self.passes.data, self.state, self.experiment, arithmetic)
 
@@ -218,7 +218,7 @@ class StreamRun:
         """Decide whether the queries of a stage's images are computed before it starts."""
         backbone, data = self.method.backbone, self.passes.data
         fits = 4 * images * backbone.width <= self.passes.execution.cache.max_bytes
-        exact = fits and not data.augmentation.changes_images and not data.augment_on_device
+        exact = fits and not data.augments
         return stage.queries and (exact or self.options.query_once) and not self.passes.max_batches
 
     def _probe_old_tasks(self, stage: Stage, steps: int) -> None:

@@ -19,6 +19,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import SampledLoader, Seat
@@ -29,12 +30,20 @@ from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.options import Options, refuse_options, refuse_setup
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
-from cl_lightning.engine.precision import FLOAT32, PrecisionWish, plugin_for
+from cl_lightning.engine.precision import (
+    FLOAT32,
+    FrozenPrecision,
+    PrecisionWish,
+    plugin_for,
+    settle_frozen,
+)
 from cl_lightning.engine.preparation import Preparation, fit_to_data
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
+from cl_lightning.engine.store_filling import fill_store
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking.announcement import announce
+from cl_lightning.engine.tracking.hardware import report_store
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.engine.tracking.wandb_run import sweep_trial
@@ -78,6 +87,10 @@ class StreamTrainer(Trainer):
             unless `precision` is 32-true.
         readouts: Further classifiers by name, which are fitted on the method's features and scored
             beside its own head. Null leaves one out.
+        frozen_precision: The type in which the backbone's frozen layers multiply: bf16, int8, or
+            auto for the best that the device has. This changes the results.
+        store_megabytes: The disk space for the backbone's own features, which all runs share.
+            With 0, they are not stored.
     """
 
     callbacks: list[Callback]
@@ -103,6 +116,8 @@ class StreamTrainer(Trainer):
         keep_patches: float = 1.0,
         tf32: bool | None = None,
         readouts: dict[str, Readout | None] | None = None,
+        frozen_precision: FrozenPrecision | None = None,
+        store_megabytes: int = DEFAULT_MEGABYTES,
         **kwargs: Any,
     ) -> None:
         refuse_options(kwargs)
@@ -119,6 +134,8 @@ class StreamTrainer(Trainer):
             diagnostics=diagnostics,
             query_once=query_once,
             keep_patches=keep_patches,
+            frozen_precision=frozen_precision,
+            store_megabytes=store_megabytes,
         )
         with quiet_lightning():
             super().__init__(
@@ -178,6 +195,19 @@ class StreamTrainer(Trainer):
         """Evaluate a trained method on the stream that it learned. Nothing is written."""
         return self._launch(model, datamodule, partial(self._test_stream, model))
 
+    def fill_store(self, model: Method, datamodule: TaskStreamDataModule) -> None:
+        """Compute the frozen features that `fit` will ask for, on this process's first device."""
+        with ExitStack() as exits:
+            display = ProgressDisplay(self._show_progress)
+            exits.enter_context(display.shown())
+            if not datamodule.portions:
+                datamodule.setup(track=display.track)
+            fit_to_data(model, datamodule)
+            ranks = Ranks(Seat(), self.strategy.root_device, StopRequest())
+            passes = self._passes(model, datamodule, ranks, display, exits)
+            if passes.execution.plain.store:
+                fill_store(model.to(ranks.device), passes, self._options.query_once)
+
     def _launch(
         self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
     ) -> Result:
@@ -198,11 +228,7 @@ class StreamTrainer(Trainer):
                 exits.enter_context(display.shown())
                 ranks.each(partial(data.setup, track=display.track))
                 exits.enter_context(stop.listening())
-                execution = self._options.execution(lambda: self.precision_plugin.forward_context())
-                exits.enter_context(execution.running(model.backbone))
-                self._set_precision(execution, began_with={})
-                most = self._options.fast_dev_run or None
-                passes = Passes(model.backbone, data, ranks, display, execution, most)
+                passes = self._passes(model, data, ranks, display, exits)
                 with cluster.requeueing(self, ranks):
                     return work(passes, exits)
 
@@ -210,9 +236,25 @@ class StreamTrainer(Trainer):
             launcher = self.strategy.launcher
             return launcher.launch(on_each_rank, trainer=self) if launcher else on_each_rank()
 
+    def _passes(
+        self,
+        model: Method,
+        data: TaskStreamDataModule,
+        ranks: Ranks,
+        display: ProgressDisplay,
+        exits: ExitStack,
+    ) -> Passes:
+        execution = self._options.execution(lambda: self.precision_plugin.forward_context())
+        exits.enter_context(execution.running(model.backbone))
+        self._set_precision(execution, began_with={})
+        most = self._options.fast_dev_run or None
+        return Passes(model.backbone, data, ranks, display, execution, most)
+
     def _set_precision(self, execution: Execution, began_with: Mapping[str, Any]) -> None:
         device = self.strategy.root_device
         precision, execution.tf32 = self._wish.settle(device, began_with)
+        frozen = self._options.frozen_precision
+        execution.frozen_precision = settle_frozen(frozen, device, began_with)
         if precision != self.precision:
             self.strategy.precision_plugin = plugin_for(precision, device)
 
@@ -238,7 +280,9 @@ class StreamTrainer(Trainer):
         if checkpoint:
             self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
         in_use = {"tf32": passes.execution.tf32, "readouts": describe(panel.readouts)}
-        own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts
+        own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts(
+            passes.execution
+        )
         config = run_config(self, model, data, own)
 
         start = Preparation(model, panel, data, ranks, config, folder)
@@ -277,11 +321,12 @@ class StreamTrainer(Trainer):
             "experiment": experiment,
             **({"start_from": str(parent)} if parent else {}),
             **config,
-            "trainer": config["trainer"] | {**trainer_config} | own,
+            "trainer": config["trainer"] | _without_wish(trainer_config) | own,
         }
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
         run.walk()
+        report_store(passes.execution.plain)
         if self._options.wandb_artifact:
             recorder.upload_checkpoint()
         return ranks.first(run.results)
@@ -332,6 +377,11 @@ class StreamTrainer(Trainer):
             **figures(own),
             "readouts": dict(zip(self._panel.readouts, map(figures, others), strict=True)),
         }
+
+
+def _without_wish(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`config.yaml` names the frozen precision that "auto" came to, if it came to any."""
+    return {name: x for name, x in settings.items() if name != "frozen_precision"}
 
 
 def _loggers(logger: bool | Logger | list[Logger]) -> list[Logger] | None:

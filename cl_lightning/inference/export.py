@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cl_lightning.core.errors import RunError, UserError, first_line
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.engine.storage.run_folder import write_whole
-from cl_lightning.inference.predictor import Predictor
+from cl_lightning.inference.predictor import Predictor, confidences_of
 
 OPSET = 18
 #: The most that a confidence from the file may differ from the predictor's.
@@ -26,17 +26,17 @@ TOLERANCE = 1e-3
 class _Scorer(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.method = predictor.method
-        self.confidences = predictor.confidences
+        self.method, self.task = predictor.method, predictor.task
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.confidences(images)
+        return confidences_of(self.method, self.task, images)
 
 
 def export_onnx(predictor: Predictor, path: str | Path, *, overwrite: bool = False) -> None:
     """Write one ONNX file that maps `images` to `label` and `confidences`, for any batch size.
 
-    It is written only if onnxruntime then gives the predictor's confidences.
+    It is written only if onnxruntime then gives the predictor's confidences. The file computes in
+    float32, whatever the predictor's `frozen_precision`.
 
     Args:
         predictor: The model, with its task if it is task-incremental.
@@ -130,7 +130,7 @@ def _compare(content: bytes, predictor: Predictor) -> None:
     for images in _images(predictor, 8).split([7, 1]):
         [exported] = session.run(["confidences"], {"images": images.cpu().numpy()})
         with torch.no_grad():
-            gap = (torch.tensor(exported) - predictor.confidences(images).cpu()).abs().max()
+            gap = (torch.tensor(exported) - _Scorer(predictor)(images).cpu()).abs().max()
         if not gap <= TOLERANCE:
             raise ValueError(f"the file's confidences differ by up to {gap:.2g}.")
 

@@ -6,19 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar, overload
+from typing import Literal, TypeVar, overload
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.core.task import Task
 from cl_lightning.data.images.decoding import ImageLike, UnreadableImage, read_image
-from cl_lightning.data.images.transforms import make_transform
+from cl_lightning.data.images.transforms import least_side, make_transform
 from cl_lightning.data.sources.files import walk
+from cl_lightning.engine.precision import FrozenPrecision, frozen_for_use
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
+from cl_lightning.methods.bases.method import Method
 
 Item = TypeVar("Item")
 
@@ -60,6 +63,8 @@ class Predictor:
         allow_imports: Modules of your own that the checkpoint's classes may come from.
         device: Where to compute.
         batch_size: Images per pass. It does not change the predictions.
+        frozen_precision: The type in which the backbone multiplies: "bf16", "int8", "auto" or
+            None. "run" is the one that the run had, if the device has it.
 
     Attributes:
         method: The trained method.
@@ -77,11 +82,16 @@ class Predictor:
         allow_imports: Collection[str] = (),
         device: str | torch.device = "cpu",
         batch_size: int = 32,
+        frozen_precision: FrozenPrecision | Literal["run"] | None = "run",
     ) -> None:
         check_range("batch_size", batch_size, at_least=1)
         checkpoint = read_finished(run)
         self.method = method_from(checkpoint, backbone, allow_imports).to(device)
-        self.batch_size = batch_size
+        self.batch_size, self._execution = batch_size, Execution()
+        settings = checkpoint["config"]["trainer"]
+        if narrow := frozen_for_use(frozen_precision, self.method.device, settings):
+            self._execution.frozen_precision = narrow
+            self._execution.round_weights(self.method.backbone)
         self.task = self._choose(task)
         self.class_names = self.method.class_names
         if self.task:
@@ -95,6 +105,7 @@ class Predictor:
             "interpolation": interpolation,
         }
         self._transform = make_transform(size, fraction, interpolation=interpolation)
+        self._least_side = least_side(size, fraction) if self.method.reduced_decoding else None
 
     @overload
     def classify(self, images: ImageLike, top_k: int = 1) -> Prediction: ...  # type: ignore[overload-overlap]
@@ -145,12 +156,12 @@ class Predictor:
 
     def prepare(self, image: ImageLike) -> Tensor:
         """Return an image as the model takes it: [3, S, S] in [0, 1]."""
-        return self._transform(read_image(image))
+        return self._transform(read_image(image, self._least_side))
 
     def confidences(self, images: Tensor) -> Tensor:
         """Score `class_names` for prepared images, [N, 3, S, S] → [N, classes]. Rows sum to 1."""
-        logits = self.method.predict(images, self.task).float()
-        return self.method.confidences(logits[:, list(self.task.classes)] if self.task else logits)
+        with self._execution.running(self.method.backbone):
+            return confidences_of(self.method, self.task, images)
 
     @torch.no_grad()
     def _rank(self, images: Sequence[Tensor], top_k: int) -> list[Prediction]:
@@ -178,6 +189,12 @@ class Predictor:
                 f"task=). Its tasks are: {listing((x.name for x in tasks), limit=20)}."
             )
         return tasks[0] if name is None else self.method.find_task(name)
+
+
+def confidences_of(method: Method, task: Task | None, images: Tensor) -> Tensor:
+    """Score a task's classes, or all. Outside `Predictor.confidences` this is in float32."""
+    logits = method.predict(images, task).float()
+    return method.confidences(logits[:, list(task.classes)] if task else logits)
 
 
 def _batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -2,6 +2,7 @@
 data:
   source: datasets
   scenario: task
+  num_tasks: null
   datasets:
     - {name: imagenet, source: imagenet, optional: true}
     - {name: cub, source: cub200}

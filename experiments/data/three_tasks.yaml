@@ -1,4 +1,4 @@
-# Ten CIFAR-100 classes, digits and PACS sketches as three tasks. See docs/results.md.
+# Three named tasks, from ten CIFAR-100 classes, digits and PACS sketches. See docs/results.md.
 data:
   source: datasets
   scenario: task

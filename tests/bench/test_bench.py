@@ -10,12 +10,13 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cl_lightning as cl
-from cl_lightning.bench import compare, contenders
+from cl_lightning.bench import compare, contenders, frozen
 from cl_lightning.bench.baseline import PlainDualPrompt
 from cl_lightning.bench.contenders import step_flop
 from cl_lightning.bench.workload import SIZES, TASKS, write_images
 from cl_lightning.cli.printing import print_benchmark
 from tests.helpers import command
+from tests.speed_helpers import counted_passes, queries
 
 STEP = SIZES["tiny"][0]
 
@@ -52,17 +53,27 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
     steps = {"baseline": [99, 99, 8, 6, 70], "exact": [99, 99, 2, 1, 3]}
     runs, settings = {"baseline": [30], "exact": [20], "fast": [6]}, {}
 
-    def time_run(contender, workload, root):
+    def time_run(contender, turn, workload, root):
         settings[contender.name] = contender.trainer
         assert len(list(root.glob("train/*/*.png"))) == 2 * TASKS * workload.train_images
         return runs[contender.name].pop(0)
 
     monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-    monkeypatch.setattr(contenders, "time_step", lambda x, workload: steps[x.name].pop(0))
+    monkeypatch.setattr(contenders, "time_step", lambda x, _, workload: steps[x.name].pop(0))
     monkeypatch.setattr(contenders, "time_run", time_run)
+    forward, study = {"baseline": 6, "fast": 3}, {"baseline": 10, "exact": 1, "fast": 0}
+    monkeypatch.setattr(frozen, "time_forward", lambda x, _, workload: forward[x.name])
+    monkeypatch.setattr(frozen, "time_study", lambda x, turn, **_: study[x.name] if turn else 10)
     monkeypatch.setattr(contenders, "matmul_rate", lambda _: 1e9)
     figures = compare.benchmark(torch.device("cpu"), "tiny", 1, {"query_once": True}, onednn=True)
-    assert figures["speedup"] == {"exact_step": 4, "exact_run": 1.5, "fast_run": 5}
+    assert figures["speedup"] == {
+        "exact_step": 4,
+        "exact_run": 1.5,
+        "fast_run": 5,
+        "forward": 2,
+        "study": 5,
+        "fast_study": 9,
+    }
     assert settings == {"baseline": None, "exact": {}, "fast": {"query_once": True}}
 
 
@@ -78,8 +89,22 @@ def test_both_sides_train_on_every_image_in_every_epoch(monkeypatch):
     monkeypatch.setattr(cl.DualPrompt, "loss", counted("ours", loss, lambda *x: len(x[1].labels)))
     for settings in (None, {}):
         contender = contenders.Contender("", torch.device("cpu"), settings)
-        contenders.time_run(contender, workload, Path("images"))
+        contenders.time_run(contender, 0, workload, Path("images"))
     assert trained == dict.fromkeys(["baseline", "ours"], 2 * TASKS * 2 * workload.epochs)
+
+
+def test_our_study_passes_each_image_once_and_nothing_else_is_spared():
+    workload, ours = SIZES["tiny"].study, contenders.Contender("ours", torch.device("cpu"), {})
+    write_images(images := Path("study/images"), workload)
+    with counted_passes() as passes:
+        for turn in (0, 1, 3, 6):
+            frozen.time_study(ours, turn, workload, images)
+    assert queries(passes) == len(list(images.rglob("*.png")))
+    with counted_passes() as passes:
+        for turn in range(2):
+            frozen.time_forward(ours, turn, STEP)
+    assert queries(passes) == 2 * STEP.batch_size
+    assert not Path(".cache").exists()
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def _flat(value, key=""):
 def flags(command):
     """Return the flags that a command's help names."""
     return sorted(
-        set(re.findall(r"(?m)^  (?:-\w\b[^,\n]*, )?(--[\w.]+)", printed(command, "--help")))
+        set(re.findall(r"(?m)^  (?:-\w\b[^,\n]*, )?(--[\w.]+)", printed(command, "--help", "all")))
     )
 
 

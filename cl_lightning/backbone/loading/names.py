@@ -2,6 +2,10 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ import torch
 from cl_lightning.backbone import t2t
 from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.loading import published
+from cl_lightning.backbone.loading.published import PRESETS
 from cl_lightning.backbone.loading.repository import cache_first, load_repository, not_downloaded
 from cl_lightning.backbone.loading.weights import Weights, fill, read_weights
 from cl_lightning.backbone.vit import Backbone
@@ -18,16 +23,10 @@ from cl_lightning.core.errors import UserError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
-PRESETS = {
-    # With the tag spelt out: timm 1.x resolves the bare name to other weights than timm 0.6 did.
-    "vit-b16-augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
-    "dinov2-small": "facebook/dinov2-small",
-    "deit-tiny": "deit_tiny_patch16_224.fb_in1k",
-    "deit-small": "deit_small_patch16_224.fb_in1k",
-}
 DEFAULT_BACKBONE = "vit-b16-augreg"
 
 _SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large"}
+_LOADED: ContextVar[dict[str, Backbone] | None] = ContextVar("loaded", default=None)
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".npz")
 
 
@@ -37,9 +36,25 @@ def load_backbone(name: str) -> Backbone:
     A published backbone that has been fetched by hand is `NAME:FILE`. Loading draws nothing from
     the global random generator.
     """
+    loaded = _LOADED.get()
+    if loaded and name in loaded:
+        return deepcopy(loaded[name])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return _load(PRESETS.get(name, name).removeprefix("hf-hub:"))
+        backbone = _load(PRESETS.get(name, name).removeprefix("hf-hub:"))
+    if loaded is not None:
+        loaded |= dict.fromkeys((name, backbone.name), deepcopy(backbone))
+    return backbone
+
+
+@contextmanager
+def loading_once() -> Iterator[None]:
+    """Read each backbone only once, and give a copy to each further method that names it."""
+    before = _LOADED.set({})
+    try:
+        yield
+    finally:
+        _LOADED.reset(before)
 
 
 def _load(name: str) -> Backbone:
@@ -100,7 +115,8 @@ def _wrap(model: Any, name: str, loaded: Weights | None = None) -> Backbone:
 
 
 def _from_timm(name: str) -> Backbone:
-    config = _create(name).pretrained_cfg
+    with torch.device("meta"):
+        config = _create(name).pretrained_cfg
     if not (config.get("hf_hub_id") or config.get("url")):
         raise UserError(
             f"timm has no pretrained weights for '{name}'. Give a file as '{name}:FILE', or ask "

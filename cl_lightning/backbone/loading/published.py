@@ -1,19 +1,23 @@
-"""Backbones that come in their publishers' own files."""
+"""Backbones by name: presets, and those in their publishers' own files. This needs no torch."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from filelock import FileLock
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, IMAGENET_INCEPTION_MEAN
 
-from cl_lightning.backbone import t2t
 from cl_lightning.core.errors import UserError, first_line
 
 logger = logging.getLogger(__name__)
 
-ARCHITECTURE = "vit_base_patch16_224"
+PRESETS = {
+    # With the tag spelt out: timm 1.x resolves the bare name to other weights than timm 0.6 did.
+    "vit-b16-augreg": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "dinov2-small": "facebook/dinov2-small",
+    "deit-tiny": "deit_tiny_patch16_224.fb_in1k",
+    "deit-small": "deit_small_patch16_224.fb_in1k",
+}
+ARCHITECTURE, T2T = "vit_base_patch16_224", "t2t_vit_12"
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Published:
     url: str
     entry: str | None = None
     prefix: str = ""
-    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
-    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
     architecture: str = ARCHITECTURE
 
 
@@ -39,8 +43,8 @@ _META = "https://dl.fbaipublicfiles.com"
 PUBLISHED = {
     "sup-21k": Published(
         "https://storage.googleapis.com/vit_models/imagenet21k/ViT-B_16.npz",
-        mean=IMAGENET_INCEPTION_MEAN,
-        std=IMAGENET_INCEPTION_MEAN,
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
     ),
     "ibot-21k": Published(f"{_IBOT}/vitb_16_pt22k/checkpoint.pth", "teacher", "backbone."),
     "ibot-1k": Published(f"{_IBOT}/vitb_16/checkpoint_teacher.pth", "state_dict"),
@@ -50,13 +54,15 @@ PUBLISHED = {
     ),
     "t2t-vit-12": Published(
         "https://github.com/yitu-opensource/T2T-ViT/releases/download/main/76.5_T2T_ViT_12.pth.tar",
-        architecture=t2t.ARCHITECTURE,
+        architecture=T2T,
     ),
 }
 
 
 def fetch(name: str) -> Path:
     """Return the file of a published backbone, which is downloaded once into torch's cache."""
+    import torch
+
     url = PUBLISHED[name].url
     path = Path(torch.hub.get_dir(), "checkpoints", f"{name}-{url.rpartition('/')[2]}")
     if path.is_file():

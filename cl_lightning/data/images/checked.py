@@ -9,26 +9,20 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
+from cl_lightning.core.caches import CHECKED, VARIABLE, cache_folder
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.images.decoding import find_faults
 
 logger = logging.getLogger(__name__)
 
-_VARIABLE = "CL_LIGHTNING_CACHE"
 #: Stands for a file that cannot be looked at, and is never recorded.
 _MISSING = 0
 
 
-def cache_folder() -> Path:
-    """Return the folder for what can be computed again."""
-    return Path(os.environ.get(_VARIABLE) or user_cache_path("cl-lightning")).expanduser()
-
-
 def new_faults(paths: Sequence[str | Path], root: Path, track: Track) -> dict[int, str]:
     """Decode the files of `root` that have not passed before. Return what is wrong, by position."""
-    record = cache_folder() / "checked" / hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
+    record = cache_folder() / CHECKED / hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
     stamps = np.fromiter(_stamps(paths), np.uint64, len(paths))
     if np.isin(stamps, _read(record)).all():
         return {}
@@ -76,5 +70,5 @@ def _write(record: Path, stamps: np.ndarray) -> None:
             "names another folder.",
             record.parent,
             error.strerror,
-            _VARIABLE,
+            VARIABLE,
         )

@@ -32,10 +32,11 @@ class UnreadableImage(RunError):
         return f"The image {self.file} cannot be read: {self.reason}."
 
 
-def read_image(source: ImageLike, thumbnail: bool = False) -> Image.Image:
+def read_image(source: ImageLike, least_side: int | None = None) -> Image.Image:
     """Return an upright RGB picture. 16 bits are scaled to 8, and transparency goes on white.
 
-    With `thumbnail`, a JPEG has all of its bytes read at a fraction of the cost, and comes small.
+    With `least_side`, a JPEG comes at a half, a quarter or an eighth of its size if both sides are
+    then still that long. All of its bytes are read, at a fraction of the cost.
     """
     if isinstance(source, Image.Image):
         return _as_seen(source)
@@ -45,8 +46,8 @@ def read_image(source: ImageLike, thumbnail: bool = False) -> Image.Image:
         with Image.open(source, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if thumbnail:
-                file.draft("RGB", (1, 1))
+            if least_side:
+                file.draft("RGB", (least_side, least_side))
             return _as_seen(file)
     except Exception as error:  # Pillow's decoders raise many types.
         raise UnreadableImage(os.fspath(source), _reason(error)) from error
@@ -57,7 +58,7 @@ def find_faults(paths: Sequence[str | Path]) -> Iterator[str | None]:
 
     def fault(path: str | Path) -> str | None:
         try:
-            read_image(path, thumbnail=True)
+            read_image(path, least_side=1)
         except UnreadableImage as error:
             return error.reason
         return None

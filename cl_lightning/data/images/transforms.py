@@ -1,5 +1,6 @@
 """From a picture to a square tensor in [0, 1]. The backbone normalises."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -107,6 +108,15 @@ def make_transform(
             partial(_erase, RandomErasing(augmentation.erasing, mode="pixel", device="cpu"))
         )
     return v2.Compose(steps)
+
+
+def least_side(size: int, crop_fraction: float, min_crop_area: float | None = None) -> int:
+    """Return the short side at which to decode a photo, so that its transform loses nothing.
+
+    The last halving is left to the resize, whose filter is better, and no crop is enlarged.
+    """
+    narrowest_crop = math.sqrt((min_crop_area or 1) * 3 / 4)
+    return math.ceil(size / min(crop_fraction / 2, narrowest_crop))
 
 
 def trim(image: Image.Image) -> Image.Image:

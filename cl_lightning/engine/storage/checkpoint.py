@@ -53,6 +53,7 @@ def make_checkpoint(
             "crop_fraction": data.crop_fraction,
             "mean": backbone.mean.flatten().tolist(),
             "std": backbone.std.flatten().tolist(),
+            "reduced_decoding": data.reduced_decoding,
         },
         tasks=[asdict(task) for task in method.tasks],
         class_names=method.class_names,
@@ -106,6 +107,7 @@ def replay_tasks(method: Method, checkpoint: Checkpoint) -> None:
     images = checkpoint["preprocessing"]
     backbone.set_image_size(images["image_size"])
     backbone.set_normalization(images["mean"], images["std"])
+    method.reduced_decoding = bool(images.get("reduced_decoding"))
     for task in tasks[len(method.tasks) :]:
         method.begin_task(task)
 

@@ -21,7 +21,8 @@ _TASKS_SHOWN = 20
 def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
     """Say what is about to be learned, on what, and where it goes."""
     method, data, forecast = run.method, run.passes.data, run.forecast
-    logger.info("%s", hardware.describe_hardware(run.trainer, run.passes.execution.tf32))
+    tf32, frozen = run.passes.execution.tf32, run.passes.execution.frozen_precision
+    logger.info("%s", hardware.describe_hardware(run.trainer, tf32, frozen))
     announce_stream(method, data, run.splits)
     if resumed:
         logger.info(

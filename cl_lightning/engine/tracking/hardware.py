@@ -1,15 +1,15 @@
 """What a run computes on, and warnings where that is not what its user will have meant."""
 
 import logging
-import platform
-import re
 import time
 
 import torch
 from lightning.pytorch import Trainer
 
-from cl_lightning.backbone.linear import processor_facts
+from cl_lightning.backbone.narrow import Narrow
+from cl_lightning.backbone.plain import PlainFeatures
 from cl_lightning.backbone.vit import Backbone
+from cl_lightning.core.processor import device_name
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.precision import BFLOAT16, has_native_bfloat16, has_tf32
 
@@ -23,20 +23,14 @@ _FEW_PASSES = 10_000
 _DRIVERS = {"12": 525, "13": 580}
 
 
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    found = re.search(r"(?m)^model name\s*: (.*)", processor_facts())
-    return f"{found[1] if found else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
-
-
-def describe_hardware(trainer: Trainer, tf32: bool) -> str:
+def describe_hardware(trainer: Trainer, tf32: bool, frozen: Narrow | None = None) -> str:
     """Name the device, the ranks and the precision."""
     device = trainer.strategy.root_device
     name = device_name(device) + f", {torch.get_num_threads()} thread(s)" * (device.type == "cpu")
     return (
         f"Device: {device.type} ({name}); {trainer.world_size} rank(s) on {trainer.num_nodes} "
-        f"node(s); precision {trainer.precision}{' with TF32' * (tf32 and has_tf32(device))}."
+        f"node(s); precision {trainer.precision}{' with TF32' * (tf32 and has_tf32(device))}"
+        + (f", frozen layers in {frozen}." if frozen else ".")
     )
 
 
@@ -79,14 +73,27 @@ def warn_of_waste(trainer: Trainer, data: TaskStreamDataModule) -> None:
 
 def warn_of_days(backbone: Backbone, passes: int) -> None:
     """Say so at once if this rank's CPU would need days for its `passes` of one image."""
-    if passes < _FEW_PASSES or not backbone.mean.is_cpu:
-        return
-    hours = passes * _seconds_per_image(backbone) / 3600
-    if hours > _TOO_MANY_HOURS:
+    if hours := hours_beyond_reason(backbone, passes):
         logger.warning(
             f"This run may take days on a CPU: its {passes:,} forward passes alone need about "
             f"{hours:,.0f} hours here, and training takes two to four times that. Use a GPU, or "
             "fewer images and epochs, as in overlays/laptop."
+        )
+
+
+def hours_beyond_reason(backbone: Backbone, passes: int) -> float | None:
+    """Return the hours that a CPU needs for so many passes of one image, if they are too many."""
+    if passes < _FEW_PASSES or not backbone.mean.is_cpu:
+        return None
+    hours = passes * _seconds_per_image(backbone) / 3600
+    return hours if hours > _TOO_MANY_HOURS else None
+
+
+def report_store(plain: PlainFeatures) -> None:
+    """Say how much the feature store has spared this rank."""
+    if plain.store and plain.computed + plain.found:
+        logger.info(
+            f"Frozen features: {plain.computed:,} computed, {plain.found:,} from the store."
         )
 
 

@@ -93,6 +93,8 @@ class Method(Configured, LightningModule, ABC):
         self.stage: Stage | None = None
         #: That stage's present epoch, from 0.
         self.stage_epoch = 0
+        #: Whether it has learned from large JPEGs at a reduced scale. None until it has any data.
+        self.reduced_decoding: bool | None = None
         self._tuned_backbone_keys: set[str] = set()
         self.change_recipe(recipe)
         resolved = {"backbone": self.backbone.name, "callbacks": merged}

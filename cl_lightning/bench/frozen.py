@@ -1,0 +1,101 @@
+"""The timed work that trains no backbone: a forward pass, and a study of frozen features."""
+
+import gc
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import timm
+import torch
+from lightning.pytorch import seed_everything
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from cl_lightning.backbone.execution import Execution
+from cl_lightning.backbone.loading.names import load_backbone
+from cl_lightning.bench.contenders import Contender, time_fit, timed
+from cl_lightning.bench.workload import Workload
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.precision import settle_frozen
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.methods.linear import LinearProbe
+from cl_lightning.methods.nme import NME
+from cl_lightning.methods.ranpac import RanPAC
+
+_METHODS: list[Callable[[str], Method]] = [
+    NME,
+    partial(RanPAC, adapt=False, projection_size=1000),
+    partial(LinearProbe, epochs=5),
+]
+#: The study's runs: each method with each seed.
+STUDY = list(product(_METHODS, (1, 2, 3)))
+_STUDY_TASKS = 2
+
+_passes: dict[Workload, Callable[[Tensor], object]] = {}
+
+
+@torch.no_grad()
+def time_forward(contender: Contender, turn: int, workload: Workload) -> float:
+    """Return the seconds that one batch's features take. Nothing is kept between batches."""
+    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    if workload not in _passes:
+        build = _timm_model if contender.trainer is None else _our_pass
+        _passes[workload] = build(contender, workload)
+    size, count = workload.image_size, 10 if contender.gpu else 1
+    images = torch.rand(workload.batch_size, 3, size, size, device=contender.device)
+    return timed(images.device, lambda: [_passes[workload](images) for _ in range(count)]) / count
+
+
+def time_study(contender: Contender, turn: int, workload: Workload, root: Path) -> float:
+    """Return the seconds of one run of the study. A contender's runs share a store."""
+    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    gc.collect()
+    make, seed = STUDY[turn]
+    seed_everything(seed, verbose=False)
+    if contender.trainer is None:
+        model = _timm_model(contender, workload)
+        return timed(contender.device, lambda: _one_pass(model, contender, workload, root))
+    data = TaskStreamDataModule(
+        root=root,
+        num_tasks=_STUDY_TASKS,
+        image_size=workload.image_size,
+        batch_size=workload.batch_size,
+        num_workers=4 if contender.gpu else 0,
+    )
+    method = make(f"{workload.architecture}:random")
+    return time_fit(contender, method, data, root.with_name(f"store-{contender.name}"))
+
+
+def _timm_model(contender: Contender, workload: Workload) -> Callable[[Tensor], Tensor]:
+    model = timm.create_model(workload.architecture, img_size=workload.image_size, num_classes=0)
+    return model.to(contender.device).eval()
+
+
+@torch.no_grad()
+def _one_pass(
+    model: Callable[[Tensor], Tensor], contender: Contender, workload: Workload, root: Path
+) -> list[Tensor]:
+    """Compute each image's feature once. The baseline is not charged for fitting a head."""
+    resize = transforms.Resize(workload.image_size, transforms.InterpolationMode.BICUBIC)
+    prepare, workers = transforms.Compose([resize, transforms.ToTensor()]), 4 * contender.gpu
+    sets = (ImageFolder(root / split, prepare) for split in ("train", "test"))
+    loaders = (DataLoader(x, workload.batch_size, num_workers=workers) for x in sets)
+    return [model(x.to(contender.device)).cpu() for loader in loaders for x, _ in loader]
+
+
+def _our_pass(contender: Contender, workload: Workload) -> Callable[[Tensor], object]:
+    backbone = load_backbone(f"{workload.architecture}:random").to(contender.device)
+    backbone.set_image_size(workload.image_size)
+    execution, wish = Execution(), contender.settings.get("frozen_precision")
+    execution.frozen_precision = settle_frozen(wish, contender.device, {})
+    execution.begin_pass(backbone)
+
+    def forward(images: Tensor) -> Tensor:
+        execution.cache.show(images, range(len(images)))  # As a boundary pass names them.
+        with execution.running(backbone):
+            return backbone(images)
+
+    return forward

@@ -1,0 +1,38 @@
+"""What kind of processor this is, and how it gets its memory."""
+
+import ctypes
+import platform
+import re
+from functools import cache
+from pathlib import Path
+
+import torch
+
+
+@cache
+def processor_facts() -> str:
+    """Return the CPU's maker and instruction sets as Linux lists them. Elsewhere, nothing."""
+    path = Path("/proc/cpuinfo")
+    return path.read_text().partition("\n\n")[0] if path.exists() else ""
+
+
+def has_instructions(name: str) -> bool:
+    """Tell whether the CPU has an instruction set, and torch has not been told to do without."""
+    limited = name.startswith("avx512") and torch.backends.cpu.get_cpu_capability() != "AVX512"
+    return name in processor_facts().split() and not limited
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    found = re.search(r"(?m)^model name\s*: (.*)", processor_facts())
+    return f"{found[1] if found else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Tell glibc to keep what a step frees. Mapping it again costs up to a tenth of the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
+        set_option(mmap_threshold, 32 * 2**20)
+        set_option(trim_threshold, 2**30)

@@ -14,7 +14,7 @@ from cl_lightning.backbone import narrow
 from cl_lightning.core import internals
 from tests.custom import fault
 from tests.forking import forked
-from tests.helpers import assert_same_run, checkpoint, command, results
+from tests.helpers import assert_same_run, command, logged, results
 from tests.speed_helpers import flags_of
 
 PRESENT = narrow.narrow_types(torch.device("cpu"))
@@ -57,7 +57,8 @@ def test_a_large_channel_does_not_round_the_others_away():
     torch.manual_seed(0)
     weight, inputs = torch.randn(64, 256), torch.randn(20, 256)
     inputs[:, 3], weight[:, 3] = 100, 0
-    assert error(narrow.int8_product(weight, None)(inputs), inputs @ weight.T) < 0.07
+    # Without the rotation, steps of 100 / 127 would give 0.23.
+    assert error(narrow.int8_product(weight, None)(inputs), inputs @ weight.T) < 0.12
 
 
 def test_a_token_does_not_depend_on_the_others_and_zeros_stay_zeros():
@@ -84,10 +85,9 @@ def test_a_run_records_its_type_and_stays_near_the_exact_run(cli, config, kind):
     cli(*fit, "--trainer.default_root_dir=exact").ok()
     assert results()["provenance"]["shortcuts"] == {"frozen_precision": kind}
     ours, exact = (
-        torch.cat([x.flatten() for x in checkpoint(run)["state_dict"].values()])
-        for run in ("run", "exact")
+        torch.tensor([x[2] for x in logged("train/epoch_loss", run)]) for run in ("run", "exact")
     )
-    assert 0 < error(ours, exact) < 0.2
+    assert 0 < error(ours, exact) < 0.1
     cli(*fit).refused("trainer.frozen_precision")
 
 

@@ -55,12 +55,14 @@ def test_the_help_of_fit_is_short_and_the_rest_comes_on_request(cli):
 def test_the_outline_lets_every_flag_of_the_parser_pass():
     everything = flags("fit")
     assert len(everything) > 100
-    outline.refuse_unknown_flags([f"{flag}=null" for flag in everything if flag != "--config"])
+    outline.refuse_unknown_flags(
+        [f"{flag}=null" for flag in everything if flag not in ("--config", "--help")]
+    )
 
 
 def test_the_outline_has_each_methods_settings_and_summary():
-    assert len(methods := shipped_methods()) > 25
-    for method in methods:
+    assert len(shipped_methods()) > 25
+    for method in shipped_methods():
         assert outline.method_settings(method.__name__) == set(_hints(method)), method
         summary = inspect.getdoc(method).splitlines()[0]
         assert outline.method_summaries()[method.__name__] == summary

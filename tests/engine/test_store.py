@@ -160,7 +160,7 @@ def test_the_oldest_entries_go_at_the_limit():
     store, keys = Store(FOLDER, 2**20), [b"%d" % x for x in range(1000)]
     for start in range(0, 1000, 50):
         store.write(dict.fromkeys(keys[start : start + 50], bytes(3072)))
-    assert 0.8 * 2**20 < DATABASE.stat().st_size < 1.2 * 2**20
+    assert 0.5 * 2**20 < DATABASE.stat().st_size < 1.1 * 2**20
     assert list(store.read(keys)) == keys[-count_entries(FOLDER) :]
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cl_lightning.config.files import bundled_configs
+from cl_lightning.config.files import BUNDLED
 from tests.helpers import ROOT, command, results
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,8 @@ def test_the_wheel_holds_the_experiments_and_runs_outside_the_checkout(vit):
     [wheel] = Path("dist").glob("*.whl")
     subprocess.run([*python, "pip", "install", "--no-deps", "--target=site", wheel], check=True)
     shipped = Path("site/cl_lightning/experiments")
-    assert len(list(shipped.rglob("*.yaml"))) == len(bundled_configs())
+    names = [{x.relative_to(at) for x in at.rglob("*.yaml")} for at in (shipped, BUNDLED)]
+    assert names[0] == names[1]
 
     # A change that only the installed copy has shows which copy runs.
     (shipped / "installed.yaml").write_text("extends: quickstart\n")

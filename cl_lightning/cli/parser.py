@@ -16,7 +16,7 @@ _USUAL_FLAGS = """
   --seed_everything N              The run's seed. By default 1.
   --experiment NAME                Names the default run folder and the W&B group.
 
-  --model NAME                     The method, such as HiDePrompt or RanPAC.
+  --model NAME                     The method: one of ours, or MODULE.CLASS of your own.
   --model.backbone NAME            A preset, a timm name, a repository, a folder or a file.
   --model.epochs N                 Epochs for each task.
   --model.recipe.optimizer NAME    Another optimiser, such as AdamW.

@@ -77,7 +77,7 @@ def test_features_are_kept_by_the_pixels_and_not_by_the_file(cli, config, colour
         shutil.copytree(colours, f"twice/{domain}")
     flags = ["--model=NME", "--data.root=twice", "--data.scenario=domain", "--data.num_tasks=2"]
     on, _ = with_and_without(cli, "--config", config, *flags)
-    assert queries(on) == 2 * TRAIN + TEST
+    assert queries(on) == TRAIN + TEST
 
 
 @pytest.mark.slow

@@ -139,7 +139,7 @@ def test_a_run_resumes_and_extends_in_the_precision_it_began_with(cli, config, c
 
 
 def test_a_run_that_began_in_bfloat16_resumes_in_it_on_a_cpu(cli, config, monkeypatch):
-    monkeypatch.setattr("cl_lightning.engine.precision.processor_facts", lambda: "avx2")
+    monkeypatch.setattr("cl_lightning.engine.precision.narrow_types", lambda _: ["int8"])
     fit, mixed = ["fit", "--config", config], "--trainer.precision=bf16-mixed"
     cli(*fit, mixed, "--trainer.default_root_dir=unbroken").ok()
     cli(*fit, mixed, "--trainer.tf32=true", fault(10, "nan")).refused("nan", status=1)

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 import cl_lightning as cl
 from cl_lightning.backbone import execution
+from cl_lightning.backbone.narrow import narrow_types
 from cl_lightning.nn import fusion
 from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, results
@@ -25,6 +26,7 @@ def test_the_shortcuts_are_recorded_and_cannot_change_on_resume(cli, config):
         cli(*fit, "--config=fast", "--trainer.keep_patches=0.5").ok()
     assert queries(passes) == 51 + 30
     shortcuts = {"query_once": True, "keep_patches": 0.5}
+    shortcuts |= {"frozen_precision": x for x in narrow_types(torch.device("cpu"))[:1]}
     assert results()["provenance"]["shortcuts"] == shortcuts
     assert results()["diagnostics"] == {}
     stored = yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]
@@ -47,13 +49,14 @@ def test_slow_diagnostics_wait_for_the_last_task_unless_asked_for(cli, config):
     [
         ("avx2 avx512_bf16", [], "bf16-mixed"),
         ("avx2", [], "32-true"),
-        ("avx512_bf16", ["--trainer.precision=32-true"], "32-true"),
+        ("avx2 avx512_bf16", ["--trainer.precision=32-true"], "32-true"),
     ],
 )
 def test_fast_takes_bfloat16_only_where_it_is_native(
     cli, config, monkeypatch, facts, flags, precision
 ):
-    monkeypatch.setattr("cl_lightning.engine.precision.processor_facts", lambda: facts)
+    monkeypatch.setattr("cl_lightning.backbone.narrow.has_instructions", facts.split().__contains__)
+    flags = [*flags, "--trainer.frozen_precision=null"]
     cli("fit", "--config", config, "--config=fast", "--model=NME", *flags).ok()
     assert results()["provenance"]["precision"] == precision
     assert yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]["precision"] == precision

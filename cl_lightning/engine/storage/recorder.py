@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -23,6 +24,9 @@ from cl_lightning.engine.tracking.csv_logger import MetricsFile
 from cl_lightning.engine.tracking.wandb_logger import StreamWandbLogger, warn_of_failure
 from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
 
+#: Seconds between two pictures of the matrix. A quick task takes less time than drawing one.
+_DRAWING_PAUSE = 30
+
 
 class Recorder:
     """Writes the run folder and feeds the loggers. Only rank 0 opens it.
@@ -41,6 +45,7 @@ class Recorder:
         self._exits = exits
         self._metrics_file: MetricsFile | None = None
         self._failure: CLLightningError | None = None
+        self._draw_after = time.monotonic() + _DRAWING_PAUSE
 
     def open(self) -> Checkpoint | None:
         """Lock the folder, and return the checkpoint to resume from, if any."""
@@ -128,9 +133,12 @@ class Recorder:
         """Write `results.json`, the matrix's picture and the method's, and show them in W&B."""
         self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
         matrix, tasks, sets = (results[x] for x in ("accuracy_matrix", "tasks", "evaluation_sets"))
-        self.folder.write(run_folder.PICTURE, png := accuracy_matrix_png(matrix, tasks, sets))
         for name, picture in pictures.items():
             self.folder.write(f"{name}.png", picture)
+        if not (results["finished"] or self._trackers or time.monotonic() >= self._draw_after):
+            return
+        self.folder.write(run_folder.PICTURE, png := accuracy_matrix_png(matrix, tasks, sets))
+        self._draw_after = time.monotonic() + _DRAWING_PAUSE
         rows = [[name, *row] for name, row in zip(tasks, matrix, strict=True)]
         for tracker in self._trackers:
             tracker.log_rows("accuracy_matrix/table", ["after task", *sets], rows, step)

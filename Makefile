@@ -42,9 +42,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Some hours on a CPU, and it resumes. RESULTS_ARGS='--data FOLDER --out FOLDER' moves its files.
+# The tables of docs/results.md. Runs that OUT holds are kept; all of them take some hours on a CPU.
+# RESULTS_ARGS='--data FOLDER --out FOLDER' stands for DATA and OUT.
+option = $(patsubst --$(1)=%,%,$(filter --$(1)=%,$(subst --$(1) ,--$(1)=,$(strip $(RESULTS_ARGS)))))
+DATA = $(or $(call option,data),~/.cache/cl-lightning/data)
+OUT = $(or $(call option,out),docs/results)
 results: install
-	$(BIN)/python benchmarks/results.py $(RESULTS_ARGS)
+	$(BIN)/python benchmarks/cifar100_small.py $(DATA)
+	$(BIN)/cl-lightning study --config studies/small_classes --out $(OUT)/classes --data.root $(DATA)/cifar100-small
+	if [ -d $(DATA)/pacs-small ]; then $(BIN)/cl-lightning study --config studies/small_tasks --out $(OUT)/tasks --data.root $(DATA); \
+	else echo '$(DATA) holds no pacs-small, so the table of tasks stays as it is.'; fi
 
 bench-overhead: install
 	$(BIN)/python benchmarks/overhead.py $(FIT_ARGS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cl_lightning.cli.parser import CommandParser, ConfigParser, ExtendParser
+from cl_lightning.cli.parser import CommandParser, ConfigParser, OpenParser
 from cl_lightning.core.errors import UserError
 
 OWN_IMAGES = ("folder", "manifest")
@@ -28,8 +28,43 @@ def _run(parser: CommandParser) -> None:
     add = parser.add_argument
     add("--ckpt_path", required=True, metavar="RUN", help="A run folder or a checkpoint.")
     add("--model.backbone", metavar="NAME", help="Where the weights are now, if they have moved.")
-    text = "Allow the checkpoint to name classes of this module, which is then imported."
-    add("--import", action="append", default=[], metavar="MODULE", help=text)
+    _import(parser, "Allow the checkpoint to name classes of this module, which is then imported.")
+
+
+def _import(parser: CommandParser, text: str = "Import a module of your own first.") -> None:
+    parser.add_argument("--import", action="append", default=[], metavar="MODULE", help=text)
+
+
+def _old_runs(parser: CommandParser, replaced: str = "the run that the folder holds") -> None:
+    add = parser.add_argument
+    add("--overwrite", action="store_true", help=f"Replace {replaced}.")
+    add(
+        "--accept_changed_code", action="store_true", help="Keep runs from before an edit of yours."
+    )
+
+
+def _fit(parser: CommandParser) -> None:
+    _import(parser)
+    _old_runs(parser)
+
+
+def _study(parser: CommandParser) -> None:
+    parser.epilog = "Further configs and any flag of fit, such as --data.root, go to every run."
+    add = parser.add_argument
+    text = "A study file, or a bundled one's name."
+    add("-c", "--config", required=True, action="append", metavar="STUDY", help=text)
+    add("--out", required=True, metavar="FOLDER", help="Gets the runs, the tables and the page.")
+    add("--dry_run", action="store_true", help="List the runs and check every config.")
+    add("--only", nargs="+", metavar="NAME", help="Keep only these experiments and data sets.")
+    _import(parser)
+    _old_runs(parser, "runs that were made with other settings, images or code")
+
+
+def _analyse(parser: CommandParser) -> None:
+    _images_of_run(parser)
+    add = parser.add_argument
+    add("--out", required=True, metavar="FOLDER", help="Gets index.html, classes.csv and plots.")
+    add("--overwrite", action="store_true", help="Replace an earlier analysis.")
 
 
 def _task(parser: CommandParser) -> None:
@@ -51,7 +86,7 @@ def _truth(word: str) -> bool:
     return word.lower() == "true"
 
 
-def _test(parser: CommandParser) -> None:
+def _images_of_run(parser: CommandParser) -> None:
     _run(parser)
     add = parser.add_argument
     add("--data.root", metavar="PATH", help="Other labelled images, or where the run's have moved.")
@@ -60,10 +95,14 @@ def _test(parser: CommandParser) -> None:
     add("--data.batch_size", type=int, metavar="N", help="The global batch.")
     add("--data.num_workers", type=int, metavar="N", help="Loader processes per device.")
     add("--trainer.accelerator", default="auto", metavar="KIND", help="cpu, gpu, mps or auto.")
-    add("--trainer.devices", default="1", metavar="N", help="Devices per node.")
-    add("--trainer.num_nodes", type=int, default=1, metavar="N", help="Nodes.")
     add("--trainer.precision", metavar="KIND", help="By default, the run's.")
     _frozen_precision(parser)
+
+
+def _test(parser: CommandParser) -> None:
+    _images_of_run(parser)
+    parser.add_argument("--trainer.devices", default="1", metavar="N", help="Devices per node.")
+    parser.add_argument("--trainer.num_nodes", type=int, default=1, metavar="N", help="Nodes.")
 
 
 def _predict(parser: CommandParser) -> None:
@@ -87,6 +126,7 @@ def _extend(parser: CommandParser) -> None:
     add("--data.root", metavar="PATH", help="The new images: class folders or a manifest.")
     add("--data.task_name", metavar="NAME", help="The new task's name. By default, task-N.")
     add("--trainer.default_root_dir", required=True, metavar="NEW_RUN", help="The new run folder.")
+    _old_runs(parser, "the run that the new folder holds")
 
 
 def _export(parser: CommandParser) -> None:
@@ -99,7 +139,7 @@ def _export(parser: CommandParser) -> None:
 def _report(parser: CommandParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="A run, or a folder of runs.")
-    add("--out", metavar="FOLDER", help="Where to write report.md, .tex, .csv and .html.")
+    add("--out", metavar="FOLDER", help="Where to write report.md, .tex, .csv, .html and .pdf.")
     add("--overwrite", action="store_true", help="Replace an earlier report.")
 
 
@@ -121,17 +161,30 @@ COMMANDS = {
     "fit": Command(
         "fit:fit",
         "Learn a stream of tasks. The same command again resumes the run, or prints its results.",
-        parser=ConfigParser,
+        _fit,
+        ConfigParser,
+    ),
+    "study": Command(
+        "study:study",
+        "Run experiments × data sets × a search × seeds, and write a paper's table. It resumes.",
+        _study,
+        OpenParser,
     ),
     "prepare": Command(
         "prepare:prepare",
         "Fetch an experiment's weights and data, check its images, and fill the feature store.",
-        parser=ConfigParser,
+        _fit,
+        ConfigParser,
     ),
     "test": Command(
         "evaluate:evaluate",
         "Score a run on the stream that it learned, or on other labelled images.",
         _test,
+    ),
+    "analyse": Command(
+        "analyse:analyse",
+        "Explain a finished run: classes, confusions, recency, routing, calibration, mistakes.",
+        _analyse,
     ),
     "predict": Command(
         "predict:predict",
@@ -142,7 +195,7 @@ COMMANDS = {
         "extend:extend",
         "Learn a folder as a run's next task, into a new run folder. The old data may be gone.",
         _extend,
-        ExtendParser,
+        OpenParser,
     ),
     "export": Command(
         "export:export",

@@ -1,14 +1,17 @@
 """`cl-lightning test`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import seed_everything
 
 from cl_lightning.cli.commands import OWN_IMAGES
 from cl_lightning.cli.parser import Given
 from cl_lightning.cli.printing import print_test_results
-from cl_lightning.cli.stored_run import frozen_precision, imported, section
+from cl_lightning.cli.stored_run import frozen_precision, section
+from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.core.settings import Role
 from cl_lightning.core.task import Task
@@ -28,10 +31,30 @@ from cl_lightning.engine.storage.stored_stream import (
     own_stream,
 )
 from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.readouts.base import Readout
 
 
 def evaluate(given: Given) -> None:
-    modules = imported(given)
+    with opened_for_scoring(given) as run:
+        results = run.trainer.test(run.method, run.data)
+    if run.trainer.is_global_zero:
+        print_test_results(results)
+
+
+class Opened(NamedTuple):
+    """A stored run, ready to be scored."""
+
+    trainer: StreamTrainer
+    method: Method
+    readouts: dict[str, Readout]
+    data: TaskStreamDataModule
+
+
+@contextmanager
+def opened_for_scoring(given: Given) -> Iterator[Opened]:
+    """Load `--ckpt_path`, with its own images or those that the flags name."""
+    modules = import_modules(given["import"])
     checkpoint = read_finished(given["ckpt_path"])
     config, flags, stream = checkpoint["config"], section(given, "data"), own_stream(checkpoint)
     seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
@@ -41,8 +64,10 @@ def evaluate(given: Given) -> None:
         options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
     device = find_device(options["accelerator"])
     options["frozen_precision"] = frozen_for_use(frozen_precision(given), device, stored)
+    options.setdefault("devices", 1)
+    readouts = readouts_from(checkpoint, modules)
     try:
-        trainer = StreamTrainer(**options, readouts={**readouts_from(checkpoint, modules)})
+        trainer = StreamTrainer(**options, readouts={**readouts})
     except ValueError as error:
         raise UserError(str(error)) from error
 
@@ -57,14 +82,12 @@ def evaluate(given: Given) -> None:
         earlier = checkpoint["run_state"].get("earlier_streams", [])
         data.earlier_splits = find_earlier(earlier, method.tasks)
     try:
-        results = trainer.test(method, data)
+        yield Opened(trainer, method, readouts, data)
     except MissingData as error:
         mend = "To test on class folders or a manifest, give --data.source folder --data.root PATH."
         if not isinstance(data, LabelledData):
             error.args = (f"{error}\n{mend}",)
         raise
-    if trainer.is_global_zero:
-        print_test_results(results)
 
 
 def _means_other_images(flags: dict[str, Any], stream: StreamRecord, tasks: list[Task]) -> bool:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from cl_lightning.backbone.loading.names import loading_once
-from cl_lightning.cli.fit import run_fit
+from cl_lightning.cli.fit import fit
 from cl_lightning.cli.parser import Given
-from cl_lightning.cli.stored_run import imported
 from cl_lightning.config.files import read_yaml
-from cl_lightning.core.configured import describe
+from cl_lightning.core.configured import describe, import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Role
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -21,12 +20,12 @@ from cl_lightning.engine.storage.stored_stream import data_arguments
 
 
 def extend(given: Given) -> None:
-    run, modules = Path(given["ckpt_path"]).expanduser().absolute(), imported(given)
+    run, modules = Path(given["ckpt_path"]).expanduser().absolute(), import_modules(given["import"])
     own = ("data.root", "data.task_name", "trainer.default_root_dir")
     flags = [f"--{key}={given[key]}" for key in own if given[key] is not None]
     with loading_once():
         base = _settings_of(read_finished(run), run, given["model.backbone"], modules)
-        run_fit([*given["rest"], *flags], base)
+        fit(given | {"rest": [*given["rest"], *flags]}, base)
 
 
 def _settings_of(

@@ -15,6 +15,9 @@ _USUAL_FLAGS = """
   --print_config                   Print all settings, and stop.
   --seed_everything N              The run's seed. By default 1.
   --experiment NAME                Names the default run folder and the W&B group.
+  --overwrite                      Replace the run that the folder holds.
+  --accept_changed_code            Go on with a run although your own code has been edited.
+  --import MODULE                  Import a module of your own first.
 
   --model NAME                     The method: one of ours, or MODULE.CLASS of your own.
   --model.backbone NAME            A preset, a timm name, a repository, a folder or a file.
@@ -57,15 +60,21 @@ class CommandParser(argparse.ArgumentParser):
         raise UserError(f"{message}.{hint} See `{self.prog} --help`.")
 
 
-class ExtendParser(CommandParser):
+class OpenParser(CommandParser):
     """Takes the flags of `fit` beside its own."""
 
     def read(self, arguments: Sequence[str]) -> Given:
         parsed, rest = self.parse_known_args(arguments)
-        return vars(parsed) | {"rest": _checked(rest)}
+        return vars(parsed) | {"rest": self._checked(rest)}
+
+    def _checked(self, arguments: Sequence[str]) -> Sequence[str]:
+        from cl_lightning.config.outline import refuse_unknown_flags  # `--help` need not wait.
+
+        refuse_unknown_flags(arguments, [x.lstrip("-") for x in self._option_string_actions])
+        return arguments
 
 
-class ConfigParser(CommandParser):
+class ConfigParser(OpenParser):
     """Answers what needs no library, and leaves the flags to `FitParser`."""
 
     def read(self, arguments: Sequence[str]) -> Given:
@@ -83,11 +92,8 @@ class ConfigParser(CommandParser):
                 print(f"usage: {self.prog} --config EXPERIMENT [--KEY VALUE ...]\n")
                 print(self.description, _USUAL_FLAGS, sep="\n")
                 self.exit()
-        return {"rest": arguments if topic else _checked(arguments), "help": topic}
-
-
-def _checked(arguments: Sequence[str]) -> Sequence[str]:
-    from cl_lightning.config.outline import refuse_unknown_flags  # `--help` need not wait for it.
-
-    refuse_unknown_flags(arguments)
-    return arguments
+        if topic == "all":
+            print(self.format_help().partition("options:\n")[2].partition("\n")[2], end="")
+        if topic:
+            return vars(self.parse_args([])) | {"rest": arguments, "help": topic}
+        return super().read(arguments) | {"help": None}

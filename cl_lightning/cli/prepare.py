@@ -5,8 +5,9 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from cl_lightning.cli.fit import FitParser
 from cl_lightning.cli.parser import Given
+from cl_lightning.config.fit_parser import FitParser
+from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.engine.precision import find_device
 from cl_lightning.engine.preparation import checked_splits, fit_to_data
@@ -31,6 +32,7 @@ class _OnOneDevice(FitParser):
 
 
 def prepare(given: Given) -> None:
+    import_modules(given["import"])
     with quiet_lightning():
         cli = _OnOneDevice(given["rest"], topic=given["help"])
     method, data = cli.model, cli.datamodule

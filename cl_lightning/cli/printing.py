@@ -10,6 +10,7 @@ _FIGURES = (
     "final_average_accuracy",
     "cumulative_average_accuracy",
     "pooled_accuracy",
+    "average_incremental_accuracy",
     "forgetting",
     "backward_transfer",
 )

@@ -1,10 +1,9 @@
 """What the commands that open a run have in common."""
 
-import importlib
 from typing import Any
 
 from cl_lightning.cli.parser import Given
-from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.configured import import_modules
 from cl_lightning.inference.predictor import Predictor
 
 
@@ -18,20 +17,10 @@ def frozen_precision(given: Given) -> Any:
     return None if (word := given["trainer.frozen_precision"]) == "null" else word
 
 
-def imported(given: Given) -> list[str]:
-    """Import the modules of `--import`, and return their names."""
-    for module in given["import"]:
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError, ValueError) as error:
-            raise UserError(
-                f"Cannot import '{module}': {first_line(error)}. Give a module in the working "
-                "folder or on PYTHONPATH, without '.py'."
-            ) from error
-    return list(given["import"])
-
-
 def predictor_for(given: Given, **options: Any) -> Predictor:
     """Open the run of `--ckpt_path`, for the task of `--task`."""
-    own: Given = {"backbone": given["model.backbone"], "allow_imports": imported(given)}
+    own: Given = {
+        "backbone": given["model.backbone"],
+        "allow_imports": import_modules(given["import"]),
+    }
     return Predictor(given["ckpt_path"], given["task"], **own, **options)

@@ -18,13 +18,20 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, and beside it in a checkout.
 BUNDLED = (_PACKAGE if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent) / "experiments"
 _COMPOSITIONS = BUNDLED / "compositions.yaml"
+_STUDIES = BUNDLED / "studies"
 
 
 def bundled_configs() -> dict[str, Path]:
     """Return the bundled configs by name, such as "small/nme". A composition has no file."""
-    paths = {*BUNDLED.rglob("*.yaml"), *_compositions()} - {_COMPOSITIONS}
+    others = {_COMPOSITIONS, *bundled_studies().values()}
+    paths = {*BUNDLED.rglob("*.yaml"), *_compositions()} - others
     ordered = sorted(paths, key=lambda path: (len(path.parts), path))
     return {path.relative_to(BUNDLED).with_suffix("").as_posix(): path for path in ordered}
+
+
+def bundled_studies() -> dict[str, Path]:
+    """Return the bundled study files by name, such as "studies/evoprompt"."""
+    return {f"studies/{path.stem}": path for path in sorted(_STUDIES.glob("*.yaml"))}
 
 
 def summary_of(path: Path) -> str:
@@ -39,22 +46,24 @@ def _compositions() -> dict[Path, list[str]]:
     return {BUNDLED / f"{name}.yaml": parts for name, parts in read_yaml(_COMPOSITIONS).items()}
 
 
-def find_config(name: str, beside: Path = Path()) -> Path:
-    """Find a config on disk, or else among the bundled ones."""
+def find_config(name: str, beside: Path = Path(), study: bool = False) -> Path:
+    """Find a config or a study file on disk, or else among the bundled ones."""
     path = beside / Path(name).expanduser()
     if path.exists() and not path.is_dir():
         return path
     if path.resolve() in _compositions():
         return path.resolve()
-    bundled = bundled_configs()
+    bundled = bundled_studies() if study else bundled_configs()
     short = Path(name).as_posix().removeprefix("experiments/").removesuffix(".yaml")
     if short in bundled:
         return bundled[short]
+    if not study and short in bundled_studies():
+        raise UserError(f"'{name}' is a study. Run it with `cl-lightning study`.")
     nearby = [str(Path(name).with_name(x.name)) for x in path.parent.glob("*.y*ml")]
     hint = did_you_mean(name, nearby) or did_you_mean(short, bundled)
     raise UserError(
-        f"The config '{name}' is neither a file nor bundled.{hint} `cl-lightning list` shows the "
-        "bundled ones."
+        f"The {'study' if study else 'config'} '{name}' is neither a file nor bundled.{hint} "
+        "`cl-lightning list` shows the bundled ones."
     )
 
 

@@ -35,6 +35,9 @@ _CLEARS = {
     # Of the two ways to order classes, the later one wins.
     "class_order": "class_order_seed",
     "class_order_seed": "class_order",
+    # Likewise of the two ways to cut them.
+    "num_tasks": "classes_per_task",
+    "classes_per_task": "num_tasks",
 }
 
 

@@ -18,6 +18,11 @@ from cl_lightning.methods.bases.method import Method
 
 _SECTIONS = (TaskStreamDataModule, StreamTrainer)
 _STANDARD = ("builtins", "pathlib", "typing")
+_NOT_OFFERED = {
+    "trainer.enable_checkpointing": "The run needs its own checkpoints, in order to resume.",
+    "trainer.enable_autolog_hparams": "The loggers get the run's whole config.",
+    "trainer.use_distributed_sampler": "Each global batch is dealt among the ranks.",
+}
 _TOP = {
     "model": Method,
     "data": TaskStreamDataModule,
@@ -46,6 +51,8 @@ class _Search:
 
     def check_keys(self, given: Mapping[str, Any], hints: Mapping[str, Any], at: str) -> None:
         for name, value in given.items():
+            if reason := _NOT_OFFERED.get(at + name):
+                raise UserError(f"{at}{name} cannot be set. {reason}")
             if name in hints:
                 self.check(value, hints[name], at + name)
             elif name.removesuffix("+") not in hints:
@@ -68,7 +75,7 @@ class _Search:
                     _check_whole(item, record, key)
                 self.check(item, hint, key)
         elif isinstance(value, dict) and record:
-            self.check_keys(value, _hints(record), f"{key}.")
+            self.check_keys(value, hints_of(record), f"{key}.")
         elif isinstance(value, dict) and ("class_path" in value or key in self.named):
             self._check_entry(value, key)
         elif isinstance(value, dict):
@@ -83,7 +90,7 @@ class _Search:
         path, arguments = split_entry(entry, key)
         cls = self.named[key] = import_class(path, object) if path else self.named[key]
         for name, value in arguments.items():
-            if name not in (hints := _hints(cls)):
+            if name not in (hints := hints_of(cls)):
                 raise UserError(
                     f"{cls.__name__} has no setting '{name}'.{did_you_mean(name, hints)}"
                 )
@@ -103,7 +110,7 @@ def _parts(hint: Any) -> list[Any]:
     return [x for part in get_args(hint) for x in _parts(part)] if get_args(hint) else [hint]
 
 
-def _hints(cls: type) -> dict[str, Any]:
+def hints_of(cls: type) -> dict[str, Any]:
     """Return the type of each argument, also of those that `**kwargs` hands on."""
     hints: dict[str, Any] = {}
     for parameters in constructors(cls):

@@ -50,10 +50,13 @@ def keys_of_fit() -> list[str]:
     return [*_TOP, "data", "trainer", *keys]
 
 
-def refuse_unknown_flags(arguments: Sequence[str]) -> None:
-    """Name a flag of `fit` that is certainly wrong. All else is left to the parser."""
-    known, given = keys_of_fit(), list(pairs(arguments))
-    sections = {key.rpartition(".")[0] for key in known}
+def refuse_unknown_flags(arguments: Sequence[str], own: Sequence[str] = ()) -> None:
+    """Name a flag of `fit` that is certainly wrong. All else is left to the parser.
+
+    `own` are the command's other flags, which may have been meant.
+    """
+    known, given = [*keys_of_fit(), *own], list(pairs(arguments))
+    sections = {key.rpartition(".")[0] for key in known if key not in own}
     for key in (flag[2:].removesuffix("+") for flag, _ in given if flag.startswith("--")):
         parts = key.removesuffix("help").removesuffix(".").split(".")
         paths = ["", *(".".join(parts[: depth + 1]) for depth in range(len(parts)))]

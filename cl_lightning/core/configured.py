@@ -6,7 +6,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line
@@ -122,6 +122,19 @@ def rebuild(value: Any, allowed_modules: Collection[str] = ()) -> Any:
     except TypeError as error:
         raise UserError(f"The stored settings do not fit {path}: {error}.") from error
     return cls(**arguments)
+
+
+def import_modules(modules: Iterable[str]) -> list[str]:
+    """Import the modules of `--import`, and return their names."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError, ValueError) as error:
+            raise UserError(
+                f"Cannot import '{module}': {first_line(error)}. Give a module in the working "
+                "folder or on PYTHONPATH, without '.py'."
+            ) from error
+    return list(modules)
 
 
 def import_class(path: str, base: type) -> Any:

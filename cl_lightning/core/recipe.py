@@ -75,6 +75,9 @@ class Recipe:
             base rate). If null, the rates stay.
         clip_norm: The limit on the L2 norm of all gradients together.
         accumulate_grad_batches: The batches in a step. If null, the trainer's for images, else 1.
+        patience: End a stage on images once `monitor` has not improved in so many validations.
+        monitor: What is watched for that, on the validation images of the present task.
+        min_delta: A smaller gain is no improvement.
     """
 
     optimizer: Callable[..., torch.optim.Optimizer] | None = None
@@ -84,6 +87,9 @@ class Recipe:
     schedule: Schedule | Callable[..., Any] | None = None
     clip_norm: Positive | None = None
     accumulate_grad_batches: Count | None = None
+    patience: Count | None = None
+    monitor: Literal["val_loss", "val_accuracy"] = "val_loss"
+    min_delta: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_fields(self, "recipe.{}")

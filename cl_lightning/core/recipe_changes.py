@@ -41,7 +41,7 @@ def lay_changes(
 ) -> Changes:
     """Check a layer of changes, and lay it over earlier ones. Only if `trusted` does it import."""
     if isinstance(layer, Recipe):
-        layer = {name: x for name, x in vars(layer).items() if x not in (None, {})}
+        layer = {name: x for name, x in vars(layer).items() if x != getattr(Recipe(), name)}
     changes = dict(before)
     for name, value in _mapping(layer, key).items():
         old, own = changes.get(name) or {}, f"{key}.{name}"

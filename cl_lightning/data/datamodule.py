@@ -17,7 +17,7 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.settings import Count, Fraction, Positive, Range, Role, Share, Whole
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
-from cl_lightning.data.catalog import Catalog
+from cl_lightning.data.catalog import Catalog, hold_out
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.device_augmentation import DeviceTransform, can_run_on_device
 from cl_lightning.data.images.transforms import (
@@ -43,6 +43,7 @@ Source = Literal[Reader, "datasets"]
 
 DEFAULT_ROOT = Path("~/.cache/cl-lightning/data")
 _CPU = torch.device("cpu")
+_SIZES = ("first_task_classes", "classes_per_task")
 
 
 class TaskStreamDataModule(Configured, LightningDataModule):
@@ -56,7 +57,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         scenario: "class": tasks bring new classes. "domain": tasks bring new domains. "task":
             tasks bring new classes, and prediction is told the task.
         num_tasks: The number of tasks. If null: one per domain or data set, or else 10.
-        first_task_classes: The size of the first task, if it differs from the others.
+        first_task_classes: The size of the first task, if it differs from the others. 0 says not.
         class_order_seed: Shuffles the classes by their names. A paper's order is `class_order`.
         online: Train on each image once: stages on images last one epoch.
         max_images_per_class: Keep at most this many training images of each class.
@@ -94,6 +95,10 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         max_classes: Keep only the first so many classes of that order.
         reduced_decoding: Decode a large JPEG at a reduced scale, which is several times faster.
             If null, as the model has learned, and true for a new one.
+        classes_per_task: The size of each task after the first, in place of `num_tasks`. The last
+            takes what remains. With `first_task_classes`, this is the papers' "B-m Inc-n".
+        monitor_fraction: Hold out this share of each task's training images, and score them after
+            each epoch. They serve early stopping in a run that is evaluated on the test images.
     """
 
     config_prefix = "data."
@@ -104,7 +109,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         root: Annotated[str | Path | None, Role.STREAM, Role.FREE] = None,
         scenario: Annotated[Scenario, Role.LEARNED] = "class",
         num_tasks: Annotated[Count | None, Role.STREAM] = None,
-        first_task_classes: Annotated[Count | None, Role.STREAM] = None,
+        first_task_classes: Annotated[Whole | None, Role.STREAM] = None,
         class_order_seed: Annotated[int | None, Role.STREAM] = None,
         online: bool = False,
         max_images_per_class: Count | None = None,
@@ -134,11 +139,15 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         class_order: Annotated[list[str | int] | str | None, Role.STREAM] = None,
         max_classes: Annotated[Count | None, Role.STREAM] = None,
         reduced_decoding: Annotated[bool | None, Role.LEARNED] = None,
+        classes_per_task: Annotated[Count | None, Role.STREAM] = None,
+        monitor_fraction: Fraction = 0.0,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
             check_choice("data.source", source, Source)
         ClassOrder(class_order, class_order_seed, max_classes).check()
+        if num_tasks and classes_per_task:
+            raise UserError("Give data.num_tasks or data.classes_per_task, not both.")
         if (mean is None) != (std is None):
             raise UserError("data.mean and data.std must be given together.")
         if source in LAYOUTS and root is None:
@@ -158,7 +167,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self.init_args["root"] = self.root
         self.scenario = scenario
         self.num_tasks = num_tasks
-        self.first_task_classes = first_task_classes
+        self.first_task_classes = first_task_classes or None
+        self.classes_per_task = classes_per_task
+        self.monitor_fraction = monitor_fraction
         self.class_order_seed = class_order_seed
         self.class_order = class_order
         self.max_classes = max_classes
@@ -224,6 +235,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.test_split = "seeded" if splitter.drew_test_images else "source"
         if self.task_name and len(portions) > 1:
             raise UserError(f"data.task_name names one task, but there are {len(portions)}.")
+        for index, portion in enumerate(portions if self.monitor_fraction else ()):
+            held, train = hold_out(portion.train, self.monitor_fraction, self.split_seed, "monitor")
+            portions[index] = replace(portion, train=train, monitored=held)
         return [
             replace(x, name=self.task_name or x.name, may_recur=x.may_recur or self.extension)
             for x in portions
@@ -271,6 +285,18 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             return None
         return self._transform(Augmentation())(read_image(images[0][0].image, self._least_side()))
 
+    def validation_images(self, split: cutting.TaskSplit) -> Sequence[cutting.Labelled]:
+        """Return the images that may steer a task's training. They are never test images."""
+        if self.monitor_fraction or not self.validation_fraction:
+            return split.monitored
+        # A set that several tasks share may hold classes that this one does not train.
+        classes = set(split.task.classes)
+        return [x for x in split.evaluation if x[1] in classes]
+
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.monitor_fraction or self.validation_fraction)
+
     @property
     def augments(self) -> bool:
         """Whether a training image can differ at all from the same image in evaluation."""
@@ -295,14 +321,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         catalog = splitter.split(catalog.only(classes), self.root)
         own_tasks = catalog.lists_tasks or (self.scenario == "task" and catalog.domains)
         if self.scenario == "domain" or own_tasks:
-            if self.first_task_classes is not None:
-                raise UserError(
-                    "data.first_task_classes cannot be used when the data "
-                    "has its own tasks or domains."
-                )
+            self._refuse(_SIZES, "the data has its own tasks or domains")
             return cutting.cut_by_domain(catalog, classes, self.num_tasks)
         num_tasks = self.num_tasks or (1 if self.extension else None)
-        return cutting.cut_by_class(catalog, classes, num_tasks, self.first_task_classes)
+        sizes = self.first_task_classes, self.classes_per_task
+        return cutting.cut_by_class(catalog, classes, num_tasks, *sizes)
 
     def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[cutting.Portion]:
         """Make tasks of several data sets."""
@@ -325,10 +348,14 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             logger.info("data.num_tasks is %d, so these tasks stay out: %s", self.num_tasks, names)
         return portions[: self.num_tasks]
 
-    def _check_datasets(self) -> None:
-        for key in ("first_task_classes", "class_order_seed", "class_order", "max_classes"):
+    def _refuse(self, keys: Sequence[str], when: str) -> None:
+        for key in keys:
             if getattr(self, key) is not None:
-                raise UserError(f"data.{key} cannot be used when tasks are whole data sets.")
+                raise UserError(f"data.{key} cannot be used when {when}.")
+
+    def _check_datasets(self) -> None:
+        of_classes = (*_SIZES, "class_order_seed", "class_order", "max_classes")
+        self._refuse(of_classes, "tasks are whole data sets")
         if self.borrowed_percent and not any(spec.family for spec in self.datasets):
             raise UserError("data.borrowed_percent needs data sets that have a `family`.")
         if self.scenario == "task" and (

@@ -41,6 +41,8 @@ class RunState:
         parent: The `path` of the run that this one extends, and the `sha256` of its state.
         earlier_streams: Where the tasks before `first_task` came from, as `StreamRecord`s.
         readout_counts: The rows of each readout's accuracy matrix.
+        best, waited: Within a stage, the best validation so far, and how many have followed it.
+        code: A hash of each of the user's own modules that the run uses.
     """
 
     split_hash: str
@@ -58,6 +60,9 @@ class RunState:
     parent: dict[str, str] | None = None
     earlier_streams: list[Any] = field(default_factory=list)
     readout_counts: dict[str, list[list[tuple[int, int]]]] = field(default_factory=dict)
+    best: float | None = None
+    waited: int = 0
+    code: dict[str, str] = field(default_factory=dict)
 
     def task_number(self) -> int:
         """Return the number of the present task, from 1."""
@@ -65,7 +70,7 @@ class RunState:
 
     def advance(self, steps: Sequence[str]) -> None:
         """Move to the step after the present one."""
-        self.epoch = 0
+        self.epoch, self.best, self.waited = 0, None, 0
         if self.step == EVALUATE:
             self.task, self.step = self.task + 1, START
         else:

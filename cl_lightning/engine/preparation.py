@@ -22,7 +22,9 @@ from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished, restore
 from cl_lightning.engine.storage.run_config import refuse_changes
+from cl_lightning.engine.storage.user_code import code_hashes
 from cl_lightning.engine.stream_run import users_callbacks
+from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
 
 logger = logging.getLogger(__name__)
@@ -68,7 +70,7 @@ class Preparation:
                 raise UserError(
                     f"{self.folder} holds a run on other images than data.root has now: files were "
                     "added, removed, renamed or changed. Restore them to resume it, or choose "
-                    "another --trainer.default_root_dir."
+                    "another --trainer.default_root_dir, or replace it with --overwrite."
                 )
             restore(self.method, checkpoint)
             _settle_decoding(self.method, self.data)
@@ -83,11 +85,29 @@ class Preparation:
                 callback.load_state_dict(stored)
         return state
 
-    def splits(self, state: RunState) -> list[TaskSplit]:
+    def settle_code(self, state: RunState, accept_changes: bool) -> None:
+        """Record the user's code, and refuse to go on from work that other code has done."""
+        parts = [*self.method.modules(), *self.panel.readouts.values(), self.data.source]
+        now = self.ranks.first(partial(code_hashes, self.config, parts))
+        edited = [name for name, before in state.code.items() if now.get(name, before) != before]
+        has_learned = state.global_step or state.task > state.first_task
+
+        def refuse() -> None:
+            raise UserError(
+                f"{self.folder} holds a run from before {listing(edited)} was edited, so its "
+                "numbers are not those of the present code. --overwrite starts it again. If the "
+                "edit changes no result, --accept_changed_code keeps it."
+            )
+
+        if edited and has_learned and not accept_changes:
+            self.ranks.first(refuse)
+        state.code = now
+
+    def splits(self, state: RunState, validates: bool) -> list[TaskSplit]:
         """Return this run's tasks. Of earlier runs' tasks, keep those that every rank finds."""
         method, data, ranks = self.method, self.data, self.ranks
         splits: list[TaskSplit] = []
-        ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task)))
+        ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
         ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
         ranks.each(partial(extension.find_old_images, state, method, data))
         everywhere = set.intersection(*ranks.gather({x.task.index for x in data.earlier_splits}))
@@ -109,12 +129,14 @@ class Preparation:
         return str(hashes[0])
 
 
-def checked_splits(method: Method, data: TaskStreamDataModule, first: int = 0) -> list[TaskSplit]:
+def checked_splits(
+    method: Method, data: TaskStreamDataModule, first: int = 0, validates: bool = True
+) -> list[TaskSplit]:
     """Number the stream's tasks from `first` on, and refuse what the method cannot learn."""
     splits = number_tasks(data.portions, data.scenario, method.tasks[:first])
     method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
     if len(method.tasks) == first:
-        _check_recipe(method, tasks)
+        _check_recipe(method, tasks, validates and data.has_validation)
     return splits
 
 
@@ -138,7 +160,7 @@ def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:
         method.reduced_decoding = data.reduced_decoding
 
 
-def _check_recipe(method: Method, tasks: Sequence[Task]) -> None:
+def _check_recipe(method: Method, tasks: Sequence[Task], has_validation: bool) -> None:
     """Try `model.recipe` on a copy of the method, for the next two of its `tasks`."""
     if not (changes := method.recipe_changes):
         return
@@ -148,6 +170,7 @@ def _check_recipe(method: Method, tasks: Sequence[Task]) -> None:
         try:
             for name, stage in trial.stages_to_run(task).items():
                 names[name] = True
+                check_stopping(trial, stage, has_validation)
                 if not stage.parameters:
                     continue
                 for parameter in stage.parameters:

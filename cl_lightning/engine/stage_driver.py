@@ -16,6 +16,7 @@ from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.validation import has_stalled
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class StageDriver(Callback):
         record: Logs metrics at a step. (Lightning overwrites the `log` attribute of a callback.)
         save: Writes a checkpoint, given the optimiser's state.
         after_step: Called with the number of optimiser steps that the stage has taken.
+        validate: Scores the validation images, if there are any.
     """
 
     stage: Stage
@@ -39,6 +41,7 @@ class StageDriver(Callback):
     save: Callable[[dict[str, Any]], None]
     after_step: Callable[[int], None]
     options: Options
+    validate: Callable[[], dict[str, float]] | None = None
     #: This rank's share of each loss that has not been read yet.
     _unread: list[Tensor] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
@@ -110,12 +113,17 @@ class StageDriver(Callback):
         optimizer, name = trainer.optimizers[0], self.stage.name
         groups = zip(self.stage.group_names(optimizer), optimizer.param_groups, strict=True)
         self.state.epoch += 1
+        validated = {}
+        if self.validate and self.state.epoch % (trainer.check_val_every_n_epoch or 1) == 0:
+            validated = self.validate()
+            trainer.should_stop |= has_stalled(self.stage.recipe, validated, self.state)
         self.record(
             {
                 f"{name}/epoch": self.state.epoch,
-                f"{name}/epoch_loss": fmean(self._losses),
+                f"{name}/epoch_loss": fmean(self._losses) if self._losses else None,
                 f"{name}/lr": optimizer.param_groups[0]["lr"],
                 **{f"{name}/lr/{x}": group["lr"] for x, group in groups if group["params"]},
+                **{f"{name}/{key}": value for key, value in validated.items()},
             },
             self.state.global_step,
         )
@@ -126,6 +134,8 @@ class StageDriver(Callback):
             if long:
                 self.save(optimizer.state_dict())
             self.passes.display.rename(self._label(), print_line=long)
+        elif self.state.epoch < self.epochs:
+            self.passes.display.say(f"stage {name} stops early, after epoch {self.state.epoch}")
 
     def _label(self) -> str:
         return f"stage {self.stage.name}, epoch {self.state.epoch + 1}/{self.epochs}"

@@ -29,6 +29,7 @@ from cl_lightning.engine.storage.results import make_results
 from cl_lightning.engine.storage.run_config import flatten
 from cl_lightning.engine.storage.run_folder import task_checkpoint
 from cl_lightning.engine.tracking.forecast import Forecast
+from cl_lightning.engine.validation import check_stopping, validate
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
@@ -183,6 +184,9 @@ class StreamRun:
             self._book_time()
             self.save(optimizer_state)
 
+        images = data.validation_images(self._seen()[-1]) if self.options.validates else ()
+        check_stopping(self.method, stage, self.options.validates and data.has_validation)
+        watched = bool(images) and not isinstance(stage.data, SampledData)
         driver = StageDriver(
             stage=stage,
             epochs=epochs,
@@ -193,6 +197,9 @@ class StreamRun:
             save=save_epoch,
             after_step=partial(self._probe_old_tasks, stage),
             options=self.options,
+            validate=partial(validate, self.method, stage, self.passes, images)
+            if watched
+            else None,
         )
         self.optimizer_state = None
         if state.epoch == 0:
@@ -265,7 +272,8 @@ class StreamRun:
         self._log(metrics)
         self.passes.execution.cache.sweep()
         if (average := matrix.final_average_accuracy) is not None:
-            self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}")
+            images = " on validation images" * bool(self.passes.data.validation_fraction)
+            self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}{images}")
 
     def _evaluates_after(self, tasks: int) -> bool:
         return tasks % self.options.evaluate_every_n_tasks == 0 or tasks == len(self.splits)

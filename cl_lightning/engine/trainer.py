@@ -1,9 +1,10 @@
 """The stream trainer: launches the ranks, prepares a run, and lends it Lightning's fit."""
 
 import logging
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,11 +12,11 @@ from typing import Any, TypeVar
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.profilers import PassThroughProfiler, Profiler
 from lightning.pytorch.strategies import DDPStrategy
 
 from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
-from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
@@ -27,7 +28,7 @@ from cl_lightning.engine import extension, internals
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
-from cl_lightning.engine.options import Options, refuse_options, refuse_setup
+from cl_lightning.engine.options import Options
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.precision import (
@@ -37,7 +38,8 @@ from cl_lightning.engine.precision import (
     plugin_for,
     settle_frozen,
 )
-from cl_lightning.engine.preparation import Preparation, fit_to_data
+from cl_lightning.engine.preparation import Preparation, checked_splits, fit_to_data
+from cl_lightning.engine.refusals import refuse_options, refuse_setup
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
 from cl_lightning.engine.store_filling import fill_store
@@ -94,6 +96,7 @@ class StreamTrainer(Trainer):
     """
 
     callbacks: list[Callback]
+    profiler: Profiler
 
     def __init__(
         self,
@@ -136,6 +139,7 @@ class StreamTrainer(Trainer):
             keep_patches=keep_patches,
             frozen_precision=frozen_precision,
             store_megabytes=store_megabytes,
+            validates=kwargs.get("limit_val_batches") != 0,
         )
         with quiet_lightning():
             super().__init__(
@@ -151,8 +155,6 @@ class StreamTrainer(Trainer):
         refuse_setup(self)
         given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
         self._wish = PrecisionWish(self.precision if given else None, tf32, prefer_bf16)
-        if any(isinstance(callback, BoundaryCallback) for callback in self.callbacks):
-            raise UserError("Boundary callbacks belong in model.callbacks, not trainer.callbacks.")
         internals.keep_signal_handlers(self)
         if isinstance(self.strategy, DDPStrategy):
             internals.tune_ddp(self.strategy)
@@ -171,6 +173,8 @@ class StreamTrainer(Trainer):
         experiment: str | None = None,
         trainer_config: Mapping[str, Any] | None = None,
         start_from: str | Path | None = None,
+        overwrite: bool = False,
+        accept_changed_code: bool = False,
     ) -> dict[str, Any]:
         """Learn the stream, or resume it from the run folder. Return what `results.json` holds.
 
@@ -183,10 +187,14 @@ class StreamTrainer(Trainer):
             trainer_config: This trainer's arguments as plain data, for `config.yaml`.
             start_from: A run, or a task's checkpoint, whose state the model takes first. Its
                 results carry over, and its tasks are evaluated if their images are still there.
+            overwrite: Replace a run that the folder holds. A job that SLURM has requeued resumes.
+            accept_changed_code: Go on with a run although your own modules have been edited.
         """
         name = experiment or type(model).__name__.lower()
         parent = None if start_from is None else Path(start_from).expanduser().absolute()
-        work = partial(self._fit_stream, model, name, trainer_config or {}, parent)
+        overwrite = overwrite and not int(os.environ.get("SLURM_RESTART_COUNT") or 0)
+        own = name, trainer_config or {}, parent, overwrite, accept_changed_code
+        work = partial(self._fit_stream, model, *own)
         return self._launch(model, datamodule, work)
 
     def test(  # type: ignore[override]
@@ -197,6 +205,15 @@ class StreamTrainer(Trainer):
 
     def fill_store(self, model: Method, datamodule: TaskStreamDataModule) -> None:
         """Compute the frozen features that `fit` will ask for, on this process's first device."""
+        with self.passes_on_one_device(model, datamodule) as passes:
+            if passes.execution.plain.store:
+                fill_store(model, passes, self._options.query_once)
+
+    @contextmanager
+    def passes_on_one_device(
+        self, model: Method, datamodule: TaskStreamDataModule
+    ) -> Iterator[Passes]:
+        """Lend the package's commands the means to pass images in this trainer's precision."""
         with ExitStack() as exits:
             display = ProgressDisplay(self._show_progress)
             exits.enter_context(display.shown())
@@ -204,9 +221,16 @@ class StreamTrainer(Trainer):
                 datamodule.setup(track=display.track)
             fit_to_data(model, datamodule)
             ranks = Ranks(Seat(), self.strategy.root_device, StopRequest())
-            passes = self._passes(model, datamodule, ranks, display, exits)
-            if passes.execution.plain.store:
-                fill_store(model.to(ranks.device), passes, self._options.query_once)
+            yield self._passes(model.to(ranks.device), datamodule, ranks, display, exits)
+
+    def check(self, model: Method, datamodule: TaskStreamDataModule, seed: int) -> None:
+        """Refuse what `fit` would before it trains. The images are listed, but none is opened."""
+        model.check(datamodule.scenario)
+        self._options.check(model)
+        fit_to_data(model, datamodule)
+        datamodule.portions = datamodule.index(seed)
+        splits = checked_splits(model, datamodule, validates=self._options.validates)
+        self._panel.check(model, [split.task for split in splits])
 
     def _launch(
         self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
@@ -264,6 +288,8 @@ class StreamTrainer(Trainer):
         experiment: str,
         trainer_config: Mapping[str, Any],
         parent: Path | None,
+        overwrite: bool,
+        accept_changed_code: bool,
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
@@ -276,7 +302,7 @@ class StreamTrainer(Trainer):
         if parent:
             ranks.first(partial(extension.refuse_same_folder, parent, folder))
         recorder = Recorder(folder, self._wanted_loggers, exits)
-        checkpoint = ranks.first(recorder.open)
+        checkpoint = ranks.first(partial(recorder.open, overwrite))
         if checkpoint:
             self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
         in_use = {"tf32": passes.execution.tf32, "readouts": describe(panel.readouts)}
@@ -292,7 +318,9 @@ class StreamTrainer(Trainer):
                 ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
         else:
             state = start.start_from(parent) if parent else start.start_afresh()
-        splits = start.splits(state)
+        code_before = state.code
+        start.settle_code(state, accept_changed_code)
+        splits = start.splits(state, self._options.validates)
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
         model.trainer = self
@@ -313,10 +341,16 @@ class StreamTrainer(Trainer):
         )
         if run.finished:
             log.info("%s is finished already.", folder)
+            if accept_changed_code and state.code != code_before:
+                run.save(None)
             return ranks.first(lambda: recorder.published() or run.results())
         announce(run, folder, resumed=checkpoint is not None)
         if not checkpoint:
+            ranks.first(recorder.folder.clear)
             run.save(None)
+        if not (isinstance(self.profiler, PassThroughProfiler) or self.profiler.filename):
+            # Lightning would log each stage's report as a note, and those are not shown.
+            self.profiler.dirpath, self.profiler.filename = folder, "profile"
         full = {
             "experiment": experiment,
             **({"start_from": str(parent)} if parent else {}),
@@ -348,6 +382,7 @@ class StreamTrainer(Trainer):
                 super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation
+            self.should_stop = False  # That ends this stage, and not all later ones.
         # Lightning leaves the model on the CPU.
         model.to(self.strategy.root_device)
 

@@ -92,9 +92,14 @@ class AccuracyMatrix:
 
     @property
     def pooled_accuracy(self) -> float | None:
-        """The share of all evaluation images that are right after the last task."""
-        correct, total = zip(*self._distinct(self.counts[-1]), strict=True)
-        return percent(sum(correct), sum(total)) if all(total) else None
+        """The share of all evaluation images that are right after the last task: papers' "Last"."""
+        return self.pooled_curve[-1]
+
+    @property
+    def pooled_curve(self) -> list[float | None]:
+        """That share after each task, among the images of the tasks so far."""
+        rows = (zip(*self._distinct(row), strict=True) for row in self.counts)
+        return [percent(sum(right), sum(total)) if all(total) else None for right, total in rows]
 
     @property
     def forgetting(self) -> float | None:
@@ -125,6 +130,8 @@ class AccuracyMatrix:
             "final_average_accuracy": self.final_average_accuracy,
             "cumulative_average_accuracy": self.cumulative_average_accuracy,
             "pooled_accuracy": self.pooled_accuracy,
+            "last_accuracy": self.pooled_accuracy,
+            "average_incremental_accuracy": mean(self.pooled_curve),
             "forgetting": self.forgetting,
             "backward_transfer": self.backward_transfer,
         }

@@ -1,6 +1,7 @@
 """What all pictures share."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -36,16 +37,43 @@ def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
 
 
 def png(figure: "Figure") -> bytes:
+    return _saved(figure, format="png", dpi=120)
+
+
+def pdf(figure: "Figure") -> bytes:
+    """Return a picture for a paper. Publishers refuse the Type 3 fonts that are the default."""
+    from matplotlib import rc_context
+
+    with rc_context({"pdf.fonttype": 42}):
+        return _saved(figure, format="pdf", metadata={"CreationDate": None})
+
+
+def _saved(figure: "Figure", **options: Any) -> bytes:
     picture = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(picture, format="png", dpi=100)
+        figure.savefig(picture, **options)
     return picture.getvalue()
 
 
-def png_with_legend(figure: Any, handles: Sequence[Any], labels: Sequence[str]) -> bytes:
+def plain_axes() -> "Axes":
+    """Start a picture with a light grid."""
+    axes = new_figure(6, 3.8).subplots()
+    axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def with_legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> "Figure":
+    if not handles:
+        return axes.figure
     # Given to `legend`, a name with an underscore in front would vanish, and $…$ would be maths.
-    legend = figure.legend(handles, ["x"] * len(handles), loc="outside right upper")
+    longest = max(map(len, labels))
+    columns = 3 if longest <= 20 else 2 if longest <= 34 else 1
+    axes.figure.set_figheight(axes.figure.get_figheight() + 0.2 * math.ceil(len(labels) / columns))
+    options = {"loc": "outside lower center", "ncols": columns, "frameon": False, "fontsize": 9}
+    legend = axes.figure.legend(handles, ["x"] * len(handles), **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label[:48], parse_math=False)
-    return png(figure)
+        text.set(text=label[:72], parse_math=False)
+    return axes.figure

@@ -1,46 +1,56 @@
 """Pictures that compare experiments."""
 
 from collections.abc import Sequence
-from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from cl_lightning.plots.canvas import new_figure, png_with_legend
+import numpy as np
+
+from cl_lightning.plots.canvas import plain_axes, with_legend
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-_MARKERS = "osD^vP"
+_MARKERS = "osD^vP<"
+
+#: A mean and its spread, as far as they are known.
+Spread = tuple[float | None, float | None]
 
 
-def curves_png(curves: Sequence[tuple[str, Sequence[float | None]]]) -> bytes:
-    """Draw each experiment's average accuracy after each task."""
+def curves(
+    lines: Sequence[tuple[str, Sequence[Spread]]], quantity: str, order: Sequence[str] = ()
+) -> "Figure":
+    """Draw each experiment's mean after each task, in a band of one standard deviation.
+
+    Those that `order` lists take their colours by it, which so agree between pictures.
+    """
     from matplotlib.ticker import MaxNLocator
 
-    axes, handles = _axes(len(curves)), []
-    for (_, values), marker in zip(curves, cycle(_MARKERS)):
-        tasks = [task + 1 for task, value in enumerate(values) if value is not None]
-        handles += axes.plot(tasks, [x for x in values if x is not None], marker=marker, ms=4)
-    axes.set(xlabel="after task", ylabel="average accuracy (%)")
+    axes, handles = plain_axes(), []
+    for index, (label, values) in enumerate(lines):
+        style = _style(order.index(label) if label in order else index)
+        tasks = [task + 1 for task, (mean, _) in enumerate(values) if mean is not None]
+        means, spreads = (np.array([values[x - 1][part] or 0 for x in tasks]) for part in (0, 1))
+        handles += axes.plot(tasks, means, ms=4 if len(tasks) <= 30 else 0, **style)
+        axes.fill_between(
+            tasks, means - spreads, means + spreads, color=style["color"], alpha=0.15, lw=0
+        )
+    axes.set(xlabel="after task", ylabel=quantity)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return png_with_legend(axes.figure, handles, [label for label, _ in curves])
+    return with_legend(axes, handles, [label for label, _ in lines])
 
 
-def against_png(
-    points: Sequence[tuple[str, float, float | None, float | None]], cost: str
-) -> bytes:
+def against(points: Sequence[tuple[str, float, float | None, float | None]], cost: str) -> "Figure":
     """Draw (label, cost, accuracy, its spread), with the cost on a logarithmic axis."""
-    axes = _axes(len(points))
+    axes = plain_axes()
     handles = [
-        axes.errorbar(x, float("nan") if y is None else y, spread, fmt=marker, ms=7)
-        for (_, x, y, spread), marker in zip(points, cycle(_MARKERS))
+        axes.errorbar(x, float("nan") if y is None else y, spread, ls="", ms=7, **_style(index))
+        for index, (_, x, y, spread) in enumerate(points)
     ]
     axes.set(xlabel=cost, ylabel="final average accuracy (%)")
     if any(y is not None for _, _, y, _ in points):
         axes.set_xscale("log")
-    return png_with_legend(axes.figure, handles, [label for label, *_ in points])
+    return with_legend(axes, handles, [label for label, *_ in points])
 
 
-def _axes(entries: int) -> "Axes":
-    axes = new_figure(10, max(4.5, 0.5 + 0.23 * entries)).subplots()
-    axes.grid(alpha=0.3)
-    return axes
+def _style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index % 10}", "marker": _MARKERS[index % len(_MARKERS)]}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cl_lightning.plots.canvas import MAX_LABELLED, new_figure, png, png_with_legend
+from cl_lightning.plots.canvas import MAX_LABELLED, new_figure, png, with_legend
 
 _TITLES = {"tokens": "tokens", "ffn": "FFN weights"}
 
@@ -43,4 +43,4 @@ def kept_share_png(shares: Mapping[str, Mapping[str, list[float]]], blocks: Sequ
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
         lines = [axes.plot(blocks, 100 * np.array(shares[x][kind]), "o-")[0] for x in names]
         axes.set(title=_TITLES[kind], xlabel="block", ylabel="kept (%)", xticks=blocks)
-    return png_with_legend(figure, lines, [name[:24] for name in names])
+    return png(with_legend(figure.axes[0], lines, [name[:24] for name in names]))

@@ -1,39 +1,21 @@
-"""The report as one web page, with its pictures inside and no script."""
+"""Web pages that hold their pictures, their style and their one script."""
 
 import base64
-from collections.abc import Sequence
-from itertools import zip_longest
+import hashlib
+from typing import Any
 
-from jinja2 import Environment, PackageLoader
-
-from cl_lightning.metrics.accuracy import mean
-from cl_lightning.plots.comparison import against_png, curves_png
-from cl_lightning.reporting.groups import Group
-from cl_lightning.reporting.tables import HEADER, table_rows
-
-_COSTS = {"minutes": "minutes", "stored_parameters": "stored parameters"}
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
-def as_page(groups: Sequence[Group], warnings: Sequence[str]) -> str:
-    measured = [group for group in groups if group.runs[0].matrix]
-    finished = [group for group in groups if group.finished]
-    loader = PackageLoader("cl_lightning", "reporting")
-    pages = Environment(loader=loader, autoescape=True, trim_blocks=True)
-    pages.filters["base64"] = lambda png: base64.b64encode(png).decode()
-    return pages.get_template("page.html").render(
-        warnings=warnings,
-        header=HEADER,
-        rows=table_rows(groups),
-        measured=measured,
-        curves=measured and curves_png([(x.label, _mean_curve(x)) for x in measured]),
-        costs=finished and {axis: _against(finished, name, axis) for name, axis in _COSTS.items()},
-    )
+def render(template: str, **content: Any) -> str:
+    """Fill a template of `pages/`. Its security policy lets no other script run."""
+    loader = PackageLoader("cl_lightning", "reporting/pages")
+    pages = Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=StrictUndefined)
+    pages.filters["base64"] = _base64
+    script = loader.get_source(pages, "sort.js")[0]
+    seal = _base64(hashlib.sha256(script.encode()).digest())
+    return pages.get_template(template).render(script=script, seal=seal, **content)
 
 
-def _mean_curve(group: Group) -> list[float | None]:
-    return [mean(list(values)) for values in zip_longest(*(run.curve() for run in group.runs))]
-
-
-def _against(groups: Sequence[Group], cost: str, axis: str) -> bytes:
-    points = [(x.label, x.figure(cost)[0], *x.figure("final_average_accuracy")) for x in groups]
-    return against_png([(label, x, y, spread) for label, x, y, spread in points if x], axis)
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -2,22 +2,52 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import yaml
 
 from cl_lightning.core.errors import UserError, first_line
 from cl_lightning.core.settings import Role
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.storage.results import FORMAT_VERSION
-from cl_lightning.engine.storage.run_config import flatten, keys_with
+from cl_lightning.engine.storage.run_config import describe_defaults, flatten, keys_with
 from cl_lightning.engine.storage.run_folder import CONFIG, PICTURE, RESULTS
 from cl_lightning.metrics.accuracy import mean
 from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
 
-#: The figures of `results.json` that a report averages.
-METRICS = ("final_average_accuracy", "cumulative_average_accuracy", "forgetting")
+#: The figures of `results.json` that are averaged, with their names in a table.
+LABELS = {
+    "final_average_accuracy": "final accuracy",
+    "cumulative_average_accuracy": "cumulative accuracy",
+    "forgetting": "forgetting",
+    "last_accuracy": "Last",
+    "average_incremental_accuracy": "Average",
+    "pooled_accuracy": "pooled accuracy",
+    "backward_transfer": "backward transfer",
+}
+#: What a run costs: each figure's name in a table, its unit there, and its decimals.
+COSTS = {"minutes": ("minutes", 1, 1), "stored_parameters": ("stored (M)", 1e6, 2)}
+#: The trainer's settings that make runs differ by more than their seeds.
+_OF_TRAINER = ("accumulate_grad_batches", "limit_train_batches", "check_val_every_n_epoch")
+
+
+_DATA_DEFAULTS = describe_defaults(TaskStreamDataModule)
+
+
+def label_of(metric: str) -> str:
+    """Return a figure's name in a table."""
+    kind, _, rest = metric.partition("/")
+    if kind == "readouts":
+        name, _, figure = rest.partition("/")
+        return f"{name}: {LABELS[figure]}"
+    return rest or (COSTS[metric][0] if metric in COSTS else LABELS[metric])
+
+
+def is_better(metric: str, first: float, second: float) -> bool:
+    return first < second if metric.endswith("forgetting") or metric in COSTS else first > second
 
 
 @dataclass(frozen=True)
@@ -27,7 +57,10 @@ class Run:
     Attributes:
         settings: The model's and the data's settings, without those that name a place.
         conditions: What must be equal for a fair comparison, by its name in a warning.
-        figures: `METRICS`, "minutes" and "stored_parameters".
+        figures: Those of `LABELS`, also as "readouts/NAME/FIGURE"; "accuracy/SET" after the last
+            task; "minutes" and "stored_parameters".
+        split: Whether the figures are from "test" or "validation" images.
+        identity: What seeds of one experiment share, beside `settings`.
     """
 
     folder: Path
@@ -40,25 +73,34 @@ class Run:
     tasks: list[str]
     sets: list[str]
     matrix: list[list[float | None]]
+    sizes: list[int] = field(default_factory=list)
+    split: str = "test"
+    identity: dict[str, Any] = field(default_factory=dict)
 
-    def curve(self) -> list[float | None]:
-        """Return the average accuracy after each task, over the sets that had begun."""
+    def curve(self, pooled: bool = False) -> list[float | None]:
+        """Return the accuracy after each task: the mean of the sets so far, or of their images."""
         first = [
             next((t for t, x in enumerate(c) if x is not None), 0)
             for c in zip(*self.matrix, strict=True)
         ]
         if len(self.sets) == len(self.tasks):
             first = list(range(len(self.sets)))
-        return [
-            mean([x for x, start in zip(row, first, strict=True) if start <= task])
-            for task, row in enumerate(self.matrix)
-        ]
+        curve: list[float | None] = []
+        for task, row in enumerate(self.matrix):
+            begun = [index for index, start in enumerate(first) if start <= task]
+            values = [x for index in begun if (x := row[index]) is not None]
+            weights = [self.sizes[index] if pooled else 1 for index in begun]
+            whole = len(values) == len(begun) and any(weights)
+            curve.append(fmean(values, weights) if whole else None)
+        return curve
 
     def pictures(self) -> dict[str, bytes]:
         """Return the accuracy matrix, and the method's own pictures."""
         files = [x for x in sorted(self.folder.glob("*.png")) if x.name != PICTURE and x.is_file()]
         own = {x.stem: png for x in files if (png := x.read_bytes()).startswith(b"\x89PNG")}
-        return {"accuracy matrix": accuracy_matrix_png(self.matrix, self.tasks, self.sets)} | own
+        return {
+            "accuracy matrix": accuracy_matrix_png(self.matrix, self.tasks, self.sets, self.split)
+        } | own
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -67,18 +109,25 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        places = [path.parent] if path.is_file() else [path] if _is_run(path) else path.iterdir()
+        inside = path / "runs" if (path / "runs").is_dir() else path  # As in a study's folder.
+        places = (
+            [path.parent]
+            if path.is_file()
+            else [path]
+            if _is_run(path)
+            else [*path.iterdir(), *inside.iterdir()]
+        )
         if not (found := sorted(filter(_is_run, places))):
             raise UserError(f"{path} is no run folder and holds none: there is no {RESULTS}.")
         folders += found
-    return [_read(folder) for folder in dict.fromkeys(x.resolve() for x in folders)]
+    return [read_run(folder) for folder in dict.fromkeys(x.resolve() for x in folders)]
 
 
 def _is_run(folder: Path) -> bool:
     return (folder / RESULTS).is_file() or (folder / CONFIG).is_file()
 
 
-def _read(folder: Path) -> Run:
+def read_run(folder: Path) -> Run:
     file = folder / CONFIG
     try:
         config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
@@ -98,6 +147,10 @@ def _read(folder: Path) -> Run:
 
 def _settings(config: dict[str, Any]) -> Any:
     settings = flatten({name: config.get(name, {}) for name in ("model", "data")})
+    # A setting that is newer than a run counts as having had its default.
+    settings = flatten(_DATA_DEFAULTS, "data") | settings
+    trainer = config.get("trainer", {})
+    settings |= {f"trainer.{key}": trainer.get(key) for key in _OF_TRAINER}
     return settings | dict.fromkeys(keys_with(Role.FREE))
 
 
@@ -120,9 +173,18 @@ def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: 
         # An unfinished run lists only the classes so far.
         "class order": source["class_order"] if results["finished"] else None,
     }
-    figures = {name: _number(results[name]) for name in (*METRICS, "stored_parameters")}
+    figures = {name: _number(results.get(name)) for name in (*LABELS, "stored_parameters")}
+    figures |= {f"accuracy/{name}": x for name, x in zip(sets, matrix[-1], strict=True)}
+    for name, own in results.get("readouts", {}).items():
+        figures |= {f"readouts/{name}/{key}": _number(own.get(key)) for key in LABELS}
+    data = config.get("data", {})
+    # Where the seed draws the stream, only the classes tell one data set from another.
+    drawn = data.get("shuffle_tasks") or data.get("borrowed_percent") or not config
+    identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
+    identity["images"] = sorted(source["class_order"]) if drawn else source["split_hash"]
+    identity |= {"method": results["method"], "code": source.get("code") or None}
     figures["minutes"] = sum(sum(times.values()) for times in results["seconds"]) / 60
-    return Run(
+    run = Run(
         folder=folder,
         experiment=str(results["experiment"]),
         seed=int(source["seed"]),
@@ -133,7 +195,14 @@ def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: 
         tasks=tasks,
         sets=sets,
         matrix=matrix,
+        sizes=[int(x) for x in results["evaluation_sizes"]],
+        split=str(results["evaluation_split"]),
+        identity=identity,
     )
+    if "last_accuracy" not in results:  # The file is older than these figures.
+        figures["last_accuracy"] = figures["pooled_accuracy"]
+        figures["average_incremental_accuracy"] = mean(run.curve(pooled=True))
+    return run
 
 
 def _number(value: Any) -> float | None:

@@ -10,7 +10,7 @@ from cl_lightning.bench.workload import SIZES
 from cl_lightning.cli.commands import COMMANDS
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.config import outline
-from cl_lightning.config.mistakes import _hints
+from cl_lightning.config.mistakes import hints_of
 from tests.formats.surface import flags
 from tests.helpers import command
 
@@ -61,7 +61,7 @@ def test_the_outline_lets_every_flag_of_the_parser_pass():
 def test_the_outline_has_each_methods_settings_and_summary():
     assert len(shipped_methods()) > 25
     for method in shipped_methods():
-        assert outline.method_settings(method.__name__) == set(_hints(method)), method
+        assert outline.method_settings(method.__name__) == set(hints_of(method)), method
         summary = inspect.getdoc(method).splitlines()[0]
         assert outline.method_summaries()[method.__name__] == summary
 

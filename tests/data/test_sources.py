@@ -156,7 +156,7 @@ def test_cifar100_is_downloaded_once(cifar_server, capsys):
 
 
 def test_the_small_protocol_is_cut_by_the_hash_of_the_file_names(cifar_server):
-    script = runpy.run_path(str(ROOT / "benchmarks/results.py"))
+    script = runpy.run_path(str(ROOT / "benchmarks/cifar100_small.py"))
     script["KEPT"]["train"] = 1
     script["cut_cifar"](Path("cache"), Path("small"))
     first = min("train_0.png", "train_2.png", key=lambda x: hashlib.sha256(x.encode()).hexdigest())

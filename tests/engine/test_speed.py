@@ -26,7 +26,8 @@ def test_the_shortcuts_are_recorded_and_cannot_change_on_resume(cli, config):
         cli(*fit, "--config=fast", "--trainer.keep_patches=0.5").ok()
     assert queries(passes) == 51 + 30
     shortcuts = {"query_once": True, "keep_patches": 0.5}
-    shortcuts |= {"frozen_precision": x for x in narrow_types(torch.device("cpu"))[:1]}
+    if present := narrow_types(torch.device("cpu")):
+        shortcuts["frozen_precision"] = present[0]
     assert results()["provenance"]["shortcuts"] == shortcuts
     assert results()["diagnostics"] == {}
     stored = yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]

@@ -14,7 +14,7 @@ import yaml
 
 from tests.custom import fault
 from tests.forking import free_port, start_ranks
-from tests.helpers import COMMAND, ROOT, assert_same_run, results
+from tests.helpers import COMMAND, ROOT, assert_same_run, command, finish, results, start
 
 pytestmark = [
     pytest.mark.faults,
@@ -116,3 +116,28 @@ def test_a_job_array_is_signalled_requeued_and_finished(slurm, config, monkeypat
     for rank in start_ranks(2, "fit", "--config", config, *flags):
         rank.finish().ok()
     assert_same_run(f"runs/tiny-seed{seed}", "run")
+
+
+def test_a_study_runs_as_jobs_and_survives_a_kill_and_a_time_limit(slurm, config, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    content = {"experiments": [config.name], "search": {"model.lr": [0.001, 0.01]}, "seeds": [1, 2]}
+    executor = {"kind": "slurm", "cpus_per_task": 2, "time": 30}
+    Path("study.yaml").write_text(yaml.safe_dump(content | {"executor": executor}))
+    study = ["study", "--config=study.yaml", "--out=out", fault(10, "wait_for_signal")]
+
+    # The study is killed while a job waits, and its successor must wait for that job in turn.
+    first = start(*study)
+    wait_for(lambda: Path("fault").exists() and Path("fault").read_text())
+    first.kill()
+    finish(first)
+    second, job = start(*study), Path("fault").read_text()
+    wait_for(lambda: "Dependency" in output("squeue", "-h", "-o", "%r"))
+    output("scancel", "--signal=USR2", job)  # What SLURM sends ahead of the time limit.
+    wait_for(lambda: "Restarts=1" in output("scontrol", "show", "job", job))
+    wait_for(lambda: output("squeue", "-h", "-o", "%T", "-j", job) == "PENDING")
+    output("scontrol", "update", f"JobId={job}", "StartTime=now")
+    on_slurm = finish(second).ok()
+
+    assert sum("Resuming" in x.read_text() for x in Path("out/runs/search").glob("*.log")) == 1
+    Path("study.yaml").write_text(yaml.safe_dump(content | {"executor": {"jobs": 2}}))
+    assert command("study", "--config=study.yaml", "--out=local").ok().out == on_slurm.out

@@ -134,11 +134,26 @@ def test_an_unfair_comparison_is_named_everywhere(cli, copy, change, words):
         assert words in Path(f"out/report.{suffix}").read_text()
 
 
-def test_other_settings_under_one_name_are_named(cli, copy):
-    copy("a")
-    config = copy("b", {"seed": 2}) / "config.yaml"
+def test_runs_that_differ_in_more_than_their_seeds_are_never_averaged(cli, copy):
+    copy("a"), copy("b", {"seed": 2})
+    config = copy("ablation", {"seed": 3}) / "config.yaml"
     config.write_text(config.read_text().replace("radius: 0.4", "radius: 0.2"))
-    assert "differ in their settings" in cli("report", "runs").ok().err
+    copy("tuning", {"seed": 4}, evaluation_split="validation")
+    lines = cli("report", "runs", "--out=out").ok().out.splitlines()[2:]
+    assert sorted(line.split(" | ")[:2] for line in lines) == [
+        ["| tiny (model.radius=0.2)", "1"],
+        ["| tiny (model.radius=0.4)", "2"],
+        ["| tiny (validation)", "1"],
+    ]
+    assert sorted(x["evaluation_split"] for x in rows()) == ["test", "test", "validation"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"split_hash": "0"}, {"shortcuts": {"query_once": True}}, {"code": {"mine": "0"}}]
+)
+def test_other_images_arithmetic_or_code_make_another_row(cli, copy, change):
+    copy("a"), copy("b", {"seed": 2} | change)
+    assert len(cli("report", "runs").ok().out.splitlines()) == 4
 
 
 @pytest.fixture
@@ -154,7 +169,8 @@ def test_hostile_names_stay_text(hostile):
     markdown = MarkdownIt("commonmark").enable("table").render(Path("out/report.md").read_text())
     for page in (Page(markdown), Page(Path("out/report.html").read_text())):
         assert page.names == HOSTILE
-        assert not {"script", "em", "a", "code"} & set(page.tags)
+        assert not {"em", "a", "code"} & set(page.tags)
+        assert page.tags.count("script") == ("html" in page.tags)  # The page's own, which sorts.
         assert all(x.startswith("data:image/png") for x in page.sources)
     assert [x["experiment"] for x in rows()] == [HOSTILE[0], "'=1+1", *HOSTILE[2:]]
 

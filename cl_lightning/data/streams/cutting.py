@@ -34,6 +34,7 @@ class Portion:
         origin: What tasks that are alike have in common. It is for scoring groups of tasks.
         may_recur: Whether other tasks may have its classes, even in a class-incremental stream.
         evaluation_set, unseen_evaluation, pretrained: As in `Task`.
+        monitored: Images that were taken from `train`, to be scored while it is learned.
     """
 
     domain: str | None
@@ -46,15 +47,17 @@ class Portion:
     evaluation_set: str | None = None
     unseen_evaluation: bool = False
     pretrained: bool = False
+    monitored: Sequence[Sample] = ()
 
 
 @dataclass(frozen=True)
 class TaskSplit:
-    """A task with its training images and its evaluation set."""
+    """A task with its training images, its evaluation set, and any that monitor its training."""
 
     task: Task
     train: Sequence[Labelled]
     evaluation: Sequence[Labelled]
+    monitored: Sequence[Labelled] = ()
 
 
 @dataclass(frozen=True)
@@ -97,17 +100,27 @@ def _grouped(samples: Sequence[Sample], field: str) -> dict[str | None, list[Sam
 
 
 def cut_by_class(
-    catalog: Catalog, classes: list[str], num_tasks: int | None, first_task_classes: int | None
+    catalog: Catalog,
+    classes: list[str],
+    num_tasks: int | None,
+    first_task_classes: int | None,
+    classes_per_task: int | None = None,
 ) -> list[Portion]:
     """Give each task a run of consecutive `classes`."""
-    num_tasks = num_tasks or DEFAULT_NUM_TASKS
-    if len(classes) < num_tasks:
+    num_tasks, count = num_tasks or DEFAULT_NUM_TASKS, len(classes)
+    key, least = "num_tasks", num_tasks
+    if classes_per_task:
+        key = "first_task_classes" if first_task_classes else "classes_per_task"
+        least = first_task_classes or classes_per_task
+    if count < least:
         raise UserError(
-            f"data.num_tasks is {num_tasks}, but there are only {len(classes)} classes: "
-            f"{listing(classes)}."
+            f"data.{key} is {least}, but there are only {count} classes: {listing(classes)}."
         )
+    if classes_per_task:  # "B-m Inc-n". What remains is a smaller last task.
+        ends = [0, *range(least, count, classes_per_task), count]
+    else:
+        ends = [*accumulate(task_sizes(count, num_tasks, first_task_classes), initial=0)]
     train, test = (_grouped(x, "class_name") for x in (catalog.train, catalog.test or ()))
-    ends = accumulate(task_sizes(len(classes), num_tasks, first_task_classes), initial=0)
     return [
         Portion(
             domain=None,
@@ -205,7 +218,9 @@ def number_tasks(
         task = Task(
             index, task_name, scenario, classes, tuple(spellings[x] for x in classes), *role
         )
-        splits.append(TaskSplit(task, train, evaluation))
+        splits.append(
+            TaskSplit(task, train, evaluation, _WithLabels([*portion.monitored], label_of))
+        )
     return splits
 
 
@@ -213,8 +228,8 @@ def split_hash(portions: Sequence[Portion]) -> str:
     """Return a SHA-256 of which image, by name and file size, has which label, task and role."""
     digest = hashlib.sha256()
     for index, portion in enumerate(portions):
-        for role, samples in (("train", portion.train), ("evaluation", portion.evaluation)):
-            for sample in samples:
+        for role in ("train", "evaluation", "monitored"):
+            for sample in getattr(portion, role):
                 size = 0 if isinstance(sample.image, np.ndarray) else os.stat(sample.image).st_size
                 digest.update(ascii((index, role, sample.key, sample.class_name, size)).encode())
     return digest.hexdigest()

@@ -21,7 +21,7 @@ def readable(
     files = {
         sample.key: sample.image
         for portion in portions
-        for sample in (*portion.train, *portion.evaluation)
+        for sample in (*portion.train, *portion.evaluation, *portion.monitored)
         if not isinstance(sample.image, np.ndarray)
     }
     found = new_faults(list(files.values()), root, track)
@@ -37,9 +37,11 @@ def readable(
     logger.warning("Skipping %d image(s) that cannot be read:%s", len(faults), lines)
     kept = []
     for portion in portions:
-        train = [sample for sample in portion.train if sample.key not in faults]
-        evaluation = [sample for sample in portion.evaluation if sample.key not in faults]
+        train, evaluation, monitored = (
+            [sample for sample in samples if sample.key not in faults]
+            for samples in (portion.train, portion.evaluation, portion.monitored)
+        )
         if empty := {x.class_name for x in portion.train} - {x.class_name for x in train}:
             raise UserError(f"No training image can be read for: {listing(sorted(empty))}.")
-        kept.append(replace(portion, train=train, evaluation=evaluation))
+        kept.append(replace(portion, train=train, evaluation=evaluation, monitored=monitored))
     return kept, len(faults)

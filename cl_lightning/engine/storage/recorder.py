@@ -47,13 +47,13 @@ class Recorder:
         self._failure: CLLightningError | None = None
         self._draw_after = time.monotonic() + _DRAWING_PAUSE
 
-    def open(self) -> Checkpoint | None:
+    def open(self, overwrite: bool = False) -> Checkpoint | None:
         """Lock the folder, and return the checkpoint to resume from, if any."""
         self._exits.callback(self.folder.release)
-        self.folder.claim()
+        self.folder.claim(overwrite)
         last = self.folder.path / run_folder.LAST
         try:
-            return read_checkpoint(last) if last.exists() else None
+            return read_checkpoint(last) if last.exists() and not overwrite else None
         except UserError as error:
             raise UserError(f"{error}{self.folder.fallback()}") from error
 
@@ -67,10 +67,11 @@ class Recorder:
             path / run_folder.METRICS, state.metrics_bytes, state.task_number
         )
         self.loggers = [self._metrics_file]
+        tags = ["validation"] if config["data"]["validation_fraction"] else []
         for logger in [None] if self._wanted is None else self._wanted:
             if logger is None or isinstance(logger, WandbLogger):
                 try:
-                    self.loggers.append(self._start_wandb(logger, state, experiment))
+                    self.loggers.append(self._start_wandb(logger, state, experiment, tags))
                 except Exception as error:  # Whatever is wrong with W&B, training can do without.
                     warn_of_failure(error)
             else:
@@ -80,7 +81,7 @@ class Recorder:
             self._exits.callback(logger.save)
 
     def _start_wandb(
-        self, own: WandbLogger | None, state: RunState, experiment: str
+        self, own: WandbLogger | None, state: RunState, experiment: str, tags: list[str]
     ) -> StreamWandbLogger:
         path = self.folder.path
         if own is not None:
@@ -89,6 +90,8 @@ class Recorder:
                 own.experiment, path, state.task_number, internals.prefix_of(own)
             )
         run = wandb_run.start_wandb(path, state.run_id, experiment)
+        if tags:
+            run.tags = (*(run.tags or ()), *tags)
         tracker = StreamWandbLogger(run, path, state.task_number)
         self._exits.push(lambda kind, *_: tracker.finish(exit_code=0 if kind is None else 1))
         return tracker
@@ -137,7 +140,8 @@ class Recorder:
             self.folder.write(f"{name}.png", picture)
         if not (results["finished"] or self._trackers or time.monotonic() >= self._draw_after):
             return
-        self.folder.write(run_folder.PICTURE, png := accuracy_matrix_png(matrix, tasks, sets))
+        png = accuracy_matrix_png(matrix, tasks, sets, results["evaluation_split"])
+        self.folder.write(run_folder.PICTURE, png)
         self._draw_after = time.monotonic() + _DRAWING_PAUSE
         rows = [[name, *row] for name, row in zip(tasks, matrix, strict=True)]
         for tracker in self._trackers:

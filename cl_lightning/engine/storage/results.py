@@ -13,12 +13,23 @@ from cl_lightning.core.configured import class_path
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.storage.user_code import file_of
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 
 FORMAT_VERSION = 1
 
-_PACKAGES = ("cl-lightning", "torch", "torchvision", "lightning", "timm", "POT", "pillow")
+_PACKAGES = (
+    "cl-lightning",
+    "torch",
+    "torchvision",
+    "lightning",
+    "timm",
+    "POT",
+    "pillow",
+    "numpy",
+    "scikit-learn",
+)
 
 
 def make_results(
@@ -43,6 +54,7 @@ def make_results(
         "evaluation_sizes": matrix.sizes,
         "accuracy_matrix": matrix.square,
         **matrix.summary(),
+        "pooled_curve": matrix.pooled_curve,
         "forgetting_released": matrix.forgetting_released,
         "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
         "diagnostics": state.diagnostics[-1] | method.diagnostics(),
@@ -61,6 +73,8 @@ def make_results(
             "versions": {"python": platform.python_version()}
             | {name: _version(name) for name in _PACKAGES},
             "commit": _commit(),
+            "code": state.code,
+            "code_commit": _code_commit(*state.code),
             **arithmetic,
             "parent": state.parent,
         },
@@ -80,9 +94,28 @@ def _commit() -> str | None:
     checkout = Path(__file__).parents[3]
     with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
         if (checkout / ".git").exists():
-            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            done = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True)
-            return done.stdout.strip()
+            return _describe(checkout)
         origin = metadata.distribution("cl-lightning").read_text("direct_url.json")
         return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
     return None
+
+
+@cache
+def _code_commit(*modules: str) -> str | None:
+    """Return the commit of the repository that holds the user's code, if any does."""
+    for file in filter(None, (file_of("__main__" if "__main__" in x else x) for x in modules)):
+        with suppress(OSError, subprocess.SubprocessError):
+            _git(file.parent, "ls-files", "--error-unmatch", "--", file.name)
+            return _describe(file.parent)
+    return None
+
+
+def _describe(folder: Path) -> str:
+    return _git(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    done = subprocess.run(
+        ["git", *arguments], cwd=folder, capture_output=True, text=True, check=True
+    )
+    return done.stdout.strip()

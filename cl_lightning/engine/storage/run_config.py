@@ -25,6 +25,7 @@ def run_config(
     trainer: Trainer, method: Method, data: TaskStreamDataModule, own: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Describe a run in the form of a config file. `own` are the trainer's settings in use."""
+    every = trainer.check_val_every_n_epoch  # The patience counts validations.
     return {
         "seed_everything": run_seed(),
         "model": describe(method),
@@ -33,6 +34,7 @@ def run_config(
             **{name: getattr(trainer, name) for name in _OF_LIGHTNING},
             # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
             **({"limit_train_batches": None} if repr(trainer.limit_train_batches) == "1.0" else {}),
+            **({"check_val_every_n_epoch": every} if every != 1 else {}),
             **own,
         },
     }
@@ -40,7 +42,7 @@ def run_config(
 
 def inherited_trainer(config: Mapping[str, Any], run: object) -> dict[str, Any]:
     """Return the trainer's settings that go on from a stored config, which is not trusted."""
-    keys = (*_OF_LIGHTNING, *settings_with(Role.SHORTCUT, Options))
+    keys = (*_OF_LIGHTNING, "check_val_every_n_epoch", *settings_with(Role.SHORTCUT, Options))
     trainer = {key: value for key, value in config["trainer"].items() if key in keys}
     if not all(isinstance(value, str | int | float | None) for value in trainer.values()):
         raise UserError(f"{run} is damaged: its trainer's settings are not plain values.")
@@ -64,7 +66,7 @@ def refuse_changes(
             f"{folder} holds a run with other settings:\n  "
             + "\n  ".join(lines)
             + "\nTo resume it, restore them or give its config.yaml as --config. Or choose another "
-            "--trainer.default_root_dir."
+            "--trainer.default_root_dir, or replace it with --overwrite."
         )
 
 
@@ -74,12 +76,12 @@ def changed_settings(
     """Return a line for each setting that differs and would change the results, by its key."""
     before, now = flatten(stored), flatten(current)
     # A setting that is newer than the stored run counts as having had its default.
-    defaults = flatten(_defaults(type(data)), "data")
+    defaults = flatten(describe_defaults(type(data)), "data")
     for key, path in now.items():
         if key.endswith(".class_path") and ".recipe." not in key and before.get(key) == path:
             module, _, name = path.rpartition(".")
             if isinstance(cls := getattr(sys.modules.get(module), name, None), type):
-                defaults |= flatten(_defaults(cls), key.removesuffix(".class_path"))
+                defaults |= flatten(describe_defaults(cls), key.removesuffix(".class_path"))
     before = {key: value for key, value in defaults.items() if key in now} | before
     free = keys_with(Role.FREE)
     changed = [key for key in now | before if key not in free and before.get(key) != now.get(key)]
@@ -96,7 +98,7 @@ def keys_with(role: Role) -> list[str]:
     return [f"{name}.{x}" for name, cls in sections.items() for x in settings_with(role, cls)]
 
 
-def _defaults(cls: type[Configured]) -> dict[str, Any]:
+def describe_defaults(cls: type[Configured]) -> dict[str, Any]:
     return _describe_arguments(defaults_of(cls))
 
 

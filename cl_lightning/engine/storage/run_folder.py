@@ -32,8 +32,11 @@ class RunFolder:
         self.path = path
         self._lock = FileLock(path / ".lock")
 
-    def claim(self) -> None:
-        """Create and lock the folder. The lock ends with the process, however that ends."""
+    def claim(self, overwrite: bool = False) -> None:
+        """Create and lock the folder. The lock ends with the process, however that ends.
+
+        With `overwrite`, a run that is in it does not count. `clear` removes that.
+        """
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
@@ -48,11 +51,18 @@ class RunFolder:
             raise UserError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from error
         names = [CONFIG, RESULTS, METRICS, PICTURE, *(x.name for x in self.task_checkpoints())]
         found = [name for name in names if (self.path / name).exists()]
-        if found and not (self.path / LAST).exists():
+        if found and not (overwrite or (self.path / LAST).exists()):
             raise UserError(
                 f"{self.path} holds {listing(found)} but no {LAST} to resume from, and a new run "
                 f"would overwrite them. Choose another --trainer.default_root_dir.{self.fallback()}"
             )
+
+    def clear(self) -> None:
+        """Remove a run's own files. `last.ckpt` goes last, so a kill leaves no folder in doubt."""
+        names = [RESULTS, PICTURE, METRICS, CONFIG, ".wandb-step"]
+        for file in (*self.task_checkpoints(), *(self.path / x for x in (*names, LAST))):
+            with writing(file):
+                file.unlink(missing_ok=True)
 
     def release(self) -> None:
         self._lock.release()

@@ -43,8 +43,8 @@ class Method(Configured, LightningModule, ABC):
         callbacks: Boundary callbacks by name. They replace the method's own of the same name, or
             run after them; null switches one off.
         recipe: Changes to how the method's stages train: optimizer, lr, rates, weight_decay,
-            schedule, clip_norm and accumulate_grad_batches. Under `stages`, those for one stage,
-            which may be a callback's. Every method takes this, without naming it.
+            schedule, clip_norm, accumulate_grad_batches, and patience for early stopping. Under
+            `stages`, those for one stage, which may be a callback's. Every method takes this.
     """
 
     #: The kinds of stream that the method can learn.
@@ -55,6 +55,8 @@ class Method(Configured, LightningModule, ABC):
     needs_all_patches = False
     #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
     diagnoses_slowly = False
+    #: Whether `predict` follows what a stage trains, so that its accuracy is worth a curve.
+    predicts_while_training = True
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
     #: Another signature that `loss` had in a release.

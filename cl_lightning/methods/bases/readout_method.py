@@ -15,6 +15,7 @@ class ReadoutMethod(Method):
     """Fits `classifier` on the features of each task, once its stages are done."""
 
     scenarios = ("class", "domain", "task")
+    predicts_while_training = False
 
     def __init__(self, backbone: str, classifier: Readout, callbacks: Callbacks | None) -> None:
         super().__init__(backbone, callbacks)

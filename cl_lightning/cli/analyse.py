@@ -1,0 +1,24 @@
+"""`cl-lightning analyse`."""
+
+from pathlib import Path
+
+from cl_lightning.cli.evaluate import opened_for_scoring
+from cl_lightning.cli.parser import Given
+from cl_lightning.inference.analysis import examine
+from cl_lightning.reporting.analysis import analysis_files, headline
+from cl_lightning.reporting.files import refuse_taken, write_files
+
+
+def analyse(given: Given) -> None:
+    out, path = (Path(given[x]).expanduser().absolute() for x in ("out", "ckpt_path"))
+    if not given["overwrite"]:
+        refuse_taken(out, ["index.html", "classes.csv"])
+    name = path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
+    with (
+        opened_for_scoring(given) as run,
+        run.trainer.passes_on_one_device(run.method, run.data) as passes,
+    ):
+        found = examine(run.method, run.readouts, passes, name)
+    write_files(out, analysis_files(found), given["overwrite"])
+    for label, value in headline(found).items():
+        print(f"{label}: {value}")

@@ -1,0 +1,117 @@
+"""Passes a run's evaluation images once, and keeps what happened to each."""
+
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.task import Task
+from cl_lightning.data.catalog import Sample
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
+from cl_lightning.engine.panel import Panel
+from cl_lightning.engine.passes import Passes, evaluating
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
+from cl_lightning.readouts.base import Readout
+from cl_lightning.readouts.means import Discriminant, Means
+from cl_lightning.readouts.ridge import Ridge
+from cl_lightning.reporting.analysis import Findings
+
+#: The most training images of a class on which readouts are fitted afresh.
+REFIT_IMAGES = 100
+_MISTAKES, _THUMBNAIL = 24, 160
+
+
+def examine(method: Method, readouts: Mapping[str, Readout], passes: Passes, name: str) -> Findings:
+    """Score the data module's images. `readouts` are the run's own."""
+    data, splits = passes.data, passes.data.learned_splits(method.tasks)
+    sets = [x for x in distinct_sets(splits) if x.evaluation]
+    if not sets:
+        raise UserError(f"There is no image to analyse in {data.root}.")
+    columns: dict[str, list[Tensor]] = defaultdict(list)
+    sums = DiagnosticSums()
+    with evaluating(method), passes.execution.autocast():
+        heads = {f"{key}, stored": x for key, x in readouts.items()}
+        heads |= {f"{key}, refitted": x for key, x in _refitted(method, passes, splits).items()}
+        (panel := Panel(heads)).to(passes.ranks.device)
+        for index, batch in passes.batches([x.evaluation for x in sets], "analysis", lasting=True):
+            task = sets[index].task
+            trace, scores = panel.trace(method, batch.inputs, _told(task))
+            logits = trace["logits"].float()
+            chosen = logits.argmax(1)
+            found = {
+                "labels": batch.labels,
+                "predictions": chosen,
+                "confidences": method.confidences(logits).gather(1, chosen[:, None])[:, 0],
+                "sets": torch.full_like(chosen, index),
+                **{key: x.argmax(1) for key, x in zip(heads, scores, strict=True)},
+            }
+            for key, values in found.items():
+                columns[key].append(values.cpu())
+            if _has_true_task(method, sets[index]):
+                sums.update(index, method.diagnose(trace, batch, method.tasks[task.index]))
+    joined: dict[str, Any] = {key: torch.cat(parts).numpy() for key, parts in columns.items()}
+    wrong = (joined["labels"] != joined["predictions"]).nonzero()[0]
+    worst = wrong[(-joined["confidences"][wrong]).argsort(kind="stable")][:_MISTAKES]
+    samples = [sample for split in sets for sample, _ in split.evaluation]
+    names = [split.task.set_name for split in sets]
+    return Findings(
+        name=name,
+        method=type(method).__name__,
+        split=data.evaluation_split,
+        tasks=method.tasks,
+        set_names=names,
+        readouts={key: joined.pop(key) for key in heads},
+        diagnostics=diagnostic_means([sums], names),
+        mistakes=[(int(x), samples[x].key, _thumbnail(samples[x])) for x in worst],
+        **joined,
+    )
+
+
+def _told(task: Task) -> Task | None:
+    return task if task.scenario == "task" else None
+
+
+def _has_true_task(method: Method, split: TaskSplit) -> bool:
+    """Tell whether a set is one task's. Other images may be sorted by a domain of their own."""
+    return (
+        split.task.evaluation_set is None and split.task.name == method.tasks[split.task.index].name
+    )
+
+
+def _refitted(method: Method, passes: Passes, splits: Sequence[TaskSplit]) -> dict[str, Readout]:
+    """Fit readouts on the final features of all tasks' training images, if those are at hand."""
+    if [x.task for x in splits] != method.tasks or not all(x.train for x in splits):
+        return {}
+    parts = []
+    for split in splits:
+        by_class = defaultdict(list)
+        for image in split.train:
+            by_class[image[1]].append(image)
+        images = [x for own in by_class.values() for x in own[:REFIT_IMAGES]]
+        task = _told(split.task)
+        compute = partial(method.task_features, task=task) if task else method.features
+        parts.append(passes.collect(images, compute, f"features of {split.task.name}"))
+    features, labels = (torch.cat(column) for column in zip(*parts, strict=True))
+    if features.shape[1:] != (method.backbone.width,):
+        return {}
+    readouts = {"means": Means(), "discriminant": Discriminant(), "ridge": Ridge()}
+    for readout in readouts.values():
+        for known in method.tasks:
+            readout.begin_task(known, method.backbone.width)
+        with torch.autocast("cpu", enabled=False):
+            readout.fit(features.float(), labels)
+    return readouts
+
+
+def _thumbnail(sample: Sample) -> bytes:
+    image, file = read_image(sample.image, _THUMBNAIL), io.BytesIO()
+    ImageOps.fit(image, (_THUMBNAIL, _THUMBNAIL)).save(file, "PNG")
+    return file.getvalue()

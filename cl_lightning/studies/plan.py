@@ -1,0 +1,163 @@
+"""From a study to its runs."""
+
+import hashlib
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from cl_lightning.config.layers import Layers
+from cl_lightning.config.mistakes import hints_of
+from cl_lightning.config.outline import pairs
+from cl_lightning.core.configured import import_class
+from cl_lightning.core.errors import UserError, check_choice, did_you_mean
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.studies.spec import Search, Study, as_flag, as_text, refuse_own_flag
+
+MAX_RUNS = 10_000
+#: The share of the training images on which a search is scored, unless the configs name one.
+VALIDATION_FRACTION = 0.2
+_LONGEST_NAME = 120
+
+#: One value for each key of a search.
+Setting = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. `arguments` are the flags of `fit` that decide its results, but for the seed."""
+
+    experiment: str
+    arguments: tuple[str, ...]
+    seed: int
+    folder: Path
+
+    @property
+    def is_trial(self) -> bool:
+        return self.folder.parent.name == "search"
+
+    @property
+    def name(self) -> str:
+        return "search/" * self.is_trial + self.folder.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.log")
+
+    def command_line(self) -> list[str]:
+        own = {"experiment": self.experiment, "seed_everything": self.seed}
+        own["trainer.default_root_dir"] = str(self.folder)
+        return [*self.arguments, *(as_flag(*x) for x in own.items())]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An experiment on a data set."""
+
+    experiment: str
+    data: str
+    arguments: tuple[str, ...]
+    search: Search
+    seeds: list[int]
+    validates: bool
+    out: Path
+
+    @property
+    def settings(self) -> list[Setting]:
+        return [dict(zip(self.search, x, strict=True)) for x in product(*self.search.values())]
+
+    def trials(self) -> list[Job]:
+        """Return a run on validation images for each of `settings`, if there is a choice."""
+        held_out = [] if self.validates else [f"--data.validation_fraction={VALIDATION_FRACTION}"]
+        settings = self.settings if self.settings[1:] else []
+        return [self._job(x, self.seeds[0], "runs/search", held_out) for x in settings]
+
+    def finals(self, setting: Setting) -> list[Job]:
+        return [self._job(setting, seed, "runs", []) for seed in self.seeds]
+
+    def _job(self, setting: Setting, seed: int, place: str, extra: list[str]) -> Job:
+        values = [f"{key.partition('.')[2]}={as_text(x)}" for key, x in setting.items()]
+        name = "-".join(filter(None, [self.experiment, self.data, *values]))
+        arguments = *self.arguments, *(as_flag(*x) for x in setting.items()), *extra
+        label = " on ".join(filter(None, [self.experiment, self.data]))
+        return Job(label, arguments, seed, self.out / place / f"{file_name(name)}-seed{seed}")
+
+
+def file_name(name: str) -> str:
+    """Return a name that any file system takes. One that loses more than slashes gets a hash."""
+    plain = re.sub(r"[^\w.=+-]+", "_", flat := name.replace("/", "_")).lstrip(".-")
+    if plain == flat and len(plain.encode()) <= _LONGEST_NAME:
+        return plain
+    start = plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
+    return f"{start}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:6]}"
+
+
+def cells_of(
+    study: Study, out: Path, flags: Sequence[str], only: Collection[str], modules: Collection[str]
+) -> list[Cell]:
+    """Return the table's cells. `flags` come from the command line, and go to every run."""
+    for name in only:
+        check_choice("a name after --only", name, [*study.experiments, *filter(None, study.data)])
+    for flag, _ in pairs(flags):
+        refuse_own_flag(flag.removeprefix("--"))
+    rows, columns = (
+        [x for x in y if x in only] or list(y) for y in (study.experiments, study.data)
+    )
+    cells, searched = [], dict[str, set[str]]()
+    for name, data in product(rows, columns):
+        own = study.experiments[name]
+        if own.only and data not in own.only:
+            continue
+        # The flags of a data set and of an experiment come again, to win over those of `set`.
+        flagged = (x for x in (*study.data[data], *own.parts) if not isinstance(x, str))
+        parts = [*own.parts, *study.data[data], *study.shared, *flagged]
+        try:
+            arguments = *study.arguments(parts, data, modules), *flags
+            settings, validates = _outline(arguments)
+        except UserError as error:
+            raise UserError(f"{study.path}, experiment '{name}': {error}") from error
+        search = {k: x for k, x in own.search.items() if _applies(k, settings)}
+        for key in own.search:
+            searched.setdefault(key, set()).update(settings)
+        cells.append(Cell(name, data, arguments, search, own.seeds, validates, out))
+    for key, settings in searched.items():
+        if not (only or _applies(key, settings)):
+            hint = did_you_mean(key.split(".")[1], settings, "model.")
+            raise UserError(f"{study.path}: no experiment has the searched setting '{key}'.{hint}")
+    _check_count_and_folders(cells)
+    return cells
+
+
+def _outline(arguments: Sequence[str]) -> tuple[set[str], bool]:
+    """Return the settings that a run's method has, and whether the run holds images out."""
+    layers = Layers(arguments).settings
+    shares = [
+        x["data"].get("validation_fraction") for x in layers if isinstance(x.get("data"), dict)
+    ]
+    last = next((x for x in reversed(shares) if x is not None), 0)
+    if "model" not in layers[-1]:
+        raise UserError("No method is set. Name a config that has one, or give the flag `model`.")
+    method = import_class(layers[-1]["model"]["class_path"], Method)
+    return set(hints_of(method)), str(last) not in ("0", "0.0")
+
+
+def _applies(key: str, settings: Collection[str]) -> bool:
+    """A method that lacks a setting, as class means lack a rate, is not searched over it."""
+    section, _, rest = key.partition(".")
+    return section != "model" or not rest or rest.partition(".")[0] in settings
+
+
+def _check_count_and_folders(cells: Sequence[Cell]) -> None:
+    count = sum(math.prod(map(len, x.search.values())) + len(x.seeds) for x in cells)
+    if not 0 < count <= MAX_RUNS:
+        raise UserError(f"The study has about {count:,} runs, but must have 1 to {MAX_RUNS:,}.")
+    owners: dict[str, Job] = {}
+    for job in (x for cell in cells for x in (*cell.trials(), *cell.finals(cell.settings[0]))):
+        if (other := owners.setdefault(job.name.casefold(), job)) is not job:
+            raise UserError(
+                f"'{other.experiment}' and '{job.experiment}' would share the folder {job.folder}. "
+                "Give one another name."
+            )

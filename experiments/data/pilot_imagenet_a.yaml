@@ -1,0 +1,6 @@
+# PILOT's own folders, of ImageNet-A: B0 Inc20.
+extends: pilot_cifar.yaml
+data:
+  source: folder
+  root: data/imagenet-a
+  classes_per_task: 20

@@ -1,0 +1,6 @@
+# PILOT's own folders, of ObjectNet: B0 Inc10.
+extends: pilot_cifar.yaml
+data:
+  source: folder
+  root: data/objectnet
+  classes_per_task: 10

@@ -1,0 +1,7 @@
+# PILOT's own folders, of VTAB: B0 Inc10, not shuffled.
+extends: pilot_cifar.yaml
+data:
+  source: folder
+  root: data/vtab-cil/vtab
+  classes_per_task: 10
+  class_order: null

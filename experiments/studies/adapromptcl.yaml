@@ -1,0 +1,18 @@
+# The AdaPromptCL paper's table of uniform shifts. Give --data.root, which holds VTAB too.
+experiments:
+  VPT: adapromptcl/vpt_{data}
+  LAE: adapromptcl/lae_{data}
+  S-Prompts: adapromptcl/s_iprompts_{data}
+  AdaPromptCL: adapromptcl_{data}
+data:
+  cifar: {}
+  imagenet_r: {}
+  vtab_19t: {}
+  vtab_5t: {}
+seeds: [1, 2, 3, 4, 5]
+published:
+  Kim et al., ICML 2024:
+    VPT: {cifar: 85.34, imagenet_r: 69.31, vtab_19t: 28.11, vtab_5t: 34.03}
+    LAE: {cifar: 85.16, imagenet_r: 70.11, vtab_19t: 26.71, vtab_5t: 35.30}
+    S-Prompts: {cifar: 83.73, imagenet_r: 65.89, vtab_19t: 30.83, vtab_5t: 38.27}
+    AdaPromptCL: {cifar: 85.31, imagenet_r: 69.45, vtab_19t: 32.39, vtab_5t: 38.67}

@@ -1,0 +1,52 @@
+# The EvoPrompt paper's main table: CIFAR-100 and ImageNet-R in 5, 10 and 20 tasks.
+experiments:
+  FT-seq: ft_seq_{data}
+  LP-seq: linear_probe_{data}
+  NME-seq: nme_{data}
+  EvoPrompt-S: evoprompt_s_{data}
+  EvoPrompt: evoprompt_{data}
+data:
+  cifar/5: overlays/tasks_5
+  cifar/10: {}
+  cifar/20: overlays/tasks_20
+  imagenet_r/5: overlays/tasks_5
+  imagenet_r/10: {}
+  imagenet_r/20: overlays/tasks_20
+seeds: [1, 2, 3]
+published:
+  Kurniawan et al., AAAI 2024:
+    FT-seq:
+      cifar/5: 73.17
+      cifar/10: 62.77
+      cifar/20: 55.97
+      imagenet_r/5: 61.41
+      imagenet_r/10: 50.28
+      imagenet_r/20: 39.25
+    LP-seq:
+      cifar/5: 71.69
+      cifar/10: 66.90
+      cifar/20: 60.98
+      imagenet_r/5: 59.83
+      imagenet_r/10: 55.30
+      imagenet_r/20: 51.97
+    NME-seq:
+      cifar/5: 78.30
+      cifar/10: 78.33
+      cifar/20: 78.33
+      imagenet_r/5: 61.06
+      imagenet_r/10: 61.40
+      imagenet_r/20: 61.76
+    EvoPrompt-S:
+      cifar/5: 88.69
+      cifar/10: 87.95
+      cifar/20: 84.98
+      imagenet_r/5: 76.79
+      imagenet_r/10: 76.22
+      imagenet_r/20: 74.68
+    EvoPrompt:
+      cifar/5: 88.97
+      cifar/10: 87.97
+      cifar/20: 84.64
+      imagenet_r/5: 77.16
+      imagenet_r/10: 76.83
+      imagenet_r/20: 74.41

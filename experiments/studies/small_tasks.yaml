@@ -1,0 +1,12 @@
+# This project's table of named tasks. Give the folder of cifar100-small and pacs-small as --data.root.
+experiments:
+  adaptor_bert: small/adaptor_bert
+  meat: small/meat
+  piggyback: small/piggyback
+  classifier: small/classifier
+  hat: small/hat
+  individual: small/individual
+  lwf: small/lwf
+  finetuning: small/finetuning
+set: [data/three_tasks, trainer.logger: false]
+metrics: [final_average_accuracy, cumulative_average_accuracy, forgetting, minutes, stored_parameters]

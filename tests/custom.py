@@ -170,8 +170,8 @@ class Fault(Callback):
             while Path("fault").exists():
                 time.sleep(0.05)
         elif self.action == "wait_for_signal":
-            array = (os.environ[f"SLURM_ARRAY_{x}_ID"] for x in ("JOB", "TASK"))
-            Path("fault").write_text("_".join(array))
+            array = filter(None, (os.environ.get(f"SLURM_ARRAY_{x}_ID") for x in ("JOB", "TASK")))
+            Path("fault").write_text("_".join(array) or os.environ["SLURM_JOB_ID"])
             while not signal.getsignal(signal.SIGUSR1).__self__.signal_number:
                 time.sleep(0.05)
         elif self.action == "kill_workers":

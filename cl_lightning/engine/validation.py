@@ -1,17 +1,24 @@
 """Scores held-out images while a stage trains, and decides when it has trained enough."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import UserError, first_line
 from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.task import Batch
 from cl_lightning.data.streams.cutting import Labelled
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.plan import RunState
 from cl_lightning.methods.bases.method import Method
+
+logger = logging.getLogger(__name__)
 
 
 def check_stopping(method: Method, stage: Stage, has_images: bool) -> None:
@@ -23,10 +30,10 @@ def check_stopping(method: Method, stage: Stage, has_images: bool) -> None:
             f"The stage '{stage.name}' has a patience, but nothing is validated. Set "
             "data.monitor_fraction, such as to 0.1, and leave trainer.limit_val_batches unset."
         )
-    if stage.recipe.monitor == "val_accuracy" and not method.predicts_while_training:
+    if stage.recipe.monitor == "val_accuracy" and not method.predicts_during(stage):
         raise UserError(
-            f"{type(method).__name__} fits its classifier only after training, so "
-            "model.recipe.monitor must be val_loss."
+            f"{type(method).__name__} cannot predict during the stage '{stage.name}', so its "
+            "recipe's monitor must be val_loss."
         )
 
 
@@ -34,17 +41,26 @@ def validate(
     method: Method, stage: Stage, passes: Passes, images: Sequence[Labelled]
 ) -> dict[str, float]:
     """Return the stage's mean loss, and the accuracy among the present task's classes."""
-    sums, task = torch.zeros(3, device=passes.ranks.device), method.tasks[-1]
+
+    def accuracy(batch: Batch) -> Tensor:
+        return 100.0 * (method.predict(batch.inputs, method.tasks[-1]).argmax(1) == batch.labels)
+
+    measures: dict[str, Callable[[Batch], Tensor]] = {"val_loss": stage.loss}
+    measures |= {"val_accuracy": accuracy} if method.predicts_during(stage) else {}
+    needed = stage.recipe and stage.recipe.patience and stage.recipe.monitor
+    sums = torch.zeros(len(measures), dtype=torch.float64)
     # What a loss logs belongs to the training curves.
     with evaluating(method), passes.execution.autocast(), patch.object(method, "log", _nothing):
         for _, batch in passes.batches([images], None):
-            sums[0] += len(batch.labels)
-            sums[1] += stage.loss(batch).sum()
-            if method.predicts_while_training:
-                sums[2] += (method.predict(batch.inputs, task).argmax(1) == batch.labels).sum()
-    count, loss, right = passes.ranks.sum(sums).tolist()
-    accuracy = {"val_accuracy": 100 * right / count} if method.predicts_while_training else {}
-    return {"val_loss": loss / count, **accuracy}
+            for index, (name, measure) in enumerate(measures.items()):
+                try:
+                    sums[index] += measure(batch).float().sum().cpu()
+                except Exception as error:  # A method need not work in eval mode within a stage.
+                    if name == needed:
+                        raise
+                    sums[index] = math.nan
+                    _warn_once(f"There is no curve {stage.name}/{name}: {first_line(error)}")
+    return dict(zip(measures, (passes.ranks.sum(sums) / len(images)).tolist(), strict=True))
 
 
 def has_stalled(recipe: Recipe | None, figures: Mapping[str, float], state: RunState) -> bool:
@@ -61,3 +77,8 @@ def has_stalled(recipe: Recipe | None, figures: Mapping[str, float], state: RunS
 
 def _nothing(*args: object, **kwargs: object) -> None:
     pass
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)

@@ -97,6 +97,9 @@ class AdaPromptCL(TracedMethod, HeadMethod):
         self.register_buffer("first_head", torch.zeros(size))
         self.register_buffer("has_first_head", torch.tensor(False))
 
+    def predicts_during(self, stage: Stage) -> bool:
+        return stage.name != WARMUP
+
     def stages(self, task: Task) -> list[Stage]:
         def stage(name: str, epochs: int, sets: Sequence[Group]) -> Stage:
             entries = [x for tasks in sets for x in self.bank[tasks].values()]

@@ -55,7 +55,7 @@ def test_the_help_of_fit_is_short_and_the_rest_comes_on_request(cli):
 def test_the_outline_lets_every_flag_of_the_parser_pass():
     everything = flags("fit")
     assert len(everything) > 100
-    outline.refuse_unknown_flags(everything)
+    outline.refuse_unknown_flags(everything, ["import", "overwrite", "accept_changed_code"])
 
 
 def test_the_outline_has_each_methods_settings_and_summary():

@@ -29,7 +29,7 @@ def test_the_search_chooses_on_validation_images_and_a_repeat_starts_nothing(
 ):
     study = write_study(
         experiments={"probe": "tiny.yaml", "means": {"config": ["tiny.yaml", "NME"], "seeds": [1]}},
-        set={"model.epochs": 2},
+        set={"model.epochs": 4, "data.num_tasks": 1},
         search={"model.lr": RATES},
         seeds=[1, 2],
         published={"A paper": {"theirs": 99.5}},
@@ -57,7 +57,8 @@ def test_the_search_chooses_on_validation_images_and_a_repeat_starts_nothing(
 
 
 def test_a_failed_run_is_reported_and_the_others_go_on(cli, write_study, started):
-    diverges = {"config": "tiny.yaml", "model.lr": 1e38, "model.clip_norm": None}
+    nan = {"class_path": "tests.custom.Fault", "init_args": {"step": 1, "action": "nan"}}
+    diverges = {"config": "tiny.yaml", "trainer.callbacks": [nan]}
     study = write_study(experiments={"bad": diverges, "good": ["tiny.yaml", "NME"]})
     done = cli(*study, "--config=overlays/validation")
     assert done.status == 1

@@ -55,8 +55,6 @@ class Method(Configured, LightningModule, ABC):
     needs_all_patches = False
     #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
     diagnoses_slowly = False
-    #: Whether `predict` follows what a stage trains, so that its accuracy is worth a curve.
-    predicts_while_training = True
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
     #: Another signature that `loss` had in a release.
@@ -120,6 +118,10 @@ class Method(Configured, LightningModule, ABC):
         """Say how often a later task's images will be trained on, to estimate the time left."""
         epochs = getattr(self, "epochs", None)
         return epochs if isinstance(epochs, int) else 1
+
+    def predicts_during(self, stage: Stage) -> bool:
+        """Say whether `predict` follows what a stage trains, so that validation can score it."""
+        return True
 
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:

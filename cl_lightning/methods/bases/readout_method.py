@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.nn.stored_state import store_inline
@@ -15,7 +16,6 @@ class ReadoutMethod(Method):
     """Fits `classifier` on the features of each task, once its stages are done."""
 
     scenarios = ("class", "domain", "task")
-    predicts_while_training = False
 
     def __init__(self, backbone: str, classifier: Readout, callbacks: Callbacks | None) -> None:
         super().__init__(backbone, callbacks)
@@ -34,6 +34,9 @@ class ReadoutMethod(Method):
 
     def add_task(self, task: Task) -> None:
         self.classifier.begin_task(task, self.backbone.width)
+
+    def predicts_during(self, stage: Stage) -> bool:
+        return False
 
     def on_task_end(self, boundary: Boundary) -> None:
         self.classifier.learn(boundary, *boundary.collect(self.features, "class features"))

@@ -18,7 +18,7 @@ from cl_lightning.core.store import Store
 from cl_lightning.core.tensors import hash_tensors
 
 #: A CPU multiplies at nearly its full rate from about so many tokens on.
-_TOKENS = 400
+_TOKENS = 800
 #: The value of each pixel in the images that fill a group up.
 BLANK = 0.3
 _LIBRARY_SETTINGS = ("ONEDNN_", "DNNL_", "MKL_ENABLE", "MKL_CBWR")

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-all test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead
+.PHONY: install demo test test-all test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead bench-start
 
 install: $(VENV)/.installed
 
@@ -55,6 +55,9 @@ results: install
 
 bench-overhead: install
 	$(BIN)/python benchmarks/overhead.py $(FIT_ARGS)
+
+bench-start: install
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/start.py $(START_ARGS)
 
 bench-grouping: install
 	$(BIN)/python benchmarks/grouping.py

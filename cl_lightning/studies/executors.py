@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import shutil
 import sys
@@ -154,6 +155,7 @@ def _on_slurm(
 ) -> Iterator[tuple[int, int]]:
     if not shutil.which("sbatch"):
         raise UserError("executor.kind is slurm, but this machine has no sbatch.")
+    logging.getLogger("submitit").setLevel(logging.ERROR)  # Its warnings would go to stdout.
     executor, jobs = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_REQUEUES), {}
     sizes = {"devices": options.get("ntasks_per_node", 1), "num_nodes": options.get("nodes", 1)}
     for index, launch in enumerate(launches):

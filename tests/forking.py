@@ -16,7 +16,7 @@ from tests.helpers import Finished
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
-    [f"cl_lightning.{x}" for x in ("cli.fit", "cli.extend", "cli.study", "contract.suite")]
+    [f"cl_lightning.{x}" for x in ("cli.fit", "cli.stored.extend", "cli.study", "contract.suite")]
     + ["matplotlib.figure", "ot", "sklearn.cluster", "pytest"]
 )
 

@@ -20,7 +20,7 @@ from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.linear import linear
 from cl_lightning.bench.baseline import PlainDualPrompt, run_stream
 from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
-from cl_lightning.core.caches import VARIABLE
+from cl_lightning.core.store import VARIABLE
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation

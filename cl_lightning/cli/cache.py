@@ -1,9 +1,15 @@
 """`cl-lightning cache`."""
 
 from cl_lightning.cli.parser import Given
-from cl_lightning.core.caches import CHECKED, FEATURES, VARIABLE, cache_folder
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.store import count_entries, files_of
+from cl_lightning.core.store import (
+    CHECKED,
+    FEATURES,
+    VARIABLE,
+    cache_folder,
+    count_entries,
+    files_of,
+)
 
 
 def cache(given: Given) -> None:

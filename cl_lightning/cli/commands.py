@@ -177,28 +177,28 @@ COMMANDS = {
         ConfigParser,
     ),
     "test": Command(
-        "evaluate:evaluate",
+        "stored.evaluate:evaluate",
         "Score a run on the stream that it learned, or on other labelled images.",
         _test,
     ),
     "analyse": Command(
-        "analyse:analyse",
+        "stored.analyse:analyse",
         "Explain a finished run: classes, confusions, recency, routing, calibration, mistakes.",
         _analyse,
     ),
     "predict": Command(
-        "predict:predict",
+        "stored.predict:predict",
         "Classify image files, and all images below folders. Results go to stdout.",
         _predict,
     ),
     "extend": Command(
-        "extend:extend",
+        "stored.extend:extend",
         "Learn a folder as a run's next task, into a new run folder. The old data may be gone.",
         _extend,
         OpenParser,
     ),
     "export": Command(
-        "export:export",
+        "stored.export:export",
         "Write a run as one ONNX file, with normalisation, routing and class names inside.",
         _export,
     ),

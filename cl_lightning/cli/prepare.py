@@ -11,10 +11,10 @@ from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.engine.precision import find_device
 from cl_lightning.engine.preparation import checked_splits, fit_to_data
+from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.tracking.announcement import announce_stream
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
-from cl_lightning.engine.trainer import StreamTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class _OnOneDevice(FitParser):
         except UserError as error:
             logger.info("No feature is computed: %s", error)
             return None
+        self.trainer_class = SideTrainer
         return super().instantiate_trainer(devices=1, num_nodes=1, strategy="auto", logger=False)
 
 
@@ -43,5 +44,5 @@ def prepare(given: Given) -> None:
         data.setup(track=display.track)
     announce_stream(method, data, checked_splits(method, data))
     print("Ready: fit can start with these flags, without a network.", flush=True)
-    if isinstance(cli.trainer, StreamTrainer):
+    if isinstance(cli.trainer, SideTrainer):
         cli.trainer.fill_store(method, data)

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
-from cl_lightning.core.caches import VARIABLE
 from cl_lightning.core.configured import rebuild
+from cl_lightning.core.store import VARIABLE
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -9,17 +10,25 @@ from pathlib import Path
 from typing import Any
 
 import diskcache
+from platformdirs import user_cache_path
 
-from cl_lightning.core.caches import VARIABLE
 from cl_lightning.core.errors import first_line
 
 logger = logging.getLogger(__name__)
 
+VARIABLE = "CL_LIGHTNING_CACHE"
+#: The parts of `cache_folder`: the feature store, and the records of checked image files.
+FEATURES, CHECKED = "features", "checked"
 DEFAULT_MEGABYTES = 4096
 _SEAL = 16
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 #: No write-ahead log and no memory map, which a network file system cannot share between hosts.
 _SQLITE = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_synchronous": 1}
+
+
+def cache_folder() -> Path:
+    """Return the folder for what can be computed again."""
+    return Path(os.environ.get(VARIABLE) or user_cache_path("cl-lightning")).expanduser()
 
 
 class _RawDisk(diskcache.Disk):

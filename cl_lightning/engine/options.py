@@ -8,10 +8,9 @@ from typing import Annotated, Any
 import torch
 
 from cl_lightning.backbone.execution import Execution
-from cl_lightning.core.caches import FEATURES, cache_folder
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Count, Range, Role, Whole, check_fields, settings_with
-from cl_lightning.core.store import DEFAULT_MEGABYTES, Store
+from cl_lightning.core.store import DEFAULT_MEGABYTES, FEATURES, Store, cache_folder
 from cl_lightning.engine.precision import FrozenPrecision
 from cl_lightning.methods.bases.method import Method
 

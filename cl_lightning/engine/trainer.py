@@ -3,8 +3,8 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,11 +38,10 @@ from cl_lightning.engine.precision import (
     plugin_for,
     settle_frozen,
 )
-from cl_lightning.engine.preparation import Preparation, checked_splits, fit_to_data
+from cl_lightning.engine.preparation import Preparation, fit_to_data
 from cl_lightning.engine.refusals import refuse_options, refuse_setup
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
-from cl_lightning.engine.store_filling import fill_store
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking.announcement import announce
 from cl_lightning.engine.tracking.hardware import report_store
@@ -203,35 +202,6 @@ class StreamTrainer(Trainer):
         """Evaluate a trained method on the stream that it learned. Nothing is written."""
         return self._launch(model, datamodule, partial(self._test_stream, model))
 
-    def fill_store(self, model: Method, datamodule: TaskStreamDataModule) -> None:
-        """Compute the frozen features that `fit` will ask for, on this process's first device."""
-        with self.passes_on_one_device(model, datamodule) as passes:
-            if passes.execution.plain.store:
-                fill_store(model, passes, self._options.query_once)
-
-    @contextmanager
-    def passes_on_one_device(
-        self, model: Method, datamodule: TaskStreamDataModule
-    ) -> Iterator[Passes]:
-        """Lend the package's commands the means to pass images in this trainer's precision."""
-        with ExitStack() as exits:
-            display = ProgressDisplay(self._show_progress)
-            exits.enter_context(display.shown())
-            if not datamodule.portions:
-                datamodule.setup(track=display.track)
-            fit_to_data(model, datamodule)
-            ranks = Ranks(Seat(), self.strategy.root_device, StopRequest())
-            yield self._passes(model.to(ranks.device), datamodule, ranks, display, exits)
-
-    def check(self, model: Method, datamodule: TaskStreamDataModule, seed: int) -> None:
-        """Refuse what `fit` would before it trains. The images are listed, but none is opened."""
-        model.check(datamodule.scenario)
-        self._options.check(model)
-        fit_to_data(model, datamodule)
-        datamodule.portions = datamodule.index(seed)
-        splits = checked_splits(model, datamodule, validates=self._options.validates)
-        self._panel.check(model, [split.task for split in splits])
-
     def _launch(
         self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
     ) -> Result:
@@ -382,7 +352,6 @@ class StreamTrainer(Trainer):
                 super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation
-            self.should_stop = False  # That ends this stage, and not all later ones.
         # Lightning leaves the model on the CPU.
         model.to(self.strategy.root_device)
 

@@ -18,11 +18,11 @@ from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.streams.cutting import split_hash
+from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.storage.run_folder import LAST, RESULTS, write_whole, writing
 from cl_lightning.engine.storage.stored_stream import data_arguments
 from cl_lightning.engine.storage.user_code import code_hashes
 from cl_lightning.engine.tracking.quiet import quiet_lightning
-from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.studies.plan import Job
 
 _STAMP = ".study"
@@ -34,6 +34,7 @@ class _OnTheCPU(FitParser):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         own = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+        self.trainer_class = SideTrainer
         return super().instantiate_trainer(**own, logger=False, plugins=None)
 
 
@@ -92,7 +93,7 @@ def check_jobs(jobs: Iterable[Job]) -> None:
         for job in {x.arguments: x for x in jobs}.values():
             try:
                 cli = _OnTheCPU(job.command_line())
-                assert isinstance(cli.trainer, StreamTrainer)
+                assert isinstance(cli.trainer, SideTrainer)
                 cli.trainer.check(cli.model, cli.datamodule, job.seed)
             except UserError as error:
                 faults[str(error)].append(job.experiment)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from cl_lightning.core.caches import CHECKED, VARIABLE, cache_folder
+from cl_lightning.core.store import CHECKED, VARIABLE, cache_folder
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.images.decoding import find_faults
 

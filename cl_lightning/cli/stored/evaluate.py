@@ -10,7 +10,7 @@ from lightning.pytorch import seed_everything
 from cl_lightning.cli.commands import OWN_IMAGES
 from cl_lightning.cli.parser import Given
 from cl_lightning.cli.printing import print_test_results
-from cl_lightning.cli.stored_run import frozen_precision, section
+from cl_lightning.cli.stored.opening import frozen_precision, section
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.core.settings import Role
@@ -21,6 +21,7 @@ from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.engine.panel import readouts_from
 from cl_lightning.engine.precision import find_device, frozen_for_use
+from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
 from cl_lightning.engine.storage.run_config import keys_with
 from cl_lightning.engine.storage.stored_stream import (
@@ -30,7 +31,6 @@ from cl_lightning.engine.storage.stored_stream import (
     find_splits,
     own_stream,
 )
-from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
 
@@ -45,7 +45,7 @@ def evaluate(given: Given) -> None:
 class Opened(NamedTuple):
     """A stored run, ready to be scored."""
 
-    trainer: StreamTrainer
+    trainer: SideTrainer
     method: Method
     readouts: dict[str, Readout]
     data: TaskStreamDataModule
@@ -67,7 +67,7 @@ def opened_for_scoring(given: Given) -> Iterator[Opened]:
     options.setdefault("devices", 1)
     readouts = readouts_from(checkpoint, modules)
     try:
-        trainer = StreamTrainer(**options, readouts={**readouts})
+        trainer = SideTrainer(**options, readouts={**readouts})
     except ValueError as error:
         raise UserError(str(error)) from error
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cl_lightning.cli.parser import Given
-from cl_lightning.cli.stored_run import predictor_for
+from cl_lightning.cli.stored.opening import predictor_for
 from cl_lightning.inference.export import check_exportable, export_onnx
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from cl_lightning.cli.parser import Given
-from cl_lightning.cli.stored_run import frozen_precision, predictor_for
+from cl_lightning.cli.stored.opening import frozen_precision, predictor_for
 from cl_lightning.core.errors import RunError, UserError, check_range, listing
 from cl_lightning.core.text import no_formula
 from cl_lightning.data.images.decoding import UnreadableImage

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from cl_lightning.cli.evaluate import opened_for_scoring
 from cl_lightning.cli.parser import Given
+from cl_lightning.cli.stored.evaluate import opened_for_scoring
 from cl_lightning.inference.analysis import examine
 from cl_lightning.reporting.analysis import analysis_files, headline
 from cl_lightning.reporting.files import refuse_taken, write_files
@@ -16,7 +16,7 @@ def analyse(given: Given) -> None:
     name = path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
     with (
         opened_for_scoring(given) as run,
-        run.trainer.passes_on_one_device(run.method, run.data) as passes,
+        run.trainer.passes(run.method, run.data) as passes,
     ):
         found = examine(run.method, run.readouts, passes, name)
     write_files(out, analysis_files(found), given["overwrite"])

@@ -1,0 +1,80 @@
+"""What commands do with a trainer's settings apart from a run, on one device."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from copy import deepcopy
+
+import torch
+
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.loading import Seat
+from cl_lightning.engine.launch.ranks import Ranks
+from cl_lightning.engine.launch.signals import StopRequest
+from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.preparation import checked_splits, fit_to_data
+from cl_lightning.engine.tracking import hardware
+from cl_lightning.engine.tracking.progress import ProgressDisplay
+from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.methods.bases.method import Method
+
+logger = logging.getLogger(__name__)
+
+
+class SideTrainer(StreamTrainer):
+    """A trainer for `prepare`, `study` and `analyse`. It is no part of the public API."""
+
+    def check(self, model: Method, data: TaskStreamDataModule, seed: int) -> None:
+        """Refuse what `fit` would before it trains. The images are listed, but none is opened."""
+        model.check(data.scenario)
+        self._options.check(model)
+        fit_to_data(model, data)
+        data.portions = data.index(seed)
+        splits = checked_splits(model, data, validates=self._options.validates)
+        self._panel.check(model, [split.task for split in splits])
+
+    @contextmanager
+    def passes(self, model: Method, data: TaskStreamDataModule) -> Iterator[Passes]:
+        """Lend the means to pass images in this trainer's precision."""
+        with ExitStack() as exits:
+            display = ProgressDisplay(self._show_progress)
+            exits.enter_context(display.shown())
+            if not data.portions:
+                data.setup(track=display.track)
+            fit_to_data(model, data)
+            ranks = Ranks(Seat(), self.strategy.root_device, StopRequest())
+            yield self._passes(model.to(ranks.device), data, ranks, display, exits)
+
+    def fill_store(self, model: Method, data: TaskStreamDataModule) -> None:
+        """Compute the frozen features that `fit` will ask for."""
+        with self.passes(model, data) as passes:
+            if passes.execution.plain.store:
+                _fill_store(model, passes, self._options.query_once)
+
+
+@torch.no_grad()
+def _fill_store(method: Method, passes: Passes, query_once: bool) -> None:
+    """Pass the images in the precision in which the run will, if it reads plain features."""
+    data, backbone, execution = passes.data, method.backbone, passes.execution
+    splits = checked_splits(method, data, len(method.tasks))
+    trial = deepcopy(method)
+    trial.begin_task(first := splits[0].task)
+    stages = [x for x in trial.stages_to_run(first).values() if x.data == "task"]
+    if stages and not any(x.queries for x in stages):
+        logger.info("No feature is computed: %s trains its own.", type(method).__name__)
+        return
+    trained = sum(len(x.train) * max(method.planned_epochs(x.task), 1) for x in splits)
+    if hardware.hours_beyond_reason(backbone, trained):
+        logger.info("No feature is computed: this run is one for a GPU, which has its own.")
+        return
+    logger.info("Computing frozen features. If this is stopped, fit computes the rest.")
+    for split in splits:
+        label, seen_whole = f"features of {split.task.name}", query_once or not data.augments
+        if not stages or seen_whole:
+            with execution.autocast() if stages else nullcontext():
+                for _, batch in passes.batches([split.train], label):
+                    backbone(batch.inputs)
+        with execution.autocast():
+            for _, batch in passes.batches([split.evaluation], label):
+                backbone(batch.inputs)
+    hardware.report_store(execution.plain)

@@ -139,7 +139,7 @@ def _export(parser: CommandParser) -> None:
 def _report(parser: CommandParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="A run, or a folder of runs.")
-    add("--out", metavar="FOLDER", help="Where to write report.md, .tex, .csv, .html and .pdf.")
+    add("--out", metavar="FOLDER", help="Gets report.md, .tex, .csv, .html, and the curves.")
     add("--overwrite", action="store_true", help="Replace an earlier report.")
 
 

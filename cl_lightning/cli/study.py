@@ -33,7 +33,7 @@ def study(given: Given) -> None:
     if given["dry_run"]:
         _list_runs(conductor)
         return
-    with claimed(out):
+    with claimed(out, given["overwrite"]):
         outcomes = conductor.run()
         failures = [f"{job.name} has failed: {x}" for job, x in conductor.failures.items()]
         report = StudyReport(spec.path.stem, outcomes, spec.metrics, spec.published, failures)

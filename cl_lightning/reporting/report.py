@@ -38,7 +38,7 @@ def report_files(groups: Sequence[Group], warnings: Sequence[str]) -> dict[str, 
         "report.tex": as_latex(table, warnings),
         "report.csv": _csv(groups),
         "report.html": page,
-        "report.pdf": pdf(figure),
+        "report-curves.pdf": pdf(figure),
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from cl_lightning.core.errors import did_you_mean
 from cl_lightning.plots.canvas import pdf, png
 from cl_lightning.plots.comparison import curves
 from cl_lightning.reporting.groups import Group, printable, warnings_about
@@ -74,8 +75,13 @@ class StudyReport:
         return Table(["experiment", *labels], rows, titles if any(titles) else (), notes)
 
     def warnings(self) -> list[str]:
-        """Name what speaks against comparing the rows of a column."""
-        lines = []
+        """Name empty columns, and what speaks against comparing the rows of one."""
+        runs = [run for outcome in self.outcomes for run in outcome.group.runs]
+        known = {name: None for run in runs for name, x in run.figures.items() if x is not None}
+        missing = [name for name in self.metrics if runs and name not in known]
+        lines = [
+            f"No run has the figure '{printable(x)}'.{did_you_mean(x, known)}" for x in missing
+        ]
         for data, column in self.columns.items():
             groups = [_renamed(x) for x in column.values() if x.group.runs]
             lines += [f"On {printable(data)}: {x}" if data else x for x in warnings_about(groups)]

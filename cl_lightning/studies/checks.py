@@ -94,6 +94,8 @@ def check_jobs(jobs: Iterable[Job]) -> None:
             try:
                 cli = _OnTheCPU(job.command_line())
                 assert isinstance(cli.trainer, SideTrainer)
+                if cli.config.trainer.fast_dev_run:
+                    raise UserError("trainer.fast_dev_run keeps no results. Use --dry_run.")
                 cli.trainer.check(cli.model, cli.datamodule, job.seed)
             except UserError as error:
                 faults[str(error)].append(job.experiment)

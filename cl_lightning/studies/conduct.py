@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cl_lightning.core.errors import UserError
+from cl_lightning.reporting.files import refuse_taken
 from cl_lightning.reporting.groups import Group
 from cl_lightning.reporting.runs import is_better, read_run
 from cl_lightning.reporting.study import Outcome
@@ -19,6 +20,9 @@ from cl_lightning.studies.plan import Cell, Job, Setting
 from cl_lightning.studies.spec import as_text
 
 logger = logging.getLogger(__name__)
+
+#: Says that a folder's tables are a study's, and so may be rewritten.
+_MARK = ".study"
 
 
 @dataclass
@@ -130,11 +134,14 @@ class Conductor:
 
 
 @contextmanager
-def claimed(out: Path) -> Iterator[None]:
+def claimed(out: Path, overwrite: bool) -> Iterator[None]:
     """Create a study's folder, and keep a second study out of it."""
+    if not (overwrite or (out / _MARK).exists()):
+        refuse_taken(out, ["index.html", "table.csv", "table.tex"])
     lock = FileLock(out / ".lock")
     try:
         out.mkdir(parents=True, exist_ok=True)
+        (out / _MARK).touch()
         lock.acquire(timeout=0)
     except Timeout as error:
         raise UserError(f"Another study is using {out}. Wait for it to end.") from error

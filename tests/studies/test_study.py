@@ -59,11 +59,15 @@ def test_the_search_chooses_on_validation_images_and_a_repeat_starts_nothing(
 def test_a_failed_run_is_reported_and_the_others_go_on(cli, write_study, started):
     nan = {"class_path": "tests.custom.Fault", "init_args": {"step": 1, "action": "nan"}}
     diverges = {"config": "tiny.yaml", "trainer.callbacks": [nan]}
-    study = write_study(experiments={"bad": diverges, "good": ["tiny.yaml", "NME"]})
+    study = write_study(
+        experiments={"bad": diverges, "good": ["tiny.yaml", "NME"]},
+        metrics=["last_accuracy", "accuracy/task1"],
+    )
     done = cli(*study, "--config=overlays/validation")
     assert done.status == 1
     assert "bad-seed1 has failed" in done.err and "learning rate" in done.err
     assert "| bad | failed |" in done.out
+    assert "Did you mean 'accuracy/task-1'" in done.err
     assert [row["seeds"] for row in table().values()] == ["0", "1"]
     for name in ("table.csv", "table.md", "table.tex", "index.html"):
         assert "validation" in Path("out", name).read_text()

@@ -42,6 +42,7 @@ def cells(text, *flags, only=()):
         (TINY | {"set": {"data.num_tasks": 7}}, ["only 6 classes"]),
         (TINY | {"data": {"pets": {"data.root": "nowhere"}}}, ["tiny on pets", "nowhere"]),
         (TINY | {"data": {"data.root": "pets"}}, ["data needs names"]),
+        (TINY | {"set": {"trainer.fast_dev_run": True}}, ["--dry_run"]),
         (TINY | {"metrics": ["forgeting"]}, ["'forgetting'"]),
         (TINY | {"executor": {"kind": "locl"}}, ["'local'"]),
         (TINY | {"executor": {"jobs": 0}}, ["executor.jobs is 0"]),
@@ -70,6 +71,13 @@ def test_a_dry_run_lists_the_runs_and_starts_none(cli, write_study):
     cli(*study, "--only", "mean").refused("Did you mean 'means'")
     cli(*study, "--data.rot=x").refused("'data.root'")
     cli("fit", "--config=studies/pilot").refused("is a study")
+
+
+def test_a_page_that_is_not_a_studys_is_not_replaced(cli, write_study):
+    Path("out").mkdir()
+    Path("out/index.html").write_text("mine")
+    cli(*write_study(**TINY)).refused("index.html", "--overwrite")
+    assert [x.read_text() for x in Path("out").iterdir()] == ["mine"]
 
 
 def test_forms_that_people_type_mean_the_same():

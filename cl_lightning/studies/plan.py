@@ -87,8 +87,8 @@ class Cell:
 
 
 def file_name(name: str) -> str:
-    """Return a name that any file system takes. One that loses more than slashes gets a hash."""
-    plain = re.sub(r"[^\w.=+-]+", "_", flat := name.replace("/", "_")).lstrip(".-")
+    """Return a name that any file system takes. It gets a hash if more than gaps are lost."""
+    plain = re.sub(r"[^\w.=+-]+", "_", flat := re.sub("[/ ]", "_", name)).lstrip(".-")
     if plain == flat and len(plain.encode()) <= _LONGEST_NAME:
         return plain
     start = plain.encode()[:_LONGEST_NAME].decode(errors="ignore")

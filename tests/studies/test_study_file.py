@@ -106,7 +106,7 @@ def test_the_more_particular_setting_wins():
 
 
 def test_names_stay_in_the_folder_and_apart():
-    names = ["../up", "..", "a b", "a_b", "a?b", "-rf", "猫" * 200, "猫" * 201, "x\n", "small/l2p"]
+    names = ["../up", "..", "a b", "a*b", "a?b", "-rf", "猫" * 200, "猫" * 201, "x\n", "small/l2p"]
     found = [file_name(x) for x in names]
     assert len(set(found)) == len(names)
     assert all(Path(x).name == x and x[0] != "." and len(x.encode()) < 200 for x in found)

@@ -23,6 +23,8 @@ def test_a_matrix_worked_by_hand_with_unequal_tasks():
             "final_average_accuracy": 70,
             "cumulative_average_accuracy": 75,  # (80 + 75 + 70) / 3
             "pooled_accuracy": 80,  # 64 of 80
+            "last_accuracy": 80,
+            "average_incremental_accuracy": 230 / 3,  # 8 of 10, 21 of 30, and 64 of 80
             "forgetting": 15,  # (90 − 50 + 60 − 70) / 2
             "backward_transfer": -10,  # (50 − 80 + 70 − 60) / 2
         }

@@ -37,8 +37,8 @@ def test_four_heads_are_reported_and_the_methods_own_is_unchanged(cli, fit):
     states = [checkpoint(run)["state_dict"] for run in ("run", "plain")]
     torch.testing.assert_close(*states, atol=0, rtol=0)
     finals = [x["final_average_accuracy"] for x in (found, *found["readouts"].values())]
-    assert printed[-6].split() == ["own", "head", *NAMES]
-    assert printed[-5].split()[1:] == [f"{x:.2f}" for x in finals]
+    assert printed[-7].split() == ["own", "head", *NAMES]
+    assert printed[-6].split()[1:] == [f"{x:.2f}" for x in finals]
     assert logged("readouts/ridge/final_average_accuracy")[-1][2] == finals[-1]
     assert min(finals[1:]) > 60
 

@@ -20,17 +20,19 @@ def flags_of(method, scenario=None, **changes):
     return [f"--model={model}", f"--data.scenario={scenario}"]
 
 
+def real_images(images):
+    """Count a pass's images, without the blanks that fill a group up."""
+    return int((images != BLANK).flatten(1).any(1).sum())
+
+
 @contextmanager
 def counted_passes():
-    """Record (images, whether a gradient was wanted, whether prompted) for each backbone pass.
-
-    The blanks that fill a group up do not count.
-    """
+    """Record (images, whether a gradient was wanted, whether prompted) for each backbone pass."""
     passes, original = [], Backbone._run
 
     def run(self, images, attachment, rows):
         output = original(self, images, attachment, rows)
-        count = int((images != BLANK).flatten(1).any(1).sum())
+        count = real_images(images)
         passes.append((count, output.requires_grad, type(attachment) is not cl.Attachment))
         return output
 

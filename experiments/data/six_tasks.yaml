@@ -2,7 +2,6 @@
 data:
   source: datasets
   scenario: task
-  num_tasks: null
   datasets:
     - {name: imagenet, source: imagenet, optional: true}
     - {name: cub, source: cub200}

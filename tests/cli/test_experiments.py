@@ -40,6 +40,7 @@ def folders(tmp_path_factory):
 def layers_of(name):
     """Lay an overlay over a method that can take it."""
     bases = {"batch_mask": "adapromptcl/vpt_cifar", "meat_order": "meat/classifier"}
+    bases |= dict.fromkeys(["data/six_tasks", "data/places365"], "meat/classifier")
     base = next((x for part, x in bases.items() if part in name), "evoprompt_s_cifar")
     return [base, name] if name.startswith(("data/", "overlays/", "fast")) else [name]
 

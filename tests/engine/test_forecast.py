@@ -11,7 +11,7 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.nn import fusion
-from tests.speed_helpers import flags_of
+from tests.speed_helpers import flags_of, real_images
 
 
 def left(forecast, step, *seconds):
@@ -45,7 +45,9 @@ def clock(monkeypatch):
         clock.now += seconds
         return result
 
-    monkeypatch.setattr(Backbone, "_run", lambda x, *rest: timed(len(rest[0]), run(x, *rest)))
+    monkeypatch.setattr(
+        Backbone, "_run", lambda x, *rest: timed(real_images(rest[0]), run(x, *rest))
+    )
     monkeypatch.setattr(fusion, "align", lambda *nodes: timed(30, align(*nodes)))
     for module in ("tracking.progress", "stream_run"):
         fake = SimpleNamespace(monotonic=lambda: clock.now)

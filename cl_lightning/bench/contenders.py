@@ -1,7 +1,6 @@
 """The work that is timed. Each contender lives in a process of its own, which gives its memory."""
 
 import gc
-import os
 import resource
 import sys
 import tempfile
@@ -11,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -20,7 +18,7 @@ from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.linear import linear
 from cl_lightning.bench.baseline import PlainDualPrompt, run_stream
 from cl_lightning.bench.workload import CLASSES_PER_TASK, LR, MIN_CROP_AREA, TASKS, Workload
-from cl_lightning.core.store import VARIABLE
+from cl_lightning.core.store import cache_in
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
@@ -92,7 +90,7 @@ def time_fit(
     contender: Contender, method: Method, data: TaskStreamDataModule, store: Path
 ) -> float:
     """Return the seconds of one of our runs, which has this cache folder and not the user's."""
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, {VARIABLE: str(store)}):
+    with tempfile.TemporaryDirectory() as folder, cache_in(store):
         trainer = StreamTrainer(
             default_root_dir=folder,
             accelerator=contender.device.type,

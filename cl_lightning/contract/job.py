@@ -17,7 +17,7 @@ from torch import Tensor
 from cl_lightning.contract.probes import recorded_reads
 from cl_lightning.contract.tiny import IMAGE_SIZE
 from cl_lightning.core.configured import rebuild
-from cl_lightning.core.store import VARIABLE
+from cl_lightning.core.store import cache_in
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
@@ -89,7 +89,7 @@ class Job:
         with (
             recorded_reads(method) as reads,
             undrawn,
-            mock.patch.dict(os.environ, {VARIABLE: str(self.folder.with_name("cache"))}),
+            cache_in(self.folder.with_name("cache")),
             mock.patch.object(method, "pictures", pictures),
         ):
             results = trainer.fit(method, TaskStreamDataModule(**data))  # type: ignore[arg-type]

@@ -31,6 +31,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get(VARIABLE) or user_cache_path("cl-lightning")).expanduser()
 
 
+@contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """Use another cache folder for a while. What Lightning adds to the environment must stay."""
+    before, os.environ[VARIABLE] = os.environ.get(VARIABLE, ""), str(folder)
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = before
+
+
 class _RawDisk(diskcache.Disk):
     """Reads nothing but bytes from the database. diskcache would unpickle what is marked so."""
 

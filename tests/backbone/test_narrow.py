@@ -80,6 +80,7 @@ def test_the_largest_sums_do_not_overflow_on_avx2():
     assert float(command("-c", script, **python).ok().out) == pytest.approx(64, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_run_records_its_type_and_stays_near_the_exact_run(cli, config, kind):
     fit = ["fit", "--config", config, *flags_of(cl.DualPrompt)]
     assert f"frozen layers in {kind}" in cli(*fit, f"--trainer.frozen_precision={kind}").ok().err
@@ -92,6 +93,7 @@ def test_a_run_records_its_type_and_stays_near_the_exact_run(cli, config, kind):
     cli(*fit).refused("trainer.frozen_precision")
 
 
+@pytest.mark.slow
 def test_predict_test_and_extend_take_the_runs_type(cli, config, colours):
     cli("fit", "--config", config, "--model=NME", INT8, "--data.max_classes=3").ok()
 

@@ -77,6 +77,7 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
     assert settings == {"baseline": None, "exact": {}, "fast": {"query_once": True}}
 
 
+@pytest.mark.slow
 def test_both_sides_train_on_every_image_in_every_epoch(monkeypatch):
     workload, trained = SIZES["tiny"][1], Counter()
     write_images(Path("images"), workload)
@@ -93,6 +94,7 @@ def test_both_sides_train_on_every_image_in_every_epoch(monkeypatch):
     assert trained == dict.fromkeys(["baseline", "ours"], 2 * TASKS * 2 * workload.epochs)
 
 
+@pytest.mark.slow
 def test_our_study_passes_each_image_once_and_nothing_else_is_spared():
     workload, ours = SIZES["tiny"].study, contenders.Contender("ours", torch.device("cpu"), {})
     write_images(images := Path("study/images"), workload)

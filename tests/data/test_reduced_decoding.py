@@ -58,6 +58,7 @@ def test_a_photo_keeps_twice_the_side_and_its_smallest_crop_is_not_enlarged():
     assert (transform(small) - transform(read_image(photo))).abs().mean() < 0.005
 
 
+@pytest.mark.slow
 def test_a_new_run_decodes_reduced_wherever_it_is_used(cli, fit, scales):
     cli(*fit).ok()
     assert scales == {32}

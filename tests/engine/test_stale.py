@@ -21,6 +21,7 @@ def fit(config):
     return lambda *more: forked(*flags, *more, env=NO_BYTECODE)
 
 
+@pytest.mark.slow
 def test_an_edit_stops_the_command_and_overwrite_starts_again(fit):
     git = ["git", "-c", "user.name=x", "-c", "user.email=x@example.org"]
     for words in (["init", "-q"], ["add", "my_probe.py"], ["commit", "-qm", "Mine"]):

@@ -120,6 +120,7 @@ def test_a_damaged_entry_is_computed_again_and_none_is_unpickled(fit):
     assert_same_run("first", "second")
 
 
+@pytest.mark.slow
 def test_a_damaged_database_is_replaced_and_files_beside_it_stay(cli, fit):
     fit("first")
     DATABASE.write_bytes(b"no database" * 1000)
@@ -231,6 +232,7 @@ def test_a_features_bits_depend_on_neither_its_batch_nor_the_threads(threads):
         (["--model=NME", "--trainer.store_megabytes=0"], 0),
     ],
 )
+@pytest.mark.slow
 def test_prepare_computes_what_fit_would(cli, config, flags, filled):
     cli("prepare", "--config", config, *flags).ok()
     assert count_entries(FOLDER) == filled

@@ -59,6 +59,7 @@ def test_monitored_images_are_neither_trained_on_nor_test_images(colours):
         assert portion.evaluation == whole.evaluation
 
 
+@pytest.mark.slow
 def test_each_stage_stops_by_itself_and_a_resume_keeps_the_count(cli, config):
     fit = ["fit", "--config", config, *STOPS]
     assert "stops early, after epoch 3" in cli(*fit, "--trainer.default_root_dir=whole").ok().err
@@ -155,6 +156,7 @@ def test_every_other_stock_callback_is_refused_with_a_mend(name):
         cl.StreamTrainer(callbacks=[object.__new__(cls)])
 
 
+@pytest.mark.slow
 def test_monitors_summaries_and_the_profiler_work(cli, config):
     names = ("DeviceStatsMonitor", "LearningRateMonitor", "ModelSummary", "RichModelSummary")
     flags = [f"--trainer.callbacks+={name}" for name in names] + ["--trainer.log_every_n_steps=1"]

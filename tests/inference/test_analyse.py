@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import binary_calibration_error
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.metrics.calibration import expected_error
-from tests.helpers import mostly_slow, results
+from tests.helpers import results
 from tests.speed_helpers import flags_of
 
 ANALYSE = ["analyse", "--ckpt_path=run", "--out=out"]
@@ -51,9 +51,8 @@ def test_planted_mistakes_are_found(cli, config, colours):
     cli(*ANALYSE).refused("--overwrite")
 
 
-@pytest.mark.parametrize(
-    "method", mostly_slow([x for x in shipped_methods() if x is not cl.SliPrompts], cl.DualPrompt)
-)
+@pytest.mark.parametrize("method", [x for x in shipped_methods() if x is not cl.SliPrompts])
+@pytest.mark.slow
 def test_any_method_is_analysed_as_it_was_scored(cli, config, method, monkeypatch):
     monkeypatch.setattr("cl_lightning.reporting.analysis.png", lambda _: b"")
     monkeypatch.setattr("cl_lightning.reporting.analysis.pdf", lambda _: b"")

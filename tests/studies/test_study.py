@@ -24,6 +24,7 @@ def table(out="out"):
         return {(row["experiment"], row["data"]): row for row in csv.DictReader(file)}
 
 
+@pytest.mark.slow
 def test_the_search_chooses_on_validation_images_and_a_repeat_starts_nothing(
     cli, write_study, started
 ):

@@ -103,7 +103,7 @@ class Store:
             logger.warning(
                 "This run keeps no more features in %s (%s), which costs only time. %s",
                 self.folder,
-                first_line(error) or "it is locked",
+                first_line(error),
                 "The next starts a new store." if damaged else f"{VARIABLE} names another folder.",
             )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.metrics.accuracy import percent
 from cl_lightning.metrics.calibration import expected_error, reliability
 from cl_lightning.plots import analysis as plots
 from cl_lightning.plots.canvas import pdf, png
@@ -129,8 +130,8 @@ def _class_rows(found: Findings) -> list[list[Any]]:
     return [
         [
             *(names[x], found.tasks[found.teachers[x]].name),
-            *(images[x], 100 * right[x] / images[x] if images[x] else None),
-            *(predicted[x], 100 * right[x] / predicted[x] if predicted[x] else None),
+            *(images[x], percent(right[x], images[x])),
+            *(predicted[x], percent(right[x], predicted[x])),
             usual.get(x, ""),
         ]
         for x in range(size)

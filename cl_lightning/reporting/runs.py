@@ -109,14 +109,12 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        inside = path / "runs" if (path / "runs").is_dir() else path  # As in a study's folder.
-        places = (
-            [path.parent]
-            if path.is_file()
-            else [path]
-            if _is_run(path)
-            else [*path.iterdir(), *inside.iterdir()]
-        )
+        if path.is_file():
+            places = [path.parent]
+        elif _is_run(path):
+            places = [path]
+        else:  # A study keeps its runs one folder down.
+            places = [*path.iterdir(), *path.glob("runs/*")]
         if not (found := sorted(filter(_is_run, places))):
             raise UserError(f"{path} is no run folder and holds none: there is no {RESULTS}.")
         folders += found

@@ -29,6 +29,7 @@ from .data.streams.dataset_spec import DatasetSpec as DatasetSpec
 from .engine.panel import load_readouts as load_readouts
 from .engine.storage.checkpoint import load_method as load_method
 from .engine.trainer import StreamTrainer as StreamTrainer
+from .inference.editing import edit_run as edit_run
 from .inference.export import export_onnx as export_onnx
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
@@ -62,6 +63,7 @@ from .methods.prompts.s_prompts import SiPrompts as SiPrompts
 from .methods.prompts.vpt import VPT as VPT
 from .methods.ranpac import RanPAC as RanPAC
 from .methods.slca import SLCA as SLCA
+from .methods.whitened_nme import WhitenedNME as WhitenedNME
 from .nn.attachments.block_modules import BlockModule as BlockModule
 from .nn.attachments.block_modules import FiLM as FiLM
 from .nn.attachments.bottleneck import Bottleneck as Bottleneck
@@ -80,5 +82,6 @@ from .readouts.base import Readout as Readout
 from .readouts.means import Discriminant as Discriminant
 from .readouts.means import Means as Means
 from .readouts.ridge import Ridge as Ridge
+from .readouts.whitened import WhitenedMeans as WhitenedMeans
 
 __all__: list[str]

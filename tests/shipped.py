@@ -12,6 +12,7 @@ SETTINGS = {
     cl.FineTuning: {"arguments": {"epochs": 3, "lr": 3e-4}, "tunes_backbone": True},
     cl.JointTraining: {"arguments": {"epochs": 3, "lr": 1e-3}, "tunes_backbone": True},
     cl.NME: {},
+    cl.WhitenedNME: {},
     cl.L2P: {
         "arguments": {"epochs": 3, "lr": 0.02, "top_k": 2, "prompt_length": 2},
         "noiseless_arguments": {"train_selection": "per_image"},

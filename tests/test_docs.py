@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import nbformat
 import numpy as np
@@ -12,9 +13,11 @@ import pytest
 from nbclient import NotebookClient
 from PIL import Image
 
+import cl_lightning as cl
 from tests.custom import fault
 from tests.forking import forked
 from tests.helpers import COMMAND, ROOT, checkpoint, command, logged, results
+from tests.odd_images import write_odd_images
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,7 +58,7 @@ def test_the_guides_method_optimiser_readout_and_callback_train_together(guide, 
 @pytest.mark.slow
 def test_the_method_of_the_guide_keeps_the_contract(guide):
     tested = command("-q", "test_my_method.py", program=[sys.executable, "-m", "pytest"])
-    assert "12 passed" in tested.out, tested.out
+    assert "13 passed" in tested.out, tested.out
 
 
 def test_the_recipe_of_the_manual_changes_an_alignment(cli, config):
@@ -81,25 +84,56 @@ def test_the_python_example_runs_in_a_notebook(vit):
 
 @pytest.mark.slow
 def test_the_tutorial_runs_from_photos_to_an_exported_model(vit, colours):
-    for label, name in enumerate(["cat", "dog", "fox", "owl", "bee", "elk"]):
-        folder = "photos" if label < 4 else "more"
-        shutil.copytree(colours / f"train/class0{label}", f"{folder}/{name}")
-        shutil.copytree(colours / f"test/class0{label}", f"checked/{name}")
-    shutil.copytree("checked/fox", "inbox")
-    Image.open("checked/elk/0.png").resize((41, 30)).save("inbox/visitor.jpg")
-    tiny = f"small/hide_prompt --model.backbone {vit} --data.image_size 16 --model.epochs 8"
+    places = ["photos/cat", "photos/dog", "photos/fox", "photos/kitten", "more/elk"]
+    for label, place in enumerate(places):
+        shutil.copytree(colours / f"train/class0{label}", place)
+        shutil.copytree(colours / f"test/class0{label}", f"checked/{Path(place).name}")
+    shutil.copytree("checked/fox", "more/fox")
+    shutil.copytree("photos/fox", "inbox")
+    Image.open("more/elk/0.png").resize((41, 30)).save("inbox/visitor.jpg", quality=95)
+    tiny = f"--config photos --model.backbone {vit} --data.image_size 16"
     path = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
     for index, block in enumerate(blocks("tutorial.md", "bash")):
-        command(block.replace("small/hide_prompt", tiny), program=["sh", "-c"], env=path).ok()
+        command(block.replace("--config photos", tiny), program=["sh", "-c"], env=path).ok()
         if index == 0:
             shutil.rmtree("photos")
-    assert Path("labels.csv").read_text().count(",fox,") >= 5
+    assert Path("labels.csv").read_text().count(",fox,") >= 7
+    assert "visitor.jpg,," in Path("labels.csv").read_text()
 
     loaded, exported = blocks("tutorial.md", "python")
-    exec(f"{loaded}\n{exported}", names := {})
-    prediction = names["model"].classify("inbox/visitor.jpg")
-    assert prediction.label == names["labels"][0] == "elk"
-    assert names["confidences"].max() == pytest.approx(prediction.confidence, abs=1e-4)
+    with mock.patch.object(Image, "MAX_IMAGE_PIXELS"):
+        exec(f"{loaded}\n{exported}", names := {})
+    answer = names["answer"]
+    assert names["model"].class_names == ["cat", "fox", "moose"]
+    assert answer.label == names["labels"][0] == "moose"
+    assert names["confidences"].max() == pytest.approx(answer.confidence, abs=1e-3)
+    assert names["novelty"][0][0] == pytest.approx(answer.novelty, abs=1e-4)
+    assert names["unknown"] == answer.unknown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--config=small/nme", "--data.num_tasks=1", "--data.crop_fraction=0.85"],
+        ["--config=photos"],
+        ["--config=photos", "--data.framing=pad", "--data.crop_fraction=0.85"],
+    ],
+    ids=["crop", "squash", "pad"],
+)
+def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colours, flags):
+    tiny = [f"--model.backbone={vit}", "--data.image_size=16", "--trainer.logger=false"]
+    cli("fit", *flags, *tiny, f"--data.root={colours}", "--trainer.default_root_dir=run").ok()
+    cli("export", "--ckpt_path=run", "--out=animals.onnx").ok()
+    files, model = write_odd_images(Path("inbox")), cl.Predictor("run")
+    shutil.copy(files[0], "inbox/visitor.jpg")
+    with mock.patch.object(Image, "MAX_IMAGE_PIXELS"):
+        exec(blocks("tutorial.md", "python")[1], names := {})
+        for file in files:
+            pixels = names["prepare"](file)
+            assert pixels == pytest.approx(model.prepare(file).numpy(), abs=1e-6), file
+            [[label]] = names["session"].run(["label"], {"images": pixels[None]})
+            assert label == model.classify(file).label
 
 
 def test_the_source_of_the_manual_trains(vit):

@@ -1,7 +1,9 @@
 """The one wrapper over timm's `VisionTransformer`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 
 import torch
@@ -23,6 +25,7 @@ from cl_lightning.core.tensors import hash_tensors
 logger = logging.getLogger(__name__)
 
 NOTHING = Attachment()
+_GIVEN: ContextVar[tuple[object, object, Tensor] | None] = ContextVar("given", default=None)
 
 
 class Backbone(nn.Module):
@@ -180,6 +183,8 @@ class Backbone(nn.Module):
 
         if attachment is not NOTHING:
             return run(images)
+        if (given := _GIVEN.get()) and given[0] is self and given[1] is images:
+            return given[2].clone()
         return execution_of(self).class_tokens(self, images, run)
 
     def tokens(
@@ -196,8 +201,17 @@ class Backbone(nn.Module):
         self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
     ) -> Tensor:
         """Run `forward` with these tensors in place of its own of the same names."""
-        with self._cache.bypassed():
+        with self._cache.bypassed(), self.having(None, None):
             return torch.func.functional_call(self, dict(weights), (images, attachment))
+
+    @contextmanager
+    def having(self, images: Tensor | None, tokens: Tensor | None) -> Iterator[None]:
+        """For a while, let this thread take `tokens` as the raw class tokens of these images."""
+        before = _GIVEN.set(None if tokens is None else (self, images, tokens))
+        try:
+            yield
+        finally:
+            _GIVEN.reset(before)
 
     def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
         """Return `forward`, which a run keeps for an evaluation image and its prompt."""

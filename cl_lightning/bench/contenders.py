@@ -92,6 +92,7 @@ def time_fit(
     """Return the seconds of one of our runs, which has this cache folder and not the user's."""
     with tempfile.TemporaryDirectory() as folder, cache_in(store):
         trainer = StreamTrainer(
+            novelty=False,  # The baseline has none.
             default_root_dir=folder,
             accelerator=contender.device.type,
             devices=1,

@@ -92,6 +92,15 @@ def _images_of_run(parser: CommandParser) -> None:
     add("--data.root", metavar="PATH", help="Other labelled images, or where the run's have moved.")
     add("--data.source", choices=OWN_IMAGES, help="Read data.root so, whatever the run read.")
     add("--data.skip_unreadable", type=_truth, metavar="BOOL", help="Leave out broken images.")
+    for key in (
+        "path_column",
+        "label_column",
+        "split_column",
+        "image_folder",
+        "image_suffix",
+        "encoding",
+    ):
+        add(f"--data.{key}", metavar="NAME", help="For a manifest, as in fit.")
     add("--data.batch_size", type=int, metavar="N", help="The global batch.")
     add("--data.num_workers", type=int, metavar="N", help="Loader processes per device.")
     add("--trainer.accelerator", default="auto", metavar="KIND", help="cpu, gpu, mps or auto.")
@@ -110,6 +119,7 @@ def _predict(parser: CommandParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
     add("--top_k", type=int, default=1, metavar="K", help="Classes to give for each image.")
+    add("--unknown", action="store_true", help="Give no label to an image of no known class.")
     add("--format", choices=("csv", "jsonl"), default="csv", help="CSV, or JSON Lines.")
     _task(parser)
     add("--data.batch_size", type=int, default=32, metavar="N", help="Images per pass.")
@@ -129,10 +139,22 @@ def _extend(parser: CommandParser) -> None:
     _old_runs(parser, "the run that the new folder holds")
 
 
+def _edit(parser: CommandParser) -> None:
+    _run(parser)
+    add = parser.add_argument
+    add("--remove", action="append", default=[], metavar="NAME", help="Forget a class.")
+    text = "Rename a class. If NEW is a known one, the two are merged."
+    add("--rename", action="append", default=[], metavar="OLD=NEW", help=text)
+    add("--out", required=True, metavar="NEW_RUN", help="The new run folder.")
+    add("--overwrite", action="store_true", help="Replace the run that the new folder holds.")
+
+
 def _export(parser: CommandParser) -> None:
     _run(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="Such as model.onnx.")
     parser.add_argument("--overwrite", action="store_true", help="Replace the file if it exists.")
+    text = "Add the output novelty. By default, a calibrated model such as photos has it."
+    parser.add_argument("--novelty", action="store_true", default=None, help=text)
     _task(parser)
 
 
@@ -196,6 +218,11 @@ COMMANDS = {
         "Learn a folder as a run's next task, into a new run folder. The old data may be gone.",
         _extend,
         OpenParser,
+    ),
+    "edit": Command(
+        "stored.edit:edit",
+        "Remove, rename or merge a run's classes, into a new run folder. No images are needed.",
+        _edit,
     ),
     "export": Command(
         "stored.export:export",

@@ -24,6 +24,13 @@ def print_results(results: Mapping[str, Any]) -> None:
     print(f"Accuracy (%) on the {results['evaluation_split']} images")
     _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
     _print_figures(results)
+    if extension := results.get("extension"):
+        print("\nAccuracy (%) before and after this extension")
+        lines = [
+            [name.replace("_", " "), str(x["images"]), _number(x["before"]), _number(x["after"])]
+            for name, x in extension.items()
+        ]
+        _print_table([["", "images", "before", "after"], *lines])
 
 
 def print_test_results(results: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Finding and reading YAML configs."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -145,3 +146,15 @@ _Loader.add_implicit_resolver(
 )
 _Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def written_config(run: Path) -> dict[str, Any]:
+    """Return the name and the logger from a run's `config.yaml`, as far as it has plain ones."""
+    found: dict[str, Any] = {}
+    with suppress(UserError, KeyError, TypeError):
+        written = read_yaml((run if run.is_dir() else run.parent) / "config.yaml")
+        if isinstance(written.get("experiment"), str):
+            found["experiment"] = written["experiment"]
+        if written["trainer"]["logger"] is False:
+            found["logger"] = False
+    return found

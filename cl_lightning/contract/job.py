@@ -20,7 +20,8 @@ from cl_lightning.core.configured import rebuild
 from cl_lightning.core.store import cache_in
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.images.transforms import Augmentation
+from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.images.transforms import Augmentation, make_transform
 from cl_lightning.engine.storage.checkpoint import load_method
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
@@ -107,6 +108,16 @@ def probe(method: Method) -> Tensor:
     task, images = method.tasks[-1], probe_images().to(method.device)
     with torch.no_grad():
         return method.predict(images, task if task.scenario == "task" else None).cpu()
+
+
+def accuracy_on(method: Method, folder: Path) -> float:
+    """Return the accuracy in percent on class folders of the first task."""
+    files, task = sorted(folder.glob("*/*.png")), method.tasks[0]
+    images = torch.stack([make_transform(IMAGE_SIZE, 1)(read_image(x)) for x in files])
+    with torch.no_grad():
+        logits = method.predict(images, task if task.scenario == "task" else None)
+    names = (method.class_names[x] for x in logits.argmax(1).tolist())
+    return 100 * sum(x.parent.name == y for x, y in zip(files, names, strict=True)) / len(files)
 
 
 def run_in_new_processes(jobs: Sequence[Job], scratch: Path) -> list[list[Outcome]]:

@@ -10,7 +10,14 @@ from typing import Any, ClassVar, get_args
 import torch
 from torch import Tensor
 
-from cl_lightning.contract.job import Job, Outcome, probe, probe_images, run_in_new_processes
+from cl_lightning.contract.job import (
+    Job,
+    Outcome,
+    accuracy_on,
+    probe,
+    probe_images,
+    run_in_new_processes,
+)
 from cl_lightning.contract.probes import (
     OptimizerOptions,
     ParameterWatch,
@@ -29,6 +36,8 @@ from cl_lightning.engine.storage.run_folder import LAST
 from cl_lightning.methods.bases.method import Method
 
 TASKS = 3
+#: The points that one class of three images may cost five others: 5 of their 25 test images.
+TINY_TASK_COST = 20
 
 
 @dataclass(frozen=True)
@@ -153,6 +162,26 @@ class Contract:
         readers = Counter(key for _, key in training)
         assert readers, "No training image was read."
         assert self.method.rehearses or max(readers.values()) == 1, "A task read an old image."
+
+    def test_a_tiny_task_leaves_the_old_classes_standing(self, tmp_path: Path) -> None:
+        old = self._job(tmp_path / "old", tasks=range(1))
+        new = replace(self._job(tmp_path / "new", tasks=range(0)), model=old.folder)
+        five, tiny = old.data["root"], new.data["root"]
+        if old.data["scenario"] == "domain":
+            shutil.rmtree(five)
+            five, tiny = five / "first", tiny / "second"
+        write_colours(five, range(CLASSES - 1))
+        write_colours(tiny, [CLASSES - 1], train_images=3 - (CLASSES - 1) % 2)
+        old.run()
+        method = new.build()
+        before = accuracy_on(method, five / "test")
+        try:
+            replace(new, data=new.data | {"num_tasks": 1}).run(method)
+        except UserError:
+            assert not (new.folder / LAST).exists(), "The tiny task was refused too late."
+            return
+        after = accuracy_on(method, five / "test")
+        assert after >= before - TINY_TASK_COST, f"The old classes fell from {before} to {after}."
 
     def test_frozen_means_frozen_under_weight_decay(self, tmp_path: Path) -> None:
         watch = ParameterWatch()

@@ -1,7 +1,7 @@
 """What a method is told about a task, and given of its images."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from torch import Tensor
@@ -48,6 +48,17 @@ def class_names_of(tasks: Iterable[Task]) -> list[str]:
         for label, name in zip(task.classes, task.class_names, strict=True)
     }
     return [names[label] for label in range(len(names))]
+
+
+def without_class(tasks: Sequence[Task], label: int, into: int | None = None) -> list[Task]:
+    """Take a class out of the tasks, or put the class `into` in its place. Later labels move up."""
+    names, edited = class_names_of(tasks), []
+    for task in tasks:
+        mapped = (into if x == label else x for x in task.classes)
+        kept = list(dict.fromkeys(x for x in mapped if x is not None))
+        classes = tuple(x - (x > label) for x in kept)
+        edited.append(replace(task, classes=classes, class_names=tuple(names[x] for x in kept)))
+    return edited
 
 
 class Batch(NamedTuple):

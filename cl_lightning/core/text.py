@@ -7,7 +7,15 @@ from bs4 import UnicodeDammit
 
 def decode(raw: bytes) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return decoded(raw)[0]
+
+
+def decoded(raw: bytes, encoding: str | None = None) -> tuple[str, str | None]:
+    """Return the text, and its encoding if that is only a guess. `encoding` is tried first."""
+    found = UnicodeDammit(raw, user_encodings=[encoding or "utf-8", "utf-8", "windows-1252"])
+    used = found.original_encoding or "utf-8"
+    certain = used.startswith("utf") or used == (encoding or "").lower()
+    return found.unicode_markup or "", None if certain else used
 
 
 def composed(name: str) -> str:

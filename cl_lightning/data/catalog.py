@@ -1,16 +1,13 @@
 """What a source lists, before it is cut into tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from cl_lightning.core.seeding import derive_seed
-
-#: What a split that does not train may be called. If there are several, the first is evaluated.
-HELD_OUT = ("test", "val", "valid", "validation")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +21,7 @@ class Sample:
         domain: The domain's name, if the source has domains.
         folder: Where the path `stored` starts. That path can then be the very object `key`, which
             saves a third of a large index.
+        content: A hash of the file's bytes, once it has been checked. Else 0.
     """
 
     key: str
@@ -31,6 +29,7 @@ class Sample:
     class_name: str
     domain: str | None = None
     folder: str = field(default="", compare=False)
+    content: int = field(default=0, compare=False)
 
     @property
     def image(self) -> str | Path | np.ndarray:
@@ -72,6 +71,15 @@ class Catalog:
             test=self.test and [x for x in self.test if x.class_name in kept],
         )
 
+    def without(self, keys: Collection[str]) -> "Catalog":
+        """Leave these images out, and with them each class and domain that has no more to train."""
+        if not keys:
+            return self
+        train = [x for x in self.train if x.key not in keys]
+        classes, gone = {x.class_name for x in train}, set(self.domains) - {x.domain for x in train}
+        test = self.test and [x for x in self.test if x.key not in keys and x.domain not in gone]
+        return replace(self, train=train, test=test).only(classes)
+
 
 def draw_per_class(
     samples: Iterable[Sample], how_many: Callable[[int], int], seed: int, purpose: str
@@ -96,6 +104,8 @@ def hold_out(
     samples: Iterable[Sample], fraction: float, seed: int, purpose: str
 ) -> tuple[list[Sample], list[Sample]]:
     """Return (held out, rest). A class gives one image or more, but never its last."""
+    if not fraction:
+        return [], list(samples)
     return draw_per_class(
         samples, lambda size: min(max(round(fraction * size), 1), size - 1), seed, purpose
     )

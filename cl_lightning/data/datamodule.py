@@ -1,5 +1,6 @@
 """The data module: a source, cut into a stream of tasks."""
 
+import codecs
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,9 +18,9 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.settings import Count, Fraction, Positive, Range, Role, Share, Whole
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
-from cl_lightning.data.catalog import Catalog, hold_out
-from cl_lightning.data.images.decoding import read_image
+from cl_lightning.data.catalog import Catalog, Sample, hold_out
 from cl_lightning.data.images.device_augmentation import DeviceTransform, can_run_on_device
+from cl_lightning.data.images.reading import Framing, Reading
 from cl_lightning.data.images.transforms import (
     Augmentation,
     Interpolation,
@@ -28,12 +29,15 @@ from cl_lightning.data.images.transforms import (
     make_transform,
 )
 from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
+from cl_lightning.data.notes import without_notes
 from cl_lightning.data.sources.custom import ImageSource
+from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.named.vtab import VTABSplit
 from cl_lightning.data.sources.registry import LAYOUTS, Reader, locate, read_source
 from cl_lightning.data.streams import cutting, mixing
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.data.streams.dataset_spec import DatasetSpec, in_order
+from cl_lightning.data.streams.ledger import Ledger, samples_of
 from cl_lightning.data.streams.readable import readable
 from cl_lightning.data.streams.splitting import Splitter
 
@@ -64,7 +68,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         max_test_images_per_class: Keep at most this many test images of each class.
         validation_fraction: Hold out this share of the training images, and evaluate on them in
             place of the test images, which are then never read.
-        test_fraction: The share held out for testing, if the source has no test images.
+        test_fraction: The share held out for testing, if the source has no test images. With 0,
+            all images train, and no accuracy is measured.
         split_seed: Seeds the caps and both splits, apart from the run's seed.
         skip_unreadable: Leave out images that cannot be decoded, instead of refusing to start.
         image_size: The side of the square that the backbone sees, in pixels.
@@ -99,6 +104,16 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             takes what remains. With `first_task_classes`, this is the papers' "B-m Inc-n".
         monitor_fraction: Hold out this share of each task's training images, and score them after
             each epoch. They serve early stopping in a run that is evaluated on the test images.
+        framing: How a photo becomes a square. "crop" cuts out its centre. "pad" and "squash" keep
+            all of it, between grey bars or out of proportion.
+        stretch_deep_images: Give its own range to an image of more than 8 bits that would come
+            out flat.
+        path_column: The manifest's column of files, if its name is not a usual one.
+        label_column: Its column of classes, likewise.
+        split_column: Its column of splits, likewise.
+        image_folder: Where its paths start, from its own folder.
+        image_suffix: What its paths lack, such as ".jpg".
+        encoding: Its encoding, such as "windows-1251", if it is not Unicode.
     """
 
     config_prefix = "data."
@@ -115,7 +130,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         max_images_per_class: Count | None = None,
         max_test_images_per_class: Count | None = None,
         validation_fraction: Fraction = 0.0,
-        test_fraction: Annotated[float, Range(above=0, below=1)] = 0.2,
+        test_fraction: Fraction = 0.2,
         split_seed: int = 0,
         skip_unreadable: Annotated[bool, Role.LOADING] = False,
         image_size: Annotated[Count, Role.LEARNED] = 224,
@@ -141,6 +156,14 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         reduced_decoding: Annotated[bool | None, Role.LEARNED] = None,
         classes_per_task: Annotated[Count | None, Role.STREAM] = None,
         monitor_fraction: Fraction = 0.0,
+        framing: Annotated[Framing, Role.LEARNED] = "crop",
+        stretch_deep_images: Annotated[bool, Role.LEARNED] = False,
+        path_column: Annotated[str | None, Role.STREAM] = None,
+        label_column: Annotated[str | None, Role.STREAM] = None,
+        split_column: Annotated[str | None, Role.STREAM] = None,
+        image_folder: Annotated[str | None, Role.STREAM] = None,
+        image_suffix: Annotated[str | None, Role.STREAM] = None,
+        encoding: Annotated[str | None, Role.STREAM] = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -154,6 +177,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             raise UserError(
                 f"data.source is '{source}', so give the folder with --data.root FOLDER."
             )
+
+        try:
+            codecs.lookup(encoding or "utf-8")
+        except LookupError as error:
+            raise UserError(f"data.encoding is '{encoding}', which names no encoding.") from error
 
         if source == "digits" and root is not None:
             logger.warning(
@@ -196,6 +224,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.vtab_split = vtab_split
         self.extension = extension
         self.task_name = task_name
+        self.framing = framing
+        self.stretch_deep_images = stretch_deep_images
+        self.layout = ManifestLayout(
+            path_column, label_column, split_column, image_folder, image_suffix, encoding
+        )
         #: What the trainer has settled, once it knows the model.
         self.reduced_decoding = reduced_decoding is not False
         self.augment_on_device = augment_on_device and can_run_on_device(augmentation)
@@ -211,12 +244,38 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.skipped_images = 0
         #: Tasks that the model learned before this stream, if their images are still there.
         self.earlier_splits: list[cutting.TaskSplit] = []
+        #: Those of which only some held-out images are.
+        self.partial_splits: list[cutting.TaskSplit] = []
+        #: The files that the model has had, and those of this source that are left out for that.
+        self.ledger = Ledger()
+        self.repeated: dict[str, Sample] = {}
 
     def setup(self, stage: str = "fit", track: Track = untracked) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
-        portions = self.index(run_seed(), track)
-        self.portions, self.skipped_images = readable(
-            portions, self.root, self.skip_unreadable, track
+        self.repeated = {}
+        self._list(track)
+        self.leave_out(self.ledger)
+
+    def leave_out(self, ledger: Ledger) -> None:
+        """Cut the stream anew, without the images that the model has had."""
+        self.ledger = ledger
+        # Told its task, an image may mean something else in each.
+        if not (ledger and self.extension) or self.scenario == "task" or self.datasets:
+            return
+        # Under a cap, other images take the place of those that are left out.
+        while keys := ledger.repeated(self.portions, frees_held_out=not self.test_fraction):
+            self.repeated |= {x.key: x for x in samples_of(self.portions) if x.key in keys}
+            with without_notes():
+                self._list(untracked)
+        if self.repeated:
+            logger.info("%d image(s) are left out, as the model has had them.", len(self.repeated))
+        ledger.warn_of_moves(self.portions)
+
+    def catalog(self, track: Track = untracked) -> Catalog:
+        """List a single source, as it is."""
+        assert self.source != "datasets"
+        return read_source(
+            self.source, self.root, self.scenario, self.vtab_split, track, self.layout
         )
 
     def index(self, seed: int, track: Track = untracked) -> list[cutting.Portion]:
@@ -231,7 +290,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         if self.source == "datasets":
             portions = self._mix(splitter, seed, track)
         else:
-            portions = self._cut(self.source, splitter, track)
+            portions = self._cut(splitter, track)
         self.test_split = "seeded" if splitter.drew_test_images else "source"
         if self.task_name and len(portions) > 1:
             raise UserError(f"data.task_name names one task, but there are {len(portions)}.")
@@ -275,15 +334,15 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             )
         else:
             transform = self._transform(self.augmentation if epoch_seed else Augmentation())
-        side = self._least_side(self.augmentation.min_crop_area if epoch_seed else None)
-        dealt = DealtImages(images, transform, seat, not epoch_seed, side)
+        read = self._reading(self.augmentation.min_crop_area if epoch_seed else None)
+        dealt = DealtImages(images, transform, seat, not epoch_seed, read)
         return ImageLoader(dealt, batches, self.num_workers, device)
 
     def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""
         if not images:
             return None
-        return self._transform(Augmentation())(read_image(images[0][0].image, self._least_side()))
+        return self._transform(Augmentation())(self._reading()(images[0][0].image))
 
     def validation_images(self, split: cutting.TaskSplit) -> Sequence[cutting.Labelled]:
         """Return the images that may steer a task's training. They are never test images."""
@@ -302,23 +361,35 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         """Whether a training image can differ at all from the same image in evaluation."""
         return self.augmentation.changes_images or self.augment_on_device
 
-    def _least_side(self, min_crop_area: float | None = None) -> int | None:
-        side = least_side(self.image_size, self.crop_fraction, min_crop_area)
-        return side if self.reduced_decoding else None
+    def _list(self, track: Track) -> None:
+        portions, skip = self.index(run_seed(), track), self.skip_unreadable
+        self.portions, self.skipped_images = readable(
+            portions, self.root, skip, track, self.stretch_deep_images
+        )
+
+    def _reading(self, min_crop_area: float | None = None) -> Reading:
+        least = least_side(self.image_size, self.crop_fraction, min_crop_area)
+        side = least if min_crop_area else round(self.image_size / self.crop_fraction)
+        decoding = least if self.reduced_decoding else None, self.stretch_deep_images
+        return Reading(*decoding, self.framing, side, self.interpolation)
 
     def _transform(self, augmentation: Augmentation) -> Transform:
         return make_transform(self.image_size, self.crop_fraction, augmentation, self.interpolation)
 
-    def _cut(
-        self, source: Reader | ImageSource, splitter: Splitter, track: Track
-    ) -> list[cutting.Portion]:
+    def _cut(self, splitter: Splitter, track: Track) -> list[cutting.Portion]:
         """Cut one source into tasks."""
-        catalog = read_source(source, self.root, self.scenario, self.vtab_split, track)
+        catalog = self.catalog(track)
         if catalog.pretrained:
-            raise UserError(f"{source} has no images to train on, so list it in data.datasets.")
+            raise UserError(
+                f"{self.source} has no images to train on, so list it in data.datasets."
+            )
         order = ClassOrder(self.class_order, self.class_order_seed, self.max_classes)
         classes = order.of(catalog.classes)
-        catalog = splitter.split(catalog.only(classes), self.root)
+        catalog = splitter.split(catalog.only(classes).without(self.repeated), self.root)
+        if self.repeated:
+            remaining = set(catalog.classes)
+            if not (classes := [x for x in classes if x in remaining]):
+                return []
         own_tasks = catalog.lists_tasks or (self.scenario == "task" and catalog.domains)
         if self.scenario == "domain" or own_tasks:
             self._refuse(_SIZES, "the data has its own tasks or domains")
@@ -332,7 +403,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
         def read(spec: DatasetSpec) -> tuple[Catalog, Path]:
             source, folder = locate(spec.source, self.root, spec.name, spec.path)
-            return read_source(source, folder, "class", self.vtab_split, track), folder
+            return read_source(source, folder, "class", self.vtab_split, track, self.layout), folder
 
         wholes = mixing.read_wholes(self.datasets, read, splitter, self.scenario == "domain")
         if self.borrowed_percent:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.errors import MissingData, UserError, did_you_mean, listing
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.core.tracking import Track, untracked
@@ -13,6 +13,7 @@ from cl_lightning.data.catalog import Sample
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.folder import read_test_folder
 from cl_lightning.data.sources.manifest import read_manifest
+from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.registry import is_manifest
 from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit
 from cl_lightning.data.streams.readable import readable
@@ -43,7 +44,7 @@ class LabelledData(TaskStreamDataModule):
 
     def setup(self, stage: str = "test", track: Track = untracked) -> None:
         known = KnownClasses(self.tasks)
-        samples = list_labelled(self.source, self.root, known, track)
+        samples = list_labelled(self.source, self.root, known, track, self.layout)
         pairs = dict.fromkeys((x.class_name, x.domain) for x in samples)
         if unknown := sorted({pair[0] for pair in pairs if not known.labels(*pair)}):
             raise UserError(
@@ -78,10 +79,27 @@ class LabelledData(TaskStreamDataModule):
         ]
 
 
-def list_labelled(source: object, root: Path, known: KnownClasses, track: Track) -> list[Sample]:
+class EarlierData(TaskStreamDataModule):
+    """The data of a run that has learned no task itself: only its `earlier_splits`."""
+
+    def setup(self, stage: str = "test", track: Track = untracked) -> None:
+        if not any(x.evaluation for x in self.earlier_splits):
+            raise MissingData("This run has no test images of its own.")
+
+    def learned_splits(self, tasks: Sequence[Task]) -> list[TaskSplit]:
+        return self.earlier_splits
+
+
+def list_labelled(
+    source: object,
+    root: Path,
+    known: KnownClasses,
+    track: Track,
+    layout: ManifestLayout = ManifestLayout(),
+) -> list[Sample]:
     """List the images to test on."""
     if is_manifest(source, root):
-        return read_manifest(root, track).test_images()
+        return read_manifest(root, track, layout).test_images()
     return read_test_folder(root, lambda name: bool(known.labels(name)), track)
 
 

@@ -17,8 +17,8 @@ from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_
 from cl_lightning.core.stage import SampledData
 from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
-from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn
+from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import Transform
 from cl_lightning.data.streams.cutting import Labelled
 
@@ -106,7 +106,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
     transform: Transform | DeviceTransform
     seat: Seat
     hashed: bool = False
-    least_side: int | None = None
+    read: Reading = Reading()  # noqa: RUF009 (frozen)
 
     def __getitem__(self, batch: GlobalBatch) -> Dealt | CLLightningError:
         positions, weights = self.seat.deal(len(batch.indices))
@@ -122,7 +122,7 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
             for position, index in zip(positions, indices, strict=True):
                 seed_cpu_generators(batch.seeds[position])
                 try:
-                    inputs.append(prepare(read_image(self.images[index][0].image, self.least_side)))
+                    inputs.append(prepare(self.read(self.images[index][0].image)))
                 except CLLightningError as error:
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error

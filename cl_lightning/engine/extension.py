@@ -1,5 +1,6 @@
 """A run that starts from what another has learned."""
 
+import logging
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -22,6 +23,8 @@ from cl_lightning.engine.storage.checkpoint import (
 from cl_lightning.engine.storage.run_config import changed_settings, flatten, keys_with
 from cl_lightning.engine.storage.stored_stream import find_earlier, own_stream
 from cl_lightning.methods.bases.method import Method
+
+logger = logging.getLogger(__name__)
 
 
 def refuse_same_folder(parent: Path, folder: Path) -> None:
@@ -55,7 +58,7 @@ def take_over(
         same = _shapes_after(parent, original) == _shapes_after(parent, method)
         restore(original, parent)
         restore(method, parent)
-        same = same and _predict_alike(original, method)
+        same = same and predict_alike(original, method)
     except UserError:
         same = False
     if not same:
@@ -75,11 +78,28 @@ def inherit(
     """Record the parent and its streams, and carry its rows of the accuracy matrix over."""
     old = RunState(**parent["run_state"])
     state.parent = {"path": str(path), "sha256": hash_tensors(parent["state_dict"])}
+    state.images = old.images
     # Test and validation accuracies must not meet in one matrix.
     if bool(parent["config"]["data"]["validation_fraction"]) == bool(data.validation_fraction):
         state.earlier_streams = [*old.earlier_streams, own_stream(parent)]
         state.counts, state.diagnostics = old.counts, old.diagnostics
         state.readout_counts = {k: x for k, x in old.readout_counts.items() if k in readouts}
+
+
+def warn_of_unknown_images(parent: Checkpoint, data: TaskStreamDataModule) -> None:
+    """Say if a folder comes again to a run that has no record of its files."""
+    state = parent["run_state"]
+    streams = [*state.get("earlier_streams", ()), own_stream(parent)]
+    recorded = {x["task"] for x in state.get("images", ())}
+    roots = [
+        x["data"]["root"] for x in streams if x["start"] < x["stop"] and x["start"] not in recorded
+    ]
+    if data.source in ("folder", "manifest") and str(data.root) in roots:
+        logger.warning(
+            "The run has learned from %s before, but is too old to know which files. Those that "
+            "are still there count twice; give only the new ones.",
+            data.root,
+        )
 
 
 def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
@@ -95,8 +115,9 @@ def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
 
 def find_old_images(state: RunState, method: Method, data: TaskStreamDataModule) -> None:
     """Give the data module the earlier tasks whose images are still there."""
-    data.earlier_splits = find_earlier(state.earlier_streams, method.tasks)
-    found = [split.task for split in data.earlier_splits]
+    delivered = [*data.repeated.values()]
+    data.earlier_splits, data.partial_splits = find_earlier(state, method.tasks, delivered)
+    found = [split.task for split in data.earlier_splits if split.train]
     lost = [task.name for task in method.tasks[: state.first_task] if task not in found]
     to_learn = state.task < state.first_task + len(data.portions)
     if lost and to_learn and state.parent and method.rehearses:
@@ -112,7 +133,8 @@ def _shapes_after(parent: Checkpoint, method: Method) -> dict[str, torch.Size]:
 
 
 @torch.no_grad()
-def _predict_alike(first: Method, second: Method) -> bool:
+def predict_alike(first: Method, second: Method) -> bool:
+    """Tell whether two methods give some fixed images the same scores."""
     images, last = coloured_images(8, first.backbone.image_size), first.tasks[-1]
     task = last if last.scenario == "task" else None
     logits = [x.predict(images.to(x.device), task).cpu() for x in (first, second)]

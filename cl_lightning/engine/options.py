@@ -32,6 +32,7 @@ class Options:
     keep_patches: Annotated[float, Range(above=0, at_most=1), Role.SHORTCUT] = 1.0
     frozen_precision: Annotated[FrozenPrecision | None, Role.SHORTCUT] = None
     store_megabytes: Whole = DEFAULT_MEGABYTES
+    novelty: bool = True
     #: False if Lightning's `limit_val_batches` is 0.
     validates: bool = True
 

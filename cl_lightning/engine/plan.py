@@ -43,6 +43,10 @@ class RunState:
         readout_counts: The rows of each readout's accuracy matrix.
         best, waited: Within a stage, the best validation so far, and how many have followed it.
         code: A hash of each of the user's own modules that the run uses.
+        experiment: The run's name, which its extensions keep.
+        images: The files of all tasks, as entries of a `Ledger`.
+        delivery: In an extension, (correct, total) on old classes before and after, and on new.
+        edit: What `edit` has removed and renamed, if it made this run.
     """
 
     split_hash: str
@@ -63,6 +67,10 @@ class RunState:
     best: float | None = None
     waited: int = 0
     code: dict[str, str] = field(default_factory=dict)
+    experiment: str | None = None
+    images: list[Any] = field(default_factory=list)
+    delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
+    edit: dict[str, Any] | None = None
 
     def task_number(self) -> int:
         """Return the number of the present task, from 1."""
@@ -81,6 +89,10 @@ class RunState:
         rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
         rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
         rows.append([measured.get(task, (0, 0)) for task in range(self.task + 1)])
+
+    def add_unmeasured_rows(self) -> None:
+        """Give each finished task a row, even if nothing was measured after it."""
+        self.counts += [[(0, 0)] * (task + 1) for task in range(len(self.counts), self.task)]
 
     def add_seconds(self, seconds: float) -> None:
         """Book time on the present step."""

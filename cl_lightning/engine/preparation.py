@@ -13,9 +13,11 @@ from lightning.pytorch import Trainer
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.sources.doubts import refuse_wrapper, warn_of_twins
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
+from cl_lightning.data.streams.ledger import Ledger, entries_of, strangers
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -56,21 +58,32 @@ class Preparation:
         parent = self.ranks.first(partial(read_finished, path))
         self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
         self.ranks.each(partial(self.panel.restore, parent))
+        extension.warn_of_unknown_images(parent, self.data)
+        ledger = Ledger(parent["run_state"].get("images", ()), self.method.tasks)
+        self.ranks.each(partial(self.data.leave_out, ledger))
         state = self.start_afresh()
         extension.inherit(state, parent, path, self.data, self.panel.readouts)
         return state
 
     def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
         """Check that the folder's checkpoint belongs to this very run, and load it."""
-        images, state = self._agreed_split_hash(), RunState(**checkpoint["run_state"])
+        state = RunState(**checkpoint["run_state"])
+        self.ranks.first(partial(_refuse_edited, state, self.folder))
+        earlier = [Task(**x) for x in checkpoint["tasks"][: state.first_task]]
+        self.ranks.each(partial(self.data.leave_out, Ledger(state.images, earlier)))
+        images = self._agreed_split_hash()
 
         def load() -> None:
             refuse_changes(checkpoint["config"], self.config, self.data, self.folder)
-            if state.split_hash != images:
+            own = [x for x in state.images if x["task"] >= state.first_task]
+            changed = strangers(self.data.portions, own) if own else []
+            if changed or state.split_hash != images:
+                examples = f", such as {listing(changed, limit=3)}" if changed else ""
                 raise UserError(
                     f"{self.folder} holds a run on other images than data.root has now: files were "
-                    "added, removed, renamed or changed. Restore them to resume it, or choose "
-                    "another --trainer.default_root_dir, or replace it with --overwrite."
+                    f"added, removed, renamed or changed{examples}. Restore them to resume it, or "
+                    "choose another --trainer.default_root_dir, or replace it with --overwrite. "
+                    "`extend` learns new images into a new run."
                 )
             restore(self.method, checkpoint)
             _settle_decoding(self.method, self.data)
@@ -109,9 +122,14 @@ class Preparation:
         splits: list[TaskSplit] = []
         ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
         ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
+        state.images = [x for x in state.images if x["task"] < state.first_task] + entries_of(
+            splits
+        )
         ranks.each(partial(extension.find_old_images, state, method, data))
-        everywhere = set.intersection(*ranks.gather({x.task.index for x in data.earlier_splits}))
-        data.earlier_splits = [x for x in data.earlier_splits if x.task.index in everywhere]
+        for found in (data.earlier_splits, data.partial_splits):
+            sizes = {(x.task.index, len(x.evaluation)) for x in found}
+            everywhere = {index for index, _ in set.intersection(*ranks.gather(sizes))}
+            found[:] = [x for x in found if x.task.index in everywhere]
         return splits
 
     def _agreed_split_hash(self) -> str:
@@ -136,6 +154,10 @@ def checked_splits(
     splits = number_tasks(data.portions, data.scenario, method.tasks[:first])
     method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
     if len(method.tasks) == first:
+        known = method.class_names
+        if data.source == "folder" and data.root.is_dir() and splits and not data.max_classes:
+            refuse_wrapper(data.root, [x for y in data.portions for x in y.train], known)
+        warn_of_twins(class_names_of(tasks), known)
         _check_recipe(method, tasks, validates and data.has_validation)
     return splits
 
@@ -151,6 +173,14 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
     _settle_decoding(method, data)
+
+
+def _refuse_edited(state: RunState, folder: Path) -> None:
+    if state.edit:
+        raise UserError(
+            f"{folder} holds a run that `edit` made, so there is nothing to resume. `extend` goes "
+            "on from it, into another folder."
+        )
 
 
 def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:

@@ -16,8 +16,9 @@ from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.engine import plan
+from cl_lightning.engine import delivery, plan
 from cl_lightning.engine.boundary import TaskBoundary
+from cl_lightning.engine.novelty import learn_novelty
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
@@ -62,7 +63,7 @@ class StreamRun:
 
     @property
     def finished(self) -> bool:
-        return self.state.task > self.splits[-1].task.index
+        return self.state.task >= self.state.first_task + len(self.splits)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -79,6 +80,8 @@ class StreamRun:
         """Do all remaining steps, with a checkpoint after each."""
         state = self.state
         self._clock = time.monotonic()
+        if not self.splits:
+            self.passes.ranks.first(self._publish)
         while not self.finished:
             self.passes.ranks.poll()
             self._show_position()
@@ -121,6 +124,9 @@ class StreamRun:
         kind, _, stage_name = step.partition(":")
         reseed(run_seed(), split.task.index, step)
         if step == plan.START:
+            if split is self.splits[0]:
+                self._count_delivery(delivery.OLD_BEFORE)
+                reseed(run_seed(), split.task.index, step)
             self.method.begin_task(split.task)
             self._call_hooks("on_task_start")
             self.panel.begin_task(split.task, self.method)
@@ -130,6 +136,8 @@ class StreamRun:
             self._call_hooks("on_stage_end", stage_name)
         elif step == plan.END:
             self._call_hooks("on_task_end")
+            if self.options.novelty:
+                learn_novelty(self.method, split, self.passes)
         elif step == plan.READOUTS:
             with evaluating(self.method):
                 self.panel.learn(self.method, TaskBoundary(split, self.passes, self._log))
@@ -254,6 +262,8 @@ class StreamRun:
             origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
         state.diagnostics.append(diagnostics)
+        if last:
+            self._count_delivery(delivery.OLD_AFTER, delivery.NEW)
         matrix = AccuracyMatrix(state.counts, self.method.tasks)
         names = [f"accuracy/{name}" for name in matrix.sets]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
@@ -274,6 +284,10 @@ class StreamRun:
         if (average := matrix.final_average_accuracy) is not None:
             images = " on validation images" * bool(self.passes.data.validation_fraction)
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}{images}")
+
+    def _count_delivery(self, *parts: str) -> None:
+        for part in parts if self.state.parent else ():
+            self.state.delivery[part] = delivery.count(self.method, self.passes, self.splits, part)
 
     def _evaluates_after(self, tasks: int) -> bool:
         return tasks % self.options.evaluate_every_n_tasks == 0 or tasks == len(self.splits)

@@ -92,6 +92,8 @@ class StreamTrainer(Trainer):
             auto for the best that the device has. This changes the results.
         store_megabytes: The disk space for the backbone's own features, which all runs share.
             With 0, they are not stored.
+        novelty: Learn to tell images of no known class, from a frozen pass over up to 32 images of
+            each class. No accuracy depends on it.
     """
 
     callbacks: list[Callback]
@@ -120,6 +122,7 @@ class StreamTrainer(Trainer):
         readouts: dict[str, Readout | None] | None = None,
         frozen_precision: FrozenPrecision | None = None,
         store_megabytes: int = DEFAULT_MEGABYTES,
+        novelty: bool = True,
         **kwargs: Any,
     ) -> None:
         refuse_options(kwargs)
@@ -138,6 +141,7 @@ class StreamTrainer(Trainer):
             keep_patches=keep_patches,
             frozen_precision=frozen_precision,
             store_megabytes=store_megabytes,
+            novelty=novelty,
             validates=kwargs.get("limit_val_batches") != 0,
         )
         with quiet_lightning():
@@ -309,12 +313,17 @@ class StreamTrainer(Trainer):
             options=self._options,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
         )
-        if run.finished:
+        if run.finished and checkpoint:
             log.info("%s is finished already.", folder)
             if accept_changed_code and state.code != code_before:
                 run.save(None)
             return ranks.first(lambda: recorder.published() or run.results())
-        announce(run, folder, resumed=checkpoint is not None)
+        state.experiment = experiment
+        if splits:
+            announce(run, folder, resumed=checkpoint is not None)
+        else:
+            log.warning("%s holds no new image, so %s gets the model as it is.", data.root, folder)
+            state.add_unmeasured_rows()
         if not checkpoint:
             ranks.first(recorder.folder.clear)
             run.save(None)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from cl_lightning.core.errors import RunError, UserError, first_line
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.engine.storage.run_folder import write_whole
-from cl_lightning.inference.predictor import Predictor, confidences_of
+from cl_lightning.inference.predictor import Predictor, answers_of, confidences_of
 
 OPSET = 18
 #: The most that a confidence from the file may differ from the predictor's.
@@ -24,33 +24,43 @@ TOLERANCE = 1e-3
 
 
 class _Scorer(nn.Module):
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, novelty: bool) -> None:
         super().__init__()
         self.method, self.task = predictor.method, predictor.task
+        self.outputs = ["confidences", "novelty"][: 1 + novelty]
+        self.eval()
 
-    def forward(self, images: Tensor) -> Tensor:
-        return confidences_of(self.method, self.task, images)
+    def forward(self, images: Tensor) -> tuple[Any, ...]:
+        if "novelty" in self.outputs:
+            return answers_of(self.method, self.task, images)
+        return (confidences_of(self.method, self.task, images),)
 
 
-def export_onnx(predictor: Predictor, path: str | Path, *, overwrite: bool = False) -> None:
+def export_onnx(
+    predictor: Predictor, path: str | Path, *, overwrite: bool = False, novelty: bool | None = None
+) -> list[str]:
     """Write one ONNX file that maps `images` to `label` and `confidences`, for any batch size.
 
     It is written only if onnxruntime then gives the predictor's confidences. The file computes in
-    float32, whatever the predictor's `frozen_precision`.
+    float32, whatever the predictor's `frozen_precision`. The names of its outputs are returned.
 
     Args:
         predictor: The model, with its task if it is task-incremental.
         path: The file.
         overwrite: Replace the file if it exists.
+        novelty: Add `novelty` as a third output. If None, a calibrated method gets it.
     """
     path = Path(path).expanduser()
     check_exportable(path, overwrite)
+    if novelty:
+        predictor.require_novelty()
+    scorer = _Scorer(predictor, predictor.method.calibrated if novelty is None else novelty)
     try:
         with _quiet():
-            model = _trace(predictor)
-            _add_names(model, predictor)
+            model = _trace(scorer)
+            _add_names(model, predictor, "novelty" in scorer.outputs)
             content = model.SerializeToString()
-            _compare(content, predictor)
+            _compare(content, scorer)
     except Exception as error:  # The exporter wraps whatever went wrong, in many types.
         cause: BaseException = error
         while cause.__cause__:
@@ -62,6 +72,7 @@ def export_onnx(predictor: Predictor, path: str | Path, *, overwrite: bool = Fal
         write_whole(path, content)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+    return ["label", *scorer.outputs]
 
 
 def check_exportable(path: Path, overwrite: bool) -> None:
@@ -77,14 +88,14 @@ def check_exportable(path: Path, overwrite: bool) -> None:
         raise UserError(f"{path} exists. Name another file, or replace it with --overwrite.")
 
 
-def _trace(predictor: Predictor) -> Any:
-    example = _images(predictor, 3)
+def _trace(scorer: _Scorer) -> Any:
+    example = _images(scorer, 3)
     with torch.no_grad():
         program = torch.onnx.export(
-            _Scorer(predictor).eval(),
+            scorer,
             (example,),
             input_names=["images"],
-            output_names=["confidences"],
+            output_names=scorer.outputs,
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             dynamo=True,
@@ -98,7 +109,7 @@ def _trace(predictor: Predictor) -> Any:
     return model
 
 
-def _add_names(model: Any, predictor: Predictor) -> None:
+def _add_names(model: Any, predictor: Predictor, novelty: bool) -> None:
     """Add the output `label`, and what a caller must know as metadata."""
     from onnx import TensorProto, helper
 
@@ -115,28 +126,30 @@ def _add_names(model: Any, predictor: Predictor) -> None:
     graph.node.append(helper.make_node("Gather", ["class_names", "best_class"], ["label"]))
     graph.output.insert(0, helper.make_tensor_value_info("label", TensorProto.STRING, ["batch"]))
     facts = {"class_names": json.dumps(names), **predictor.preprocessing}
+    if novelty and predictor.novelty_limit is not None:
+        facts["novelty_limit"] = predictor.novelty_limit
     if predictor.task:
         facts["task"] = predictor.task.name
     helper.set_model_props(model, {key: str(value) for key, value in facts.items()})
 
 
-def _compare(content: bytes, predictor: Predictor) -> None:
+def _compare(content: bytes, scorer: _Scorer) -> None:
     """Run the file on other images and batch sizes than it was traced with."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    for images in _images(predictor, 8).split([7, 1]):
-        [exported] = session.run(["confidences"], {"images": images.cpu().numpy()})
+    for images in _images(scorer, 8).split([7, 1]):
+        exported = session.run(scorer.outputs, {"images": images.cpu().numpy()})
         with torch.no_grad():
-            gap = (torch.tensor(exported) - _Scorer(predictor)(images).cpu()).abs().max()
-        if not gap <= TOLERANCE:
-            raise ValueError(f"the file's confidences differ by up to {gap:.2g}.")
+            for name, found, own in zip(scorer.outputs, exported, scorer(images), strict=True):
+                if not (gap := (torch.tensor(found) - own.cpu()).abs().max()) <= TOLERANCE:
+                    raise ValueError(f"the file's {name} differ by up to {gap:.2g}.")
 
 
-def _images(predictor: Predictor, count: int) -> Tensor:
-    return coloured_images(count, predictor.method.backbone.image_size).to(predictor.method.device)
+def _images(scorer: _Scorer, count: int) -> Tensor:
+    return coloured_images(count, scorer.method.backbone.image_size).to(scorer.method.device)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar, overload
@@ -16,7 +16,8 @@ from torch import Tensor
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
 from cl_lightning.core.task import Task
-from cl_lightning.data.images.decoding import ImageLike, UnreadableImage, read_image
+from cl_lightning.data.images.decoding import ImageLike, UnreadableImage
+from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import least_side, make_transform
 from cl_lightning.data.sources.files import walk
 from cl_lightning.engine.precision import FrozenPrecision, frozen_for_use
@@ -37,9 +38,13 @@ class Prediction:
 
     Attributes:
         top: (class name, confidence), the best first.
+        novelty: How far the image is from all classes, from 0 to 1. None if the run cannot tell.
+        unknown: Whether that is more than 95% of known images have. `top` is filled even then.
     """
 
     top: tuple[tuple[str, float], ...]
+    novelty: float | None = field(default=None, compare=False)
+    unknown: bool = field(default=False, compare=False)
 
     @property
     def label(self) -> str:
@@ -70,7 +75,8 @@ class Predictor:
         method: The trained method.
         class_names: The classes among which it chooses.
         preprocessing: `image_size`, and the `resize` of the short side by `interpolation` that
-            precedes the centre crop.
+            precedes the centre crop. Also `framing` and `stretch_deep_images`, if they are set.
+        novelty_limit: The novelty above which an image is `unknown`, if the run has one.
     """
 
     def __init__(
@@ -98,14 +104,21 @@ class Predictor:
             prefix = f"{self.task.name}/"
             self.class_names = [name.removeprefix(prefix) for name in self.task.class_names]
         size, fraction = (checkpoint["preprocessing"][x] for x in ("image_size", "crop_fraction"))
-        interpolation = checkpoint["config"]["data"].get("interpolation", "bicubic")
+        data = checkpoint["config"]["data"]
+        interpolation = data.get("interpolation", "bicubic")
+        framing, stretch = data.get("framing", "crop"), data.get("stretch_deep_images", False)
         self.preprocessing = {
             "image_size": size,
             "resize": round(size / fraction),
             "interpolation": interpolation,
+            **({"framing": framing} if framing != "crop" else {}),
+            **({"stretch_deep_images": True} if stretch else {}),
         }
         self._transform = make_transform(size, fraction, interpolation=interpolation)
-        self._least_side = least_side(size, fraction) if self.method.reduced_decoding else None
+        least = least_side(size, fraction) if self.method.reduced_decoding else None
+        self._read = Reading(least, stretch, framing, round(size / fraction), interpolation)
+        detector = self.method.detector
+        self.novelty_limit = None if detector is None else detector.limit
 
     @overload
     def classify(self, images: ImageLike, top_k: int = 1) -> Prediction: ...  # type: ignore[overload-overlap]
@@ -116,9 +129,11 @@ class Predictor:
     def classify(
         self, images: ImageLike | Iterable[ImageLike], top_k: int = 1
     ) -> Prediction | list[Prediction]:
-        """Classify one image or many: PIL images, files, or uint8 pixels [H, W] or [H, W, 3]."""
+        """Classify one image or many: files, their bytes, PIL images, or uint8 pixels."""
         check_range("top_k", top_k, at_least=1)
-        if isinstance(images, str | os.PathLike | Image.Image | np.ndarray):
+        if isinstance(
+            images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image | np.ndarray
+        ):
             return self.classify([images], top_k)[0]
         batches = _batched(map(self.prepare, images), self.batch_size)
         return [prediction for batch in batches for prediction in self._rank(batch, top_k)]
@@ -154,9 +169,20 @@ class Predictor:
         for error in unlisted:
             yield error.filename, UnreadableImage(error.filename, str(error.strerror))
 
+    def require_novelty(self) -> None:
+        """Refuse to go on, with the reason, if this run cannot tell unknown images."""
+        if self.method.detector is None:
+            raise UserError(
+                "This run has no measure of novelty: it tunes the backbone, or one of its tasks "
+                "was learned without trainer.novelty, as by an earlier version. A new run of "
+                "`--config photos` has one."
+            )
+        if self.novelty_limit is None:
+            raise UserError("This run has no limit on novelty, as no class had two images.")
+
     def prepare(self, image: ImageLike) -> Tensor:
         """Return an image as the model takes it: [3, S, S] in [0, 1]."""
-        return self._transform(read_image(image, self._least_side))
+        return self._transform(self._read(image))
 
     def confidences(self, images: Tensor) -> Tensor:
         """Score `class_names` for prepared images, [N, 3, S, S] → [N, classes]. Rows sum to 1."""
@@ -167,11 +193,18 @@ class Predictor:
     def _rank(self, images: Sequence[Tensor], top_k: int) -> list[Prediction]:
         if not images:
             return []
-        scores = self.confidences(torch.stack(list(images)).to(self.method.device))
+        batch = torch.stack(list(images)).to(self.method.device)
+        with self._execution.running(self.method.backbone):
+            scores, far = answers_of(self.method, self.task, batch)
+        novelties, limit = [None] * len(images) if far is None else far.tolist(), self.novelty_limit
         values, labels = (x[:, :top_k].tolist() for x in scores.sort(descending=True, stable=True))
         return [
-            Prediction(tuple(zip((self.class_names[x] for x in row), shares, strict=True)))
-            for row, shares in zip(labels, values, strict=True)
+            Prediction(
+                tuple(zip((self.class_names[x] for x in row), shares, strict=True)),
+                novelty,
+                novelty is not None and limit is not None and novelty > limit,
+            )
+            for row, shares, novelty in zip(labels, values, novelties, strict=True)
         ]
 
     def _choose(self, name: str | None) -> Task | None:
@@ -195,6 +228,17 @@ def confidences_of(method: Method, task: Task | None, images: Tensor) -> Tensor:
     """Score a task's classes, or all. Outside `Predictor.confidences` this is in float32."""
     logits = method.predict(images, task).float()
     return method.confidences(logits[:, list(task.classes)] if task else logits)
+
+
+def answers_of(method: Method, task: Task | None, images: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return the confidences and the novelties. They share one frozen pass."""
+    if (detector := method.detector) is None:
+        return confidences_of(method, task, images), None
+    backbone = method.backbone
+    tokens = backbone.raw_class_token(images)
+    with backbone.having(images, tokens):
+        confidences = confidences_of(method, task, images)
+    return confidences, detector.novelty(backbone.pool(tokens[:, None]), task)
 
 
 def _batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

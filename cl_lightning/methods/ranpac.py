@@ -34,7 +34,8 @@ class RanPAC(ReadoutMethod):
 
     Args:
         projection_size: M, the number of random features. The state holds M² numbers.
-        ridge: λ. If null, each task chooses it on a fifth of its own training images.
+        ridge: λ. If null, each task chooses it on a fifth of its own training images; a small
+            task, only near the mean ‖h‖².
         adapt: Train an adapter on the first task (the paper's phase 1).
         bottleneck: The adapter's width.
         dropout: The dropout inside it.

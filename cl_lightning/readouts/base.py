@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import private_cpu_generators
-from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.core.task import Task, class_names_of, without_class
 from cl_lightning.nn.stored_state import regrow
 
 
@@ -40,6 +41,21 @@ class Readout(Configured, nn.Module, ABC):
     @abstractmethod
     def scores(self, features: Tensor) -> Tensor:
         """Score all classes so far, [N, D] → [N, classes]. The highest wins."""
+
+    def remove(self, label: int) -> None:
+        """Become what it would be had it never seen this class. End with `drop_class`."""
+        raise UserError(f"{type(self).__name__} cannot take a class out of what it has learned.")
+
+    def merge(self, label: int, into: int) -> None:
+        """Become what it would be had the two classes been one. End with `drop_class`."""
+        raise UserError(f"{type(self).__name__} cannot make two classes one.")
+
+    def drop_class(self, label: int, into: int | None, *buffers: str, axis: int = 0) -> None:
+        """Take a class out of `tasks`, and its row out of these buffers. Later labels move up."""
+        self.tasks = without_class(self.tasks, label, into)
+        for name in buffers:
+            before, _, after = getattr(self, name).tensor_split([label, label + 1], axis)
+            setattr(self, name, torch.cat([before, after], axis))
 
     @property
     def classes(self) -> int:

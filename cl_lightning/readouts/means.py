@@ -6,11 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.statistics import JITTER
 from cl_lightning.readouts.base import Readout
+
+_SHARED = "The discriminant's one covariance holds all classes' images, and cannot be unmixed."
+
+
+def scatter_between(means: Tensor, counts: Tensor) -> Tensor:
+    """Return what two groups' scatter grows by when they share one mean: [2, D], [2] → [D, D]."""
+    gap = means[0] - means[1]
+    return gap.outer(gap) * (counts.prod() / counts.sum().clamp(min=1))
 
 
 class Means(Readout):
@@ -29,6 +38,15 @@ class Means(Readout):
         sums.index_add_(0, labels.cpu(), features.cpu().double())
         self.counts += labels.bincount(minlength=self.classes)
         self.means.copy_((sums / self.counts.cpu()[:, None].clamp(min=1)).float())
+
+    def remove(self, label: int) -> None:
+        self.drop_class(label, None, "means", "counts")
+
+    def merge(self, label: int, into: int) -> None:
+        counts = self.counts[[label, into]].double()
+        self.means[into] = counts @ self.means[[label, into]].double() / counts.sum().clamp(min=1)
+        self.counts[into] += self.counts[label]
+        self.drop_class(label, into, "means", "counts")
 
     def scores(self, features: Tensor) -> Tensor:
         """Return −‖f/‖f‖ − μ/‖μ‖‖."""
@@ -67,6 +85,16 @@ class Discriminant(Means):
         moved = (before - means) * counts.sqrt()[:, None]
         spread = torch.cat([features.cpu().double() - means[labels.cpu()], moved])
         self.scatter.copy_((self.scatter.cpu() + spread.T @ spread).float())
+        self._solve()
+
+    def remove(self, label: int) -> None:
+        raise UserError(_SHARED)
+
+    def merge(self, label: int, into: int) -> None:
+        pair = [label, into]
+        self.scatter += scatter_between(self.means[pair], self.counts[pair])
+        super().merge(label, into)
+        self.weights, self.biases = self.weights[1:], self.biases[1:]
         self._solve()
 
     def _solve(self, *_: Any) -> None:

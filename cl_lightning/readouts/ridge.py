@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.task import Task
 from cl_lightning.readouts.base import Readout
@@ -16,6 +17,9 @@ RIDGES = tuple(10.0**power for power in range(-8, 9))
 
 #: Images whose random features are held at once, and the most on which λ is chosen.
 _CHUNK = 8192
+#: A task of fewer images or classes cannot choose λ for all tasks. Its choice is kept between these
+#: multiples of the mean ‖h‖², where the best λ lay for 5 to 40 images a class.
+_FEW_IMAGES, _FEW_CLASSES, _LEAST, _MOST = 1000, 5, 0.2, 2.0
 
 
 class Ridge(Readout):
@@ -27,7 +31,8 @@ class Ridge(Readout):
     Args:
         projection_size: M, the number of random features. The state holds M² numbers. If null,
             there is no projection.
-        ridge: λ. If null, each task chooses it on a fifth of its own training images.
+        ridge: λ. If null, each task chooses it on a fifth of its own training images; a small
+            task, only near the mean ‖h‖².
     """
 
     #: W [D, M], G = Σ h hᵀ [M, M], C = Σ h yᵀ and W_o [M, classes], and the latest task's λ.
@@ -63,18 +68,37 @@ class Ridge(Readout):
         for rows in torch.randperm(len(labels)).split(_CHUNK):
             hidden = self.hidden(features[rows].double())
             targets = F.one_hot(labels[rows], self.classes).double()
-            ridge = ridge or best_ridge(hidden, targets)
+            ridge = ridge or _chosen(hidden, targets)
             gram.addmm_(hidden.T, hidden)
             sums.addmm_(hidden.T, targets)
         assert ridge is not None
+        # G is stored in float32. A smaller λ would let that rounding decide the solution.
+        rounding = torch.finfo(torch.float32).eps * float(gram.diagonal().mean())
+        ridge = max(ridge, rounding * len(gram) ** 0.5)
         self.gram.copy_(gram)
         self.sums.copy_(sums)
         self.chosen_ridge.fill_(ridge)
         gram.diagonal().add_(ridge)
         self.readout.copy_(torch.linalg.solve(gram, sums))  # W_o = (G + λI)⁻¹ C
 
+    def remove(self, label: int) -> None:
+        raise UserError("The ridge's Gram matrix sums all classes' images, and cannot be unmixed.")
+
+    def merge(self, label: int, into: int) -> None:
+        for columns in (self.sums, self.readout):
+            columns[:, into] += columns[:, label]
+        self.drop_class(label, into, "sums", "readout", axis=1)
+
     def scores(self, features: Tensor) -> Tensor:
         return self.hidden(features) @ self.readout
+
+
+def _chosen(hidden: Tensor, targets: Tensor) -> float:
+    ridge = best_ridge(hidden, targets)
+    if len(hidden) >= _FEW_IMAGES and targets.any(0).sum() >= _FEW_CLASSES:
+        return ridge
+    scale = float(hidden.square().sum(1).mean())
+    return min(max(ridge, _LEAST * scale), _MOST * scale) or ridge
 
 
 def best_ridge(hidden: Tensor, targets: Tensor) -> float:

@@ -129,10 +129,10 @@ def test_a_damaged_or_unwritable_record_costs_only_time(cli, config, decoded, mo
     [record] = (x for x in Path(".cache/checked").iterdir() if not x.suffix)
     record.write_bytes(record.read_bytes()[: 8 * 70 + 3])
     cli("prepare", "--config", config).ok()
-    assert len(decoded) == 81 + 11
+    assert len(decoded) == 2 * 81
     monkeypatch.setenv("CL_LIGHTNING_CACHE", str(config / "below_a_file"))
     assert "checked again at each start" in cli("fit", "--config", config).ok().err
-    assert len(decoded) == 81 + 11 + 81
+    assert len(decoded) == 3 * 81
 
 
 def fit_and_count_the_checks():

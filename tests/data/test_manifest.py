@@ -10,18 +10,22 @@ from hypothesis import strategies as st
 
 from cl_lightning import TaskStreamDataModule, UserError
 from cl_lightning.data.sources.manifest import read_manifest
+from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.streams.cutting import number_tasks
 from tests.helpers import assert_same_run
 
 CLEAN = "path,label,split\nim/a.png,007,train\nim/é.png,NA,train\nim/c.png,007,test\n"
+HOT = "filename, 007, NA, set\nim/a.png, 1, 0, train\nim/é.png, 0, 1, train\nim/c.png, 1, 0, test\n"
 
 
-def read(text, encoding="utf-8", scenario="class"):
+def read(text, encoding="utf-8", scenario="class", **layout):
     Path("im").mkdir(exist_ok=True)
     for name in "aécdef":
         Path("im", f"{name}.png").touch()
     Path("list.csv").write_bytes(text.encode(encoding))
-    return read_manifest(Path("list.csv").absolute()).catalog(scenario)
+    return read_manifest(Path("list.csv").absolute(), layout=ManifestLayout(**layout)).catalog(
+        scenario
+    )
 
 
 def pairs(samples):
@@ -43,6 +47,12 @@ def pairs(samples):
         (CLEAN.replace("train", "Training").replace("test", "VAL"), "utf-8"),
         (CLEAN + CLEAN, "utf-8"),
         (CLEAN.rstrip(), "utf-8"),
+        *((CLEAN.replace("split", x), "utf-8") for x in ("subset", "Phase", "Verwendung")),
+        (CLEAN.replace("path,label", "File Name,class"), "utf-8"),
+        (CLEAN.replace("path,label", "id,breed").replace("im/", "").replace(".png", ""), "utf-8"),
+        (CLEAN.replace(".png", ""), "utf-8"),
+        (CLEAN.replace("im/", ""), "utf-8"),
+        (HOT, "utf-8"),
         (CLEAN + "im/d.png,007,val\n", "utf-8"),
     ],
 )
@@ -73,9 +83,13 @@ def test_files_as_people_save_them_give_the_result_of_the_clean_one(text, encodi
         ('path,label\nim/d.png,x\nim/a.png,"x\nim/c.png,y"\n', "row 3: .* several lines"),
         (CLEAN.replace("train", "test"), "no row whose split is 'train'"),
         (CLEAN.replace("im/", "elsewhere/"), "row 2: no file .* Paths start at"),
-        (CLEAN.replace("path,label", "file,class"), "no header .* It has: file, class, split"),
+        (CLEAN.replace("path,label", "foto,art"), "no header .* It has: foto, art, split"),
         (CLEAN.replace("split", "label"), "two columns called 'label'"),
         (CLEAN.replace("split", "spilt"), "Did you mean 'split'"),
+        (HOT + "im/d.png, 1, 1, train", r"row 5: several labels \(007, NA\)"),
+        (HOT + "im/d.png, 0, 0, train", "row 5: no label"),
+        ("id,breed,colour\na,x,y", "--data.label_column; it has: id, breed, colour"),
+        (CLEAN.replace("split", "subset") + "im/d.png,NA,extra", "row 5: the split is 'extra'"),
         ("path,label\n", "lists no images"),
         ("", "no header"),
         ("PK\x03\x04", "Save it as CSV"),
@@ -86,6 +100,50 @@ def test_files_as_people_save_them_give_the_result_of_the_clean_one(text, encodi
 def test_mistakes_are_named_with_their_rows(text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+def test_settings_name_the_columns_the_folder_and_the_suffix():
+    for name in ("im/a.jpg", "other/a.png"):
+        Path(name).parent.mkdir()
+        Path(name).touch()
+    text = "foto,art,label,is_valid\na,x,1,False\nc,x,2,True\n"
+    layout = {"path_column": "Foto", "label_column": "art", "split_column": "is_valid"}
+    with pytest.raises(
+        UserError, match=r"'a' may be im/a.jpg, im/a.png, other/a.png; --data.image_"
+    ):
+        read(text, **layout)
+    catalog = read(text, **layout, image_folder="im", image_suffix="png")
+    assert (pairs(catalog.train), pairs(catalog.test)) == ([("a.png", "x")], [("c.png", "x")])
+    with pytest.raises(UserError, match=r"label_column is 'arts'.*Did you mean 'art'"):
+        read(text, **layout | {"label_column": "arts"})
+
+
+@pytest.mark.parametrize("column", ["fold", "is_valid", "Subset"])
+def test_a_column_that_may_hold_rows_out_is_asked_about(caplog, column):
+    assert read(f"path,label,{column}\nim/a.png,x,0\nim/c.png,x,1\n").test is None
+    assert f"--data.split_column '{column}'" in caplog.text
+
+
+def test_labels_in_a_guessed_encoding_are_shown(caplog):
+    text = "path,label\nim/a.png,кошка\n"
+    assert read(text, "utf-16").classes == ["кошка"]
+    Path("list.csv").write_bytes(text.encode("cp1251"))
+    data = TaskStreamDataModule(root="list.csv", encoding="CP1251")
+    assert data.catalog().classes == ["кошка"]
+    assert not caplog.text
+    read(text, "cp1251")
+    assert "read as windows-1252: êîøêà" in caplog.text
+    assert "--data.encoding" in caplog.text
+    with pytest.raises(UserError, match="names no encoding"):
+        TaskStreamDataModule(root="list.csv", encoding="russian")
+
+
+def test_a_flood_of_faults_takes_one_screen_and_a_file():
+    with pytest.raises(UserError, match="has 5000 faulty") as refusal:
+        read(CLEAN + "".join(f"im/{x}.png,NA,train\n" for x in range(5000)))
+    *shown, last = str(refusal.value).splitlines()
+    assert len(shown) < 20
+    assert len(Path(last.partition("listed in ")[2]).read_text().splitlines()) == 5000
 
 
 def test_a_link_to_a_training_image_is_no_test_image():

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision.datasets import CIFAR100
 
 from cl_lightning import UserError
@@ -44,6 +45,55 @@ def test_split_folders_in_any_case_with_clutter(held_out):
     assert catalog.classes == ["a, 猫", "b"]
     assert keys(catalog.train) == ["Train/a, 猫/1.png", "Train/b/1.JPG", "Train/b/deeper/2.webp"]
     assert keys(catalog.test) == [f"{held_out}/b/3.tif"]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("Training/{}", "Testing/{}"),
+        ("train_set/{}", "Validation Data/{}"),
+        ("train2017/{}", "val2017/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_other_ways_to_split(train, test):
+    names = [[f"{x.format(name)}/1.png" for name in "ab"] for x in (train, test)]
+    catalog = read_folder(touch(*names[0], *names[1]), "class")
+    assert (catalog.classes, keys(catalog.train), keys(catalog.test)) == (["a", "b"], *names)
+
+
+@pytest.mark.parametrize("unlabelled", ["test/1.png", "test/unknown/1.png", "test/test/1.png"])
+@pytest.mark.parametrize("labelled", [["val/a/2.png"], []])
+def test_a_test_folder_without_labels_is_passed_over_and_named(caplog, unlabelled, labelled):
+    catalog = read_folder(touch("train/a/1.png", "train/b/1.png", unlabelled, *labelled), "class")
+    assert (catalog.test and keys(catalog.test)) == (labelled or None)
+    assert "These are not: test." in caplog.text
+
+
+def test_names_that_only_mention_a_split_are_classes():
+    catalog = read_folder(touch("steam_train/old/1.png", "bus/1.png", "test tube/1.png"), "class")
+    assert (catalog.classes, catalog.test) == (["bus", "steam_train", "test tube"], None)
+
+
+def test_thumbnails_are_no_photos_and_no_class():
+    clutter = ["@eaDir/a", "#recycle", "$RECYCLE.BIN", "Thumbnails", "a/@__thumb", "a/thumbs"]
+    root = touch("a/1.png", "b/2.png", "thumbs/up.png", *(f"{x}/1.png" for x in clutter))
+    assert keys(read_folder(root, "class").train) == ["a/1.png", "b/2.png", "thumbs/up.png"]
+
+
+def test_other_files_are_read_if_they_are_images_and_else_counted(caplog):
+    root = touch("a/clip.mp4", "a/README.md", "b/1.png", "b/Thumbs.db", "b/notes")
+    for name in ("download", "photo.jpg_large", "raw.NEF"):
+        Image.new("RGB", (4, 4)).save(root / "a" / name, "TIFF")
+    assert keys(read_folder(root, "class").train) == ["a/download", "a/photo.jpg_large", "b/1.png"]
+    assert "3 file(s) in class folders are left out" in caplog.text
+    assert "a/clip.mp4, a/raw.NEF, b/notes" in caplog.text
+
+
+def test_batches_around_the_classes_are_pointed_out(caplog):
+    read_folder(touch(*(f"{x}/{y}/1.png" for x in ("may", "june") for y in "ab")), "class")
+    assert "are june, may, and their sub-folders (a, b) are pooled" in caplog.text
 
 
 def test_a_class_called_train_is_not_a_split():
@@ -82,6 +132,11 @@ def test_domain_folders(splits, scenario):
         (["test/a/1.png"], "has 'test' but no 'train'"),
         (["photo/train/a/1.png"], r"holds domains \(photo\)"),
         ([], "not a folder"),
+        (["train/1.png", "test/2.png", "labels.csv"], r"are splits.* If root/labels.csv has"),
+        (["Training/1.png", "valid/2.png", "test1/3.png"], "are splits"),
+        (["train/mug/1.png", "test/Mug/2.png"], "Mug. Did you mean 'mug'"),
+        (["a/train/1.png", "b/test/2.png"], "have no 'train': b"),
+        (["a/" + "x/" * 70 + "1.png"], "More than 64 folders"),
     ],
 )
 def test_odd_folders_are_explained(files, message):

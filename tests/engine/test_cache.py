@@ -24,7 +24,7 @@ def with_and_without(cli, *arguments):
     found = []
     for extra in ([], OFF):
         with counted_passes() as passes:
-            cli("fit", *arguments, *extra).ok()
+            cli("fit", *arguments, "--trainer.novelty=false", *extra).ok()
         found.append(passes)
     return found
 

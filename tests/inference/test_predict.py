@@ -54,7 +54,7 @@ def test_top_k_in_both_formats_and_at_any_batch_size(cli, run, colours):
     out = cli(*predict, "--format=jsonl", "--data.batch_size=1").ok().out
     lines = [json.loads(line) for line in out.splitlines()]
     assert [row["label"] for row in rows] == 5 * ["class01"] + ["class02"]
-    assert list(rows[0])[-2:] == ["label_4", "confidence_4"]
+    assert list(rows[0])[-3:] == ["label_4", "confidence_4", "novelty"]
     for row, line in zip(rows, lines, strict=True):
         shares = [entry["confidence"] for entry in line["top"]]
         assert shares == sorted(shares, reverse=True)

@@ -61,7 +61,7 @@ def test_only_ranpacs_first_task_adapts(cli, config):
     first, last = (checkpoint(name=x)["state_dict"] for x in ("task-001.ckpt", "last.ckpt"))
     assert first["adapter.w_up"].any()
     assert torch.equal(first["adapter.w_up"], last["adapter.w_up"])
-    assert results()["diagnostics"]["ridge"] in ridge.RIDGES
+    assert results()["diagnostics"]["ridge"] == pytest.approx(float(last["chosen_ridge"]), 1e-5)
 
 
 def test_logits_are_divided_by_the_mean_norm_of_their_blocks():

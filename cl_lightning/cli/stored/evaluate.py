@@ -17,9 +17,11 @@ from cl_lightning.core.settings import Role
 from cl_lightning.core.task import Task
 from cl_lightning.core.tracking import untracked
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.labelled import KnownClasses, LabelledData, list_labelled
+from cl_lightning.data.labelled import EarlierData, KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
+from cl_lightning.data.streams.ledger import Ledger
 from cl_lightning.engine.panel import readouts_from
+from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.precision import find_device, frozen_for_use
 from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.storage.checkpoint import method_from, read_finished
@@ -27,6 +29,7 @@ from cl_lightning.engine.storage.run_config import keys_with
 from cl_lightning.engine.storage.stored_stream import (
     StreamRecord,
     data_arguments,
+    files_now,
     find_earlier,
     find_splits,
     own_stream,
@@ -72,15 +75,20 @@ def opened_for_scoring(given: Given) -> Iterator[Opened]:
         raise UserError(str(error)) from error
 
     data: TaskStreamDataModule
-    if _means_other_images(flags, stream, method.tasks):
+    state = RunState(**checkpoint["run_state"])
+    ledger = Ledger(state.images, method.tasks[: state.first_task])
+    if _means_other_images(flags, stream, method.tasks, ledger):
         inherited = keys_with(Role.LEARNED) + keys_with(Role.LOADING)
         kept = {key: value for key, value in config["data"].items() if f"data.{key}" in inherited}
         data = LabelledData(**kept | flags)
         data.tasks = method.tasks
     else:
-        data = TaskStreamDataModule(**data_arguments(config["data"], modules) | flags)
-        earlier = checkpoint["run_state"].get("earlier_streams", [])
-        data.earlier_splits = find_earlier(earlier, method.tasks)
+        kind = TaskStreamDataModule if stream["start"] < stream["stop"] else EarlierData
+        data = kind(**data_arguments(config["data"], modules) | flags)
+        data.ledger = ledger
+        data.earlier_splits, _ = find_earlier(
+            state, method.tasks, files_now(stream) if ledger else ()
+        )
     try:
         yield Opened(trainer, method, readouts, data)
     except MissingData as error:
@@ -90,14 +98,16 @@ def opened_for_scoring(given: Given) -> Iterator[Opened]:
         raise
 
 
-def _means_other_images(flags: dict[str, Any], stream: StreamRecord, tasks: list[Task]) -> bool:
+def _means_other_images(
+    flags: dict[str, Any], stream: StreamRecord, tasks: list[Task], ledger: Ledger
+) -> bool:
     """Tell labelled images from the run's own data in a new place."""
     if "source" in flags or "root" not in flags:
         return "source" in flags
     source = stream["data"]["source"]
     if source in OWN_IMAGES:
         try:
-            find_splits(stream | {"data": stream["data"] | {"root": flags["root"]}}, tasks)
+            find_splits(stream | {"data": stream["data"] | {"root": flags["root"]}}, tasks, ledger)
         except UserError:
             return True
         return False

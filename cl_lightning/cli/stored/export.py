@@ -11,9 +11,9 @@ def export(given: Given) -> None:
     out = Path(given["out"]).expanduser()
     check_exportable(out, given["overwrite"])
     predictor = predictor_for(given)
-    export_onnx(predictor, out, overwrite=given["overwrite"])
+    outputs = export_onnx(predictor, out, overwrite=given["overwrite"], novelty=given["novelty"])
     size = predictor.preprocessing["image_size"]
     print(
         f"{out}: images [N, 3, {size}, {size}] in [0, 1] -> label [N], confidences "
-        f"[N, {len(predictor.class_names)}]"
+        f"[N, {len(predictor.class_names)}]{', novelty [N]' if 'novelty' in outputs else ''}"
     )

@@ -1,21 +1,18 @@
 """`cl-lightning extend`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cl_lightning.backbone.loading.names import loading_once
 from cl_lightning.cli.fit import fit
 from cl_lightning.cli.parser import Given
-from cl_lightning.config.files import read_yaml
+from cl_lightning.config.files import written_config
 from cl_lightning.core.configured import describe, import_modules
-from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Role
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.panel import readouts_from
 from cl_lightning.engine.storage.checkpoint import Checkpoint, method_from, read_finished
 from cl_lightning.engine.storage.run_config import describe_data, inherited_trainer, keys_with
-from cl_lightning.engine.storage.run_folder import CONFIG
 from cl_lightning.engine.storage.stored_stream import data_arguments
 
 
@@ -41,11 +38,12 @@ def _settings_of(
     placed = TaskStreamDataModule(**data_arguments(data | {"root": run, "extension": True}, ()))
     trainer = inherited_trainer(config, run)
     trainer["readouts"] = describe(readouts_from(checkpoint, modules))
-    # A run that was kept from W&B stays so.
-    with suppress(UserError, KeyError, TypeError):
-        if read_yaml((run if run.is_dir() else run.parent) / CONFIG)["trainer"]["logger"] is False:
-            trainer["logger"] = False
+    written = written_config(run)
+    name = checkpoint["run_state"].get("experiment") or written.get("experiment")
+    if "logger" in written:  # A run that was kept from W&B stays so.
+        trainer["logger"] = False
     return {
+        **({"experiment": name} if isinstance(name, str) else {}),
         "start_from": str(run),
         "seed_everything": config["seed_everything"],
         "model": describe(method_from(checkpoint, backbone, modules)),

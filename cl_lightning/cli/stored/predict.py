@@ -17,7 +17,8 @@ from cl_lightning.inference.predictor import Prediction
 
 logger = logging.getLogger(__name__)
 
-Writer = Callable[[str, Prediction], object]
+#: Takes a path, the label to give, and the prediction.
+Writer = Callable[[str, str, Prediction], object]
 
 
 def predict(given: Given) -> None:
@@ -28,6 +29,8 @@ def predict(given: Given) -> None:
         batch_size=given["data.batch_size"],
         frozen_precision=frozen_precision(given),
     )
+    if given["unknown"]:
+        predictor.require_novelty()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that is not valid text goes out as the bytes that it came as.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -40,7 +43,7 @@ def predict(given: Given) -> None:
             failed += 1
         else:
             write = write or _WRITERS[given["format"]](top_k)
-            write(path, outcome)
+            write(path, "" if given["unknown"] and outcome.unknown else outcome.label, outcome)
             done += 1
         if (done + failed) % predictor.batch_size == 0:
             sys.stdout.flush()
@@ -56,19 +59,24 @@ def _csv_writer(top_k: int) -> Writer:
         csv.writer(line := io.StringIO()).writerow(cells)
         print(line.getvalue().removesuffix("\r\n"))
 
-    def write(path: str, prediction: Prediction) -> None:
-        pairs = ((no_formula(label), f"{share:.4f}") for label, share in prediction.top)
-        write_row([no_formula(path), *(cell for pair in pairs for cell in pair)])
+    def write(path: str, label: str, prediction: Prediction) -> None:
+        top = [(label, prediction.confidence), *prediction.top[1:]]
+        cells = (cell for name, share in top for cell in (no_formula(name), f"{share:.4f}"))
+        novelty = "" if prediction.novelty is None else f"{prediction.novelty:.4f}"
+        write_row([no_formula(path), *cells, novelty])
 
     ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-    write_row(["path", *(name + rank for rank in ranks for name in ("label", "confidence"))])
+    write_row(
+        ["path", *(name + rank for rank in ranks for name in ("label", "confidence")), "novelty"]
+    )
     return write
 
 
 def _jsonl_writer(top_k: int) -> Writer:
-    def write(path: str, prediction: Prediction) -> None:
-        top = [{"label": label, "confidence": round(share, 6)} for label, share in prediction.top]
-        print(json.dumps({"path": path, **top[0], "top": top}))
+    def write(path: str, label: str, prediction: Prediction) -> None:
+        top = [{"label": name, "confidence": round(share, 6)} for name, share in prediction.top]
+        novelty = prediction.novelty and round(prediction.novelty, 6)
+        print(json.dumps({"path": path, **top[0], "label": label, "top": top, "novelty": novelty}))
 
     return write
 

@@ -1,24 +1,33 @@
 """Decoding images as a person sees them, and finding those that cannot be decoded."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from cl_lightning.core.errors import RunError, UserError, first_line
+from cl_lightning.data.images.depth import comes_out_flat, in_eight_bits
 
-MAX_PIXELS = 100_000_000
+#: A JPEG of more than `MAX_PIXELS` is decoded at a reduced scale, which other formats lack.
+MAX_PIXELS, MAX_JPEG_PIXELS = 100_000_000, 250_000_000
+#: What `find_faults` says of a deep image that can be read, but is hardly visible unstretched.
+FLAT = "flat"
 
 # Pillow can also hand files to other programs, such as Ghostscript; those formats stay out.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
+# Photo editors leave megabytes of history in a PNG's text, which Pillow would refuse it for.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
-
-#: A file, a PIL image, or uint8 pixels [H, W] or [H, W, channels].
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+#: A file, its bytes, a PIL image, or uint8 pixels [H, W] or [H, W, channels].
+ImageLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
+_Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 class UnreadableImage(RunError):
@@ -32,68 +41,112 @@ class UnreadableImage(RunError):
         return f"The image {self.file} cannot be read: {self.reason}."
 
 
-def read_image(source: ImageLike, least_side: int | None = None) -> Image.Image:
-    """Return an upright RGB picture. 16 bits are scaled to 8, and transparency goes on white.
+def read_image(
+    source: ImageLike, least_side: int | None = None, stretch: bool = False
+) -> Image.Image:
+    """Return an upright RGB picture. Deep images are scaled to 8 bits; transparency goes on white.
 
     With `least_side`, a JPEG comes at a half, a quarter or an eighth of its size if both sides are
-    then still that long. All of its bytes are read, at a fraction of the cost.
+    then still that long. All of its bytes are read, at a fraction of the cost. With `stretch`, a
+    deep image that would come out flat gets the full range.
     """
     if isinstance(source, Image.Image):
-        return _as_seen(source)
-    if not isinstance(source, str | os.PathLike):
-        return _as_seen(_from_pixels(source))
-    try:
-        with Image.open(source, formats=_FORMATS) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if least_side:
-                file.draft("RGB", (least_side, least_side))
-            return _as_seen(file)
-    except Exception as error:  # Pillow's decoders raise many types.
-        raise UnreadableImage(os.fspath(source), _reason(error)) from error
+        return _as_seen(source.copy(), stretch)
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        return _as_seen(_from_pixels(source), stretch)
+    with _opened(source, least_side) as image:
+        return _as_seen(image, stretch)
 
 
 def find_faults(paths: Sequence[str | Path]) -> Iterator[str | None]:
-    """Decode each file, and yield what is wrong with it, or None."""
+    """Decode each file, and yield what is wrong with it, or `FLAT`, or None."""
 
     def fault(path: str | Path) -> str | None:
         try:
-            read_image(path, least_side=1)
+            with _opened(path, least_side=1) as image:
+                flat = comes_out_flat(image)
+                _as_seen(image, stretch=False)
         except UnreadableImage as error:
             return error.reason
-        return None
+        return FLAT if flat else None
 
-    with (
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        ThreadPoolExecutor() as pool,
-    ):
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as pool:
         # In chunks, so that a future for each image of a large data set is never held at once.
         for start in range(0, len(paths), 1024):
             yield from pool.map(fault, paths[start : start + 1024])
+
+
+def starts_as_image(path: str) -> bool:
+    """Tell whether a file has the header of a format that is read, whatever its name."""
+    with suppress(UnreadableImage), _opened(path, least_side=1):
+        return True
+    return False
+
+
+@contextmanager
+def _opened(source: _Encoded, least_side: int | None) -> Iterator[Image.Image]:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "given as bytes"
+    is_jpeg = False
+    try:
+        named = isinstance(source, str | os.PathLike)
+        with Path(name).open("rb") if named else io.BytesIO(source) as file:  # type: ignore[arg-type]
+            is_jpeg = file.read(3) == b"\xff\xd8\xff"
+            file.seek(0)
+            # `Image.open` has a limit of its own, which the largest phone photos pass.
+            opener = JpegImagePlugin.JpegImageFile
+            image = opener(file) if is_jpeg else Image.open(file, formats=_formats())
+            if (pixels := image.width * image.height) > _most_pixels(is_jpeg):
+                raise Image.DecompressionBombError
+            if pixels > MAX_PIXELS:
+                least_side = min(least_side or pixels, min(image.size) // 2)
+            if least_side and is_jpeg:
+                image.draft("RGB", (least_side, least_side))
+            yield image
+    except Exception as error:  # Pillow's decoders raise many types.
+        raise UnreadableImage(name, _reason(error, name, is_jpeg)) from error
+
+
+def _most_pixels(is_jpeg: bool) -> int:
+    return MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    try:
+        import pillow_heif
+    except ImportError:
+        return _FORMATS
+    pillow_heif.register_heif_opener()
+    return (*_FORMATS, "HEIF")
 
 
 def _from_pixels(pixels: np.ndarray) -> Image.Image:
     kind, shape = getattr(pixels, "dtype", type(pixels).__name__), getattr(pixels, "shape", ())
     if str(kind) != "uint8" or len(shape) < 2 or 0 in shape or shape[2:] not in ((), (3,), (4,)):
         raise UserError(
-            "An image must be a file, a PIL image, or a NumPy array of uint8 [H, W] or [H, W, 3], "
-            f"not {kind}{list(shape) or ''}."
+            "An image must be a file, its bytes, a PIL image, or a NumPy array of uint8 [H, W] or "
+            f"[H, W, 3], not {kind}{list(shape) or ''}."
         )
     return Image.fromarray(pixels)
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+def _as_seen(image: Image.Image, stretch: bool) -> Image.Image:
+    stretch = stretch and comes_out_flat(image)
+    image.load()
+    # In place, the picture is turned before a faulty tag can fail to be written back.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    image = in_eight_bits(image, stretch)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception, name: str, is_jpeg: bool) -> str:
     if isinstance(error, Image.DecompressionBombError):
-        return f"more than {MAX_PIXELS:,} pixels"
-    if isinstance(error, UnidentifiedImageError):
-        return f"empty, damaged, or not one of {', '.join(_FORMATS)}"
-    return getattr(error, "strerror", None) or first_line(error)
+        return f"more than {_most_pixels(is_jpeg):,} pixels"
+    if not isinstance(error, UnidentifiedImageError | SyntaxError):
+        return getattr(error, "strerror", None) or first_line(error)
+    if name.lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
+        return "HEIC needs an extra, in a clone: pip install '.[heic]'"
+    return f"empty, damaged, or not one of {', '.join(_formats())}"

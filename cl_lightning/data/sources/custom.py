@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.images.decoding import ImageLike, read_image
+from cl_lightning.data.images.decoding import ImageLike, UnreadableImage, read_image
 from cl_lightning.data.sources.rows import Listing, Row, check_rows
 
 
@@ -65,11 +64,11 @@ def read_custom(source: ImageSource, root: Path) -> Listing:
         else:
             try:
                 picture = read_image(image)
-            except UserError as error:
+            except (UserError, UnreadableImage) as error:
                 faults.append((number, str(error)))
                 continue
             key = f"{number:09d}"
-            stored = np.asarray(picture) if isinstance(image, Image.Image) else image
+            stored = image if isinstance(image, np.ndarray) else np.asarray(picture)
         label, task, domain = (
             None if x is None else str(x) for x in (listed.label, listed.task, listed.domain)
         )

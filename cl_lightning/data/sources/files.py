@@ -1,16 +1,32 @@
 """Finding the image files below a folder. Paths stay text: `Path` objects cost more."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.text import composed
+from cl_lightning.data.images.decoding import starts_as_image
 
-#: The first line is read. The second is listed too, so that those files are reported, not lost.
+#: Such a file counts as an image unopened, so that it is reported if it cannot be read.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
     *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
+)
+_RAW = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".srw", ".thm")
+#: The most folders that may lie inside each other.
+MAX_DEPTH = 64
+
+#: What operating systems, archivers, file servers and photo managers leave among the photos.
+_CLUTTER = re.compile(
+    r"(\.|__MACOSX|__pycache__).*|(eh)?thumbs\.db|desktop\.ini|icon\r"
+    r"|(readme|licen[cs]e)(\.(md|rst|txt|html?|pdf))+"
+    r"|@(eadir|__thumb|tmp|recycle|recently-snapshot|sharebin|synoeastream)|#(recycle|snapshot)"
+    r"|\$recycle\.bin|system volume information|lost\+found"
+    r"|_+thumb(nail)?s|_vti_cnf|.*\.lrdata|captureone",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -23,6 +39,7 @@ def walk(
     folder: str | Path,
     run_length: int | None = None,
     on_error: Callable[[OSError], None] | None = None,
+    on_other: Callable[[str], None] = lambda _: None,
     above: frozenset[str] = frozenset(),
 ) -> Iterator[str]:
     """Yield the images below a folder in alphabetical order, following links but not their loops.
@@ -31,18 +48,25 @@ def walk(
         folder: Where to start.
         run_length: Sort only so many entries of a folder at a time, which bounds the memory.
         on_error: Is told of a folder that cannot be listed. Without it, the error is raised.
+        on_other: Is told of each file that is neither an image nor clutter.
         above: The folders that led here.
     """
     if (real := os.path.realpath(folder)) in above:
         return
+    if len(above) > MAX_DEPTH:
+        raise UserError(
+            f"More than {MAX_DEPTH} folders lie inside each other in {min(above, key=len)}."
+        )
     try:
         found = entries(folder)
         while run := sorted(islice(found, run_length), key=_name):
             for entry in run:
                 if entry.is_dir():
-                    yield from walk(entry.path, run_length, on_error, above | {real})
+                    yield from walk(entry.path, run_length, on_error, on_other, above | {real})
                 elif is_image(entry):
                     yield entry.path
+                else:
+                    on_other(entry.path)
     except OSError as error:
         if on_error is None:
             raise
@@ -50,9 +74,9 @@ def walk(
 
 
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    """Yield a folder's entries in no order, without hidden ones and what archivers leave."""
+    """Yield a folder's entries in no order, without hidden ones and other clutter."""
     with os.scandir(folder) as found:
-        yield from (x for x in found if not x.name.startswith((".", "__MACOSX", "__pycache__")))
+        yield from (x for x in found if not _CLUTTER.fullmatch(x.name))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -61,7 +85,10 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(IMAGE_SUFFIXES) and not entry.is_dir()
+    if entry.name.lower().endswith(IMAGE_SUFFIXES):
+        return not entry.is_dir()
+    # A camera's raw file starts as a TIFF, of which only a small preview would be read.
+    return entry.is_file() and not entry.name.lower().endswith(_RAW) and starts_as_image(entry.path)
 
 
 def _name(entry: os.DirEntry[str]) -> str:

@@ -12,6 +12,7 @@ from cl_lightning.data.sources import lists
 from cl_lightning.data.sources.custom import ImageSource, read_custom
 from cl_lightning.data.sources.folder import has_training_folder, read_folder
 from cl_lightning.data.sources.manifest import read_manifest
+from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.named import class_folders, fine_grained, packed
 from cl_lightning.data.sources.named.core50 import read_core50
 from cl_lightning.data.sources.named.cub200 import read_cub200
@@ -87,12 +88,13 @@ def read_source(
     scenario: Scenario,
     vtab_split: VTABSplit,
     track: Track = untracked,
+    layout: ManifestLayout = ManifestLayout(),
 ) -> Catalog:
     """List a source."""
     if isinstance(source, ImageSource):
         return read_custom(source, root).catalog(scenario)
     if is_manifest(source, root):
-        return read_manifest(root, track).catalog(scenario)
+        return read_manifest(root, track, layout).catalog(scenario)
     if source == "folder":
         return read_folder(root, scenario, track)
     if source == "vtab":

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.faults import fault_lines
 from cl_lightning.core.task import Scenario
 from cl_lightning.core.text import composed
-from cl_lightning.data.catalog import HELD_OUT, Catalog, Sample
+from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.sources.split_names import HELD_OUT, split_mentioned
 
 logger = logging.getLogger(__name__)
-
-_SPLITS = {name: name for name in ("train", *HELD_OUT)} | {"training": "train", "testing": "test"}
 
 
 class Row(NamedTuple):
@@ -41,6 +41,7 @@ class Listing:
         if unknown := {x.class_name for x in test} - {x.class_name for x in train}:
             raise UserError(
                 f"{self.source} tests classes that it never trains: {listing(sorted(unknown))}."
+                + did_you_mean(min(unknown), {x.class_name for x in train})
             )
         # Domains may be tested on classes that others teach, or all on one set of unseen domains.
         if scenario != "domain":
@@ -94,6 +95,7 @@ def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str
         "task": any(row.task for row in rows),
         "domain": any(row.sample.domain for row in rows),
     }
+    splits = {x: split_mentioned(x) for x in {row.split for row in rows} if x}
     spellings: dict[str, str] = {}
 
     def spelt(name: str | None) -> str | None:
@@ -105,18 +107,18 @@ def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str
         if blank := [name for name, cell in cells.items() if used[name] and not cell]:
             faults.append((number, f"no {' and no '.join(blank)}"))
             continue
-        if split and split.lower() not in _SPLITS:
-            hint = did_you_mean(split, _SPLITS)
+        if split and not splits[split]:
+            hint = did_you_mean(split, ("train", *HELD_OUT))
             faults.append((number, f"the split is '{split}', not train, test or val.{hint}"))
             continue
         sample = Sample(
             sample.key, sample.image, spelt(sample.class_name) or "", spelt(sample.domain)
         )
-        row = Row(number, identity, sample, _SPLITS[split.lower()] if split else None, spelt(task))
+        row = Row(number, identity, sample, splits[split] if split else None, spelt(task))
         if (first := kept.setdefault(identity, row)) is not row and (clash := _clash(first, row)):
             faults.append((number, f"{sample.key} is in row {first.number} too, with {clash}"))
     if faults:
-        lines = "".join(f"\n  row {number}: {fault}" for number, fault in sorted(faults))
+        lines = fault_lines([f"row {number}: {fault}" for number, fault in sorted(faults)])
         raise UserError(f"{source} has {len(faults)} faulty row(s):{lines}")
     if not kept:
         raise UserError(f"{source} lists no images.")

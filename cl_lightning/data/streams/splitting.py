@@ -30,12 +30,13 @@ class Splitter:
         if test is None:
             test, train = hold_out(train, self.test_fraction, self.seed, "test")
             self.drew_test_images = True
-            logger.info(
-                "%s has no test images: holding out %g%% of each class (data.split_seed %d).",
-                where,
-                100 * self.test_fraction,
-                self.seed,
-            )
+            if self.test_fraction:
+                logger.info(
+                    "%s has no test images: holding out %g%% of each class (data.split_seed %d).",
+                    where,
+                    100 * self.test_fraction,
+                    self.seed,
+                )
         test = self.cap(test, self.max_test_images_per_class)
         if self.validation_fraction:
             test, train = hold_out(train, self.validation_fraction, self.seed, "validation")

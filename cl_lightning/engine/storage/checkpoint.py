@@ -33,6 +33,7 @@ class Checkpoint(TypedDict):
     run_state: dict[str, Any]
     training_state: dict[str, Any]
     readouts: NotRequired[dict[str, dict[str, Any]]]
+    novelty: NotRequired[dict[str, Any]]
 
 
 def make_checkpoint(
@@ -61,7 +62,14 @@ def make_checkpoint(
         run_state=asdict(state),
         training_state=move_data_to_device(training_state, "cpu"),
         readouts={k: {"width": backbone.width, "state_dict": x} for k, x in readouts.items()},
+        novelty=stored_detector(method),
     )
+
+
+def stored_detector(method: Method) -> dict[str, Any]:
+    """Return the number of tasks that `mean_detector` has had, and its state."""
+    detector = method.mean_detector
+    return {"tasks": len(detector.tasks), "state_dict": dict(detector.state_dict())}
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -117,6 +125,11 @@ def restore(method: Method, checkpoint: Checkpoint) -> None:
     replay_tasks(method, checkpoint)
     try:
         method.load_learned_state(checkpoint["state_dict"])
+        detector, stored = method.mean_detector, checkpoint.get("novelty", {})
+        for task in method.tasks[len(detector.tasks) : stored.get("tasks", 0)]:
+            detector.begin_task(task, method.backbone.width)
+        if stored.get("tasks"):
+            detector.load_learned_state(stored["state_dict"])
     except RuntimeError as error:
         raise UserError(f"The checkpoint's tensors do not fit the method. {error}") from error
     method.to(method.device).set_stage(None)

@@ -61,8 +61,7 @@ class Recorder:
         """Write the config if this is a new run, and start the loggers."""
         path = self.folder.path
         if not (path / run_folder.CONFIG).exists():
-            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-            self.folder.write(run_folder.CONFIG, text.encode())
+            self.write_config(config)
         self._metrics_file = MetricsFile(
             path / run_folder.METRICS, state.metrics_bytes, state.task_number
         )
@@ -79,6 +78,13 @@ class Recorder:
         for logger in self.loggers:
             logger.log_hyperparams(config)
             self._exits.callback(logger.save)
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        self.folder.write(run_folder.CONFIG, text.encode())
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
 
     def _start_wandb(
         self, own: WandbLogger | None, state: RunState, experiment: str, tags: list[str]
@@ -134,7 +140,7 @@ class Recorder:
 
     def publish(self, results: Mapping[str, Any], pictures: Mapping[str, bytes], step: int) -> None:
         """Write `results.json`, the matrix's picture and the method's, and show them in W&B."""
-        self.folder.write(run_folder.RESULTS, json.dumps(results, indent=2).encode() + b"\n")
+        self.write_results(results)
         matrix, tasks, sets = (results[x] for x in ("accuracy_matrix", "tasks", "evaluation_sets"))
         for name, picture in pictures.items():
             self.folder.write(f"{name}.png", picture)

@@ -15,7 +15,7 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.storage.user_code import file_of
 from cl_lightning.methods.bases.method import Method
-from cl_lightning.metrics.accuracy import AccuracyMatrix
+from cl_lightning.metrics.accuracy import AccuracyMatrix, percent
 
 FORMAT_VERSION = 1
 
@@ -57,6 +57,7 @@ def make_results(
         "pooled_curve": matrix.pooled_curve,
         "forgetting_released": matrix.forgetting_released,
         "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
+        **({"extension": _extension(state.delivery)} if state.delivery.get("new") else {}),
         "diagnostics": state.diagnostics[-1] | method.diagnostics(),
         "diagnostics_per_task": state.diagnostics,
         "trainable_parameters": state.trainable_parameters,
@@ -78,6 +79,16 @@ def make_results(
             **arithmetic,
             "parent": state.parent,
         },
+    }
+
+
+def _extension(counts: dict[str, tuple[int, int]]) -> dict[str, Any]:
+    before, after, new = (counts.get(x, (0, 0)) for x in ("old_before", "old_after", "new"))
+    # A run that was resumed after some of the old images had gone has scored others before.
+    comparable = percent(*before) if before[1] == after[1] else None
+    return {
+        "old_classes": {"images": after[1], "before": comparable, "after": percent(*after)},
+        "new_classes": {"images": new[1], "before": None, "after": percent(*new)},
     }
 
 

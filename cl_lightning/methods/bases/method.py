@@ -22,6 +22,7 @@ from cl_lightning.core.task import Batch, Scenario, Task, class_names_of
 from cl_lightning.methods.bases.released_losses import ReleasedLoss
 from cl_lightning.nn.head import keep_columns
 from cl_lightning.nn.stored_state import regrow
+from cl_lightning.readouts.novelty import Detector, MeanDetector
 
 #: Boundary callbacks by name, laid over the method's own. `None` switches one off.
 Callbacks = dict[str, BoundaryCallback | None]
@@ -55,11 +56,15 @@ class Method(Configured, LightningModule, ABC):
     needs_all_patches = False
     #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
     diagnoses_slowly = False
+    #: Whether `confidences` have been fitted to say how often the answer is right.
+    calibrated: ClassVar[bool] = False
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
     #: Another signature that `loss` had in a release.
     released_loss: ClassVar[ReleasedLoss | None] = None
     plain_arguments = ("recipe",)
+    #: What the trainer fits on the frozen feature, unless `detector` is another.
+    mean_detector: MeanDetector
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if init := vars(cls).get("__init__"):
@@ -96,6 +101,8 @@ class Method(Configured, LightningModule, ABC):
         #: Whether it has learned from large JPEGs at a reduced scale. None until it has any data.
         self.reduced_decoding: bool | None = None
         self._tuned_backbone_keys: set[str] = set()
+        # No submodule, as no prediction reads it, and it is no part of what the method stores.
+        vars(self)["mean_detector"] = MeanDetector()
         self.change_recipe(recipe)
         resolved = {"backbone": self.backbone.name, "callbacks": merged}
         self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
@@ -182,7 +189,19 @@ class Method(Configured, LightningModule, ABC):
         """
         return {}
 
+    def drop_class(self, label: int, into: int | None = None) -> None:
+        """Forget a class without its images, or merge it `into` another. Later labels move up."""
+        raise UserError(
+            "Its weights were trained on all of a task's classes together, and cannot be unmixed."
+        )
+
     # What the trainer calls.
+
+    @property
+    def detector(self) -> Detector | None:
+        """What measures novelty on the frozen feature. None if that was tuned, or a task missed."""
+        stale = self._tuned_backbone_keys or len(self.mean_detector.tasks) != len(self.tasks)
+        return None if stale else self.mean_detector
 
     @property
     def class_names(self) -> list[str]:

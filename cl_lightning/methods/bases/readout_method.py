@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
@@ -40,6 +41,15 @@ class ReadoutMethod(Method):
 
     def on_task_end(self, boundary: Boundary) -> None:
         self.classifier.learn(boundary, *boundary.collect(self.features, "class features"))
+
+    def drop_class(self, label: int, into: int | None = None) -> None:
+        if self.callbacks:
+            raise UserError("Its callbacks may have learned from the class.")
+        if into is None:
+            self.classifier.remove(label)
+        else:
+            self.classifier.merge(label, into)
+        self.tasks = list(self.classifier.tasks)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.features(images))

@@ -7,7 +7,7 @@ from pathlib import Path
 from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.core.tracking import untracked
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.images.checked import new_faults
+from cl_lightning.data.images.checked import check_files
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.named.packed import (
     read_cifar10,
@@ -56,7 +56,7 @@ def read_not_mnist(root: Path) -> Catalog:
         )
     keys = [sample.key for sample in (*catalog.train, *catalog.test)]
     files = [str(sample.image) for sample in (*catalog.train, *catalog.test)]
-    if broken := {keys[position] for position in new_faults(files, root, untracked)}:
+    if broken := {keys[position] for position in check_files(files, root, untracked).faults}:
         logger.info("notMNIST's broken files are left out: %s", listing(sorted(broken)))
     train, test = (
         [x for x in part if x.key not in broken] for part in (catalog.train, catalog.test)

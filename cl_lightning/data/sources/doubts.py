@@ -1,0 +1,91 @@
+"""Layouts and names that can be read, but are unlikely to mean what they would be read as."""
+
+import logging
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.text import composed
+from cl_lightning.data.catalog import Sample
+from cl_lightning.data.sources.files import entries, subfolders
+from cl_lightning.data.sources.split_names import split_mentioned
+
+logger = logging.getLogger(__name__)
+
+
+def manifest_hint(*folders: Path) -> str:
+    """Return a sentence that names a manifest in these folders, or nothing if there is none."""
+    files = [
+        Path(x) for y in folders for x in entries(y) if x.name.lower().endswith((".csv", ".tsv"))
+    ]
+    files.sort(
+        key=lambda x: (
+            split_mentioned(f"{x.parent.name} {x.stem}") != "train",
+            "label" not in x.name,
+            x,
+        )
+    )
+    return f" If {files[0]} has the labels, give that file as data.root." if files else ""
+
+
+def refuse_splits_as_classes(folder: Path) -> None:
+    """Refuse `train/*.jpg` with `test/*.jpg`, whose labels are elsewhere."""
+    children = subfolders(folder)
+    splits = {split_mentioned(x.name) for x in children}
+    if "train" in splits and None not in splits and len(splits) > 1:
+        raise UserError(
+            f"{listing(x.name for x in children)} in {folder} are splits, but hold no class "
+            "folders. Sort their images into a folder for each class, or list them in a manifest."
+            + manifest_hint(folder, *children)
+        )
+
+
+def warn_of_inner_classes(folder: Path, pairs: Collection[tuple[str, str]]) -> None:
+    """Name sub-folders that classes have in common. `pairs` are (class, sub-folder or "")."""
+    counts = Counter(inner for _, inner in pairs)
+    if "" not in counts and (shared := sorted(x for x in counts if counts[x] > 1)):
+        logger.warning(
+            "The classes in %s are %s, and their sub-folders (%s) are pooled. If those are the "
+            "classes, set data.scenario to 'domain', or give one folder as data.root.",
+            folder,
+            listing(sorted({name for name, _ in pairs})),
+            listing(shared),
+        )
+
+
+def refuse_wrapper(root: Path, samples: Sequence[Sample], known: Collection[str]) -> None:
+    """Refuse a folder's only class if it is new, and seems to be a folder around the classes."""
+    name, *others = {composed(x.class_name) for x in samples}
+    if others or name in map(composed, known):
+        return
+    paths = [posixpath.dirname(str(x.stored)) for x in samples]
+    if 2 * sum(composed(posixpath.basename(x)) == name for x in paths) < len(paths):
+        common = root / posixpath.commonpath(paths)
+        likely = common if len(set(paths)) > 1 else common.parent
+        raise UserError(
+            f"The only class in {root} would be '{name}', whose images lie in further folders. If "
+            f"those are the classes, give {likely} as data.root. If not, move the images up."
+        )
+    if known:
+        return
+    if (hint := manifest_hint(root, root / paths[0])) or split_mentioned(name):
+        raise UserError(
+            f"The only class in {root} would be '{name}'. Each class needs a folder.{hint}"
+        )
+    logger.warning("%s has only one class, '%s', so every answer will be that.", root, name)
+
+
+def warn_of_twins(names: Iterable[str], known: Collection[str]) -> None:
+    """Name new classes that differ from another only by letter case or by spaces."""
+    alike = defaultdict(list)
+    for name in dict.fromkeys([*known, *names]):
+        alike[" ".join(composed(name).casefold().split())].append(name)
+    twins = [(x[0], y) for x in alike.values() for y in x[1:] if y not in known]
+    if twins:
+        logger.warning(
+            "These classes differ only by letter case or spaces, and are learned apart: %s. If "
+            "they are the same, spell them alike and start again, or merge them with `edit`.",
+            listing(f"{new!r} and {old!r}" for old, new in twins),
+        )

@@ -1,0 +1,70 @@
+"""Finding the files that a manifest's rows name."""
+
+import os
+import stat
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.text import composed
+from cl_lightning.data.sources.files import IMAGE_SUFFIXES, walk
+from cl_lightning.data.sources.manifest_columns import ManifestLayout
+from cl_lightning.data.sources.split_names import split_mentioned
+
+#: A file's key, its path, and what all its names and links have in common.
+Found = tuple[str, str, object]
+
+
+class Finder:
+    """Takes names as paths. If no row's is one, they lack a folder or a suffix, and are sought."""
+
+    def __init__(self, manifest: Path, layout: ManifestLayout, names: Iterable[str]) -> None:
+        self.folder = str(manifest.parent / os.path.expanduser(layout.image_folder or ""))
+        if not os.path.isdir(self.folder):
+            raise UserError(f"data.image_folder leads to {self.folder}, which is not a folder.")
+        self._suffix = f".{layout.image_suffix.lstrip('.')}" if layout.image_suffix else ""
+        self._split = split_mentioned(manifest.stem)
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        names = [x + self._suffix for x in names if x]
+        if all(map(_is_partial, names)) and not any(_as_path(self.folder, x) for x in names):
+            for file in walk(self.folder, on_error=lambda _: None) if names else ():
+                path = os.path.relpath(file, self.folder).replace(os.sep, "/")
+                stem = os.path.splitext(path)[0]
+                for name in {os.path.basename(path), os.path.basename(stem), stem}:
+                    self._by_name[composed(name)].append(path)
+
+    def find(self, name: str, split: str | None) -> Found | str:
+        """Return a row's file, or what is wrong with the row."""
+        if not name:
+            return "no path"
+        name += self._suffix
+        paths = self._by_name.get(composed(name.replace("\\", "/")), [name])
+        if paths[1:] and (wanted := split_mentioned(split or "") or self._split):
+            paths = [x for x in paths if split_mentioned(os.path.dirname(x)) == wanted] or paths
+        if paths[1:]:
+            choice = "--data.image_folder or --data.image_suffix chooses"
+            return f"'{name}' may be {listing(paths, limit=3)}; {choice}"
+        return _as_path(self.folder, paths[0]) or f"no file '{name}'"
+
+
+def _is_partial(name: str) -> bool:
+    return not (name.lower().endswith(IMAGE_SUFFIXES) and ("/" in name or "\\" in name))
+
+
+def _as_path(folder: str, typed: str) -> Found | None:
+    slashed = typed.replace("\\", "/")
+    spellings = (slashed, typed, composed(slashed), unicodedata.normalize("NFD", slashed))
+    for name in spellings:
+        file = os.path.join(folder, os.path.expanduser(name))
+        try:
+            status = os.stat(file)
+        except (OSError, ValueError):
+            continue
+        if stat.S_ISREG(status.st_mode):
+            key = composed(os.path.normpath(name).replace(os.sep, "/"))
+            # Some network file systems number no files.
+            identity = status.st_ino << 64 | status.st_dev if status.st_ino else key
+            return key, file, identity
+    return None

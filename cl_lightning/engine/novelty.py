@@ -1,0 +1,28 @@
+"""Teaches a method's detector of unknown images, on a few of each class."""
+
+from dataclasses import replace
+
+from cl_lightning.data.catalog import draw_per_class
+from cl_lightning.data.streams.cutting import TaskSplit
+from cl_lightning.engine.boundary import TaskBoundary
+from cl_lightning.engine.passes import Passes, evaluating
+from cl_lightning.methods.bases.method import Method
+
+#: The most images of a class that a task passes through the frozen backbone for this.
+IMAGES = 32
+
+
+def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
+    """Fit `mean_detector` on the newest task, if it is in use and has had all the others."""
+    detector = method.mean_detector
+    if len(detector.tasks) != split.task.index or not split.train:
+        return
+    detector.begin_task(split.task, method.backbone.width)
+    if method.detector is not detector:
+        detector.tasks.clear()
+        return
+    drawn = set(draw_per_class((x for x, _ in split.train), lambda _: IMAGES, 0, "novelty")[0])
+    few = replace(split, train=[x for x in split.train if x[0] in drawn])
+    with evaluating(method):
+        boundary = TaskBoundary(few, passes, lambda _: None)
+        detector.learn(boundary, *boundary.collect(method.backbone, "novelty"))

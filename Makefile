@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-all test-faults gpu-check lint results bench-grouping bench-indexing bench-overhead bench-photos bench-start
+.PHONY: install demo test test-all test-faults gpu-check lint results bench-grouping bench-indexing bench-long bench-overhead bench-photos bench-start
 
 install: $(VENV)/.installed
 
@@ -55,6 +55,9 @@ results: install
 
 bench-overhead: install
 	$(BIN)/python benchmarks/overhead.py $(FIT_ARGS)
+
+bench-long: install
+	$(BIN)/python benchmarks/long.py
 
 bench-photos: install
 	$(BIN)/python benchmarks/cifar100_small.py $(DATA)

@@ -33,6 +33,7 @@ class ClassifierAlignment(ReplayCallback):
     Args:
         statistics: "multi_centroid": a diagonal Gaussian for each k-means cluster of a class.
             "covariance": one full Gaussian, D² numbers a class. "variance": its diagonal.
+            "low_rank": its strongest directions, and the diagonal of the rest.
         centroids: The clusters per class, for "multi_centroid".
         epochs: Epochs of replay. With 0, the statistics are kept but the head is left alone.
         lr: SGD's learning rate in the first epoch.
@@ -41,6 +42,7 @@ class ClassifierAlignment(ReplayCallback):
         logit_norm: τ. If given, the loss sees the logits divided by τ times their norm.
         mean_shrink: Old means are scaled down by up to this share, the more the older they are.
         restart: Undo the alignment when the next task starts, so that each one starts anew.
+        rank: The directions per class, for "low_rank".
     """
 
     needs = HasHeadOnFeatures
@@ -58,8 +60,9 @@ class ClassifierAlignment(ReplayCallback):
         logit_norm: Positive | None = None,
         mean_shrink: Fraction = 0.0,
         restart: bool = False,
+        rank: int = 64,
     ) -> None:
-        super().__init__(statistics, centroids, epochs, lr, batch_size)
+        super().__init__(statistics, centroids, epochs, lr, batch_size, rank)
         self.weight_decay, self.logit_norm = weight_decay, logit_norm
         self.mean_shrink, self.restart = mean_shrink, restart
         self._old_blocks = self._blocks = 0

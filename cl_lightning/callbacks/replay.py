@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import Count, Positive, Whole
+from cl_lightning.core.settings import BatchSize, Positive, Size, Whole
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
@@ -20,13 +20,14 @@ class ReplayCallback(BoundaryCallback):
     def __init__(
         self,
         statistics: StatisticsKind,
-        centroids: Count,
+        centroids: Size,
         epochs: Whole,
         lr: Positive,
-        batch_size: Count,
+        batch_size: BatchSize,
+        rank: Size = 64,
     ) -> None:
         super().__init__()
-        self.statistics = ClassStatistics(statistics, centroids)
+        self.statistics = ClassStatistics(statistics, centroids, rank)
         self.epochs = epochs
         self.lr = lr
         self.batch_size = batch_size

@@ -44,6 +44,7 @@ class TaskInference(ReplayCallback):
         epochs: Epochs of replay.
         lr: SGD's learning rate in the first epoch of replay.
         batch_size: Pseudo-features in a step, on all devices together.
+        rank: The directions per class, for "low_rank".
     """
 
     needs = HasTaskModules
@@ -62,8 +63,9 @@ class TaskInference(ReplayCallback):
         epochs: int = 30,
         lr: float = 4.6875e-4,
         batch_size: int = 24,
+        rank: int = 64,
     ) -> None:
-        super().__init__(statistics, centroids, epochs, lr, batch_size)
+        super().__init__(statistics, centroids, epochs, lr, batch_size, rank)
         if not image_epochs and not epochs:
             raise UserError("With image_epochs 0 and epochs 0, the router would never learn.")
         self.branch = branch

@@ -11,7 +11,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from cl_lightning.cli.commands import COMMANDS
-from cl_lightning.core.errors import CLLightningError, Interrupted, UserError, did_you_mean
+from cl_lightning.core.errors import (
+    CLLightningError,
+    Interrupted,
+    UserError,
+    did_you_mean,
+    out_of_memory,
+)
 
 _STARTED_BY = "CL_LIGHTNING_STARTED_BY"
 
@@ -66,7 +72,12 @@ def _dispatch(arguments: Sequence[str], after_imports: Callable[[], None]) -> No
             import_module("cl_lightning.core.preload")
         function = resolve_name(f"{__package__}.{command.function}")
         after_imports()
-        function(given)
+        try:
+            function(given)
+        except (MemoryError, RuntimeError) as error:
+            if worded := out_of_memory(error):
+                raise worded from error
+            raise
     elif name == "--version":
         print("cl-lightning", import_module("importlib.metadata").version("cl-lightning"))
     elif name in ("-h", "--help"):

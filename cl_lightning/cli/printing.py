@@ -6,6 +6,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from cl_lightning.core.task import DETAILED_TASKS
+
 _FIGURES = (
     "final_average_accuracy",
     "cumulative_average_accuracy",
@@ -22,7 +24,12 @@ def print_results(results: Mapping[str, Any]) -> None:
     # A file without "tasks" comes from a run in which each task had a set of its own.
     rows = zip(results.get("tasks", names), results["accuracy_matrix"], strict=True)
     print(f"Accuracy (%) on the {results['evaluation_split']} images")
-    _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
+    if len(names) <= DETAILED_TASKS:
+        _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
+    else:  # No screen holds the matrix, which results.json has.
+        columns = zip(names, zip(*results["accuracy_matrix"], strict=True), strict=True)
+        ends = [(name, next((y for y in x if y is not None), None), x[-1]) for name, x in columns]
+        _print_table([["set", "first", "last"], *([x, _number(y), _number(z)] for x, y, z in ends)])
     _print_figures(results)
     if extension := results.get("extension"):
         print("\nAccuracy (%) before and after this extension")

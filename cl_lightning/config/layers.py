@@ -6,6 +6,7 @@ and readouts must merge by name, so they are merged here and handed over as one 
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from cl_lightning.callbacks.base import BoundaryCallback
@@ -25,6 +26,7 @@ from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
+from cl_lightning.engine.storage.run_folder import CONFIG, LAST
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
 
@@ -65,6 +67,8 @@ class Layers:
                 experiment = experiment or [_inline({"experiment": path.stem})]
                 for config in read_layers(path):
                     self._lay(config)
+                if _is_of_its_folder(path, arguments):
+                    self._lay({"trainer": {"default_root_dir": str(path.parent.absolute())}})
             else:
                 self._flag(flag, value)
         merged = {"model": self._model.description()} if self._model.method else {}
@@ -194,3 +198,13 @@ class _ModelSettings:
             before = self.arguments.get("recipe") or {}
             arguments["recipe"] = lay_changes(before, recipe, trusted=True)
         self.arguments |= arguments
+
+
+def _is_of_its_folder(config: Path, arguments: Sequence[str]) -> bool:
+    """Tell whether a config is a run's own, which then goes on where it now lies."""
+    if config.name != CONFIG or not config.with_name(LAST).is_file():
+        return False
+    # If it names no folder, another seed or name leads to a new one.
+    renamed = any(x.startswith(("--seed_everything", "--experiment")) for x in arguments)
+    trainers = [x.get("trainer") for x in read_layers(config)]
+    return not renamed or any(isinstance(x, dict) and x.get("default_root_dir") for x in trainers)

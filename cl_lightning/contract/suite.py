@@ -209,8 +209,12 @@ class Contract:
         single = self._watched(tmp_path).outcome
         assert whole_ranks[0].results["provenance"]["world_size"] == 2
         assert whole_ranks[0].results["evaluation_sizes"] == single.results["evaluation_sizes"]
-        reads = Counter(whole_ranks[0].reads + whole_ranks[1].reads)
-        assert reads == Counter(single.reads), "Two ranks did not count each image as one does."
+        # A test image is read again only if its features are not kept.
+        paired_reads, single_reads = (
+            Counter(x for x in reads if "train" in Path(x[1]).parts)
+            for reads in (whole_ranks[0].reads + whole_ranks[1].reads, single.reads)
+        )
+        assert paired_reads == single_reads, "Two ranks did not count each image as one does."
         paired_brief, single_brief = brief_ranks[0], brief.run()
         torch.testing.assert_close(paired_brief.state, single_brief.state, atol=1e-5, rtol=1e-5)
         diagnostics = [x.results["diagnostics_per_task"] for x in (paired_brief, single_brief)]

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import signal
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -40,6 +41,19 @@ class Interrupted(CLLightningError):
 
     def __str__(self) -> str:
         return f"Stopped by {signal.Signals(self.args[0]).name}. The same command resumes the run."
+
+
+def out_of_memory(error: BaseException) -> RunError | None:
+    """Word Python's or torch's failure to get memory. Return None for any other error."""
+    if not (
+        isinstance(error, MemoryError) or re.search("allocate memory|out of memory", str(error))
+    ):
+        return None
+    asked = re.search(r"[Tt]ried to allocate ([\d.]+ \w+)", str(error))
+    return RunError(
+        f"There is not enough memory{f' for a further {asked[1]}' if asked else ''}. Lower "
+        "data.batch_size, data.image_size or the model's sizes. Any checkpoint is intact."
+    )
 
 
 def did_you_mean(word: str, valid: Iterable[str], prefix: str = "") -> str:

@@ -31,6 +31,9 @@ class Range:
 
 Count = Annotated[int, Range(at_least=1)]
 Whole = Annotated[int, Range(at_least=0)]
+#: A side of a tensor: a prompt's length, a rank, a number of clusters.
+Size = Annotated[int, Range(at_least=1, at_most=4096)]
+BatchSize = Annotated[int, Range(at_least=1, at_most=100_000)]
 Positive = Annotated[float, Range(above=0)]
 NonNegative = Annotated[float, Range(at_least=0)]
 Share = Annotated[float, Range(at_least=0, at_most=1)]

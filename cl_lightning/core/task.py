@@ -9,6 +9,10 @@ from torch import Tensor
 #: What changes between tasks. Only in "task" is prediction told which task an image is from.
 Scenario = Literal["class", "domain", "task"]
 
+#: So many first tasks get all that grows with the stream each time: a checkpoint of their own, and
+#: tables of diagnostics. No paper's usual stream is longer.
+DETAILED_TASKS = 20
+
 
 @dataclass(frozen=True)
 class Task:

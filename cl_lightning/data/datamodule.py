@@ -15,7 +15,16 @@ from torch import Tensor
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, check_choice, listing
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.settings import Count, Fraction, Positive, Range, Role, Share, Whole
+from cl_lightning.core.settings import (
+    BatchSize,
+    Count,
+    Fraction,
+    Positive,
+    Range,
+    Role,
+    Share,
+    Whole,
+)
 from cl_lightning.core.task import Scenario, Task
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog, Sample, hold_out
@@ -133,12 +142,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         test_fraction: Fraction = 0.2,
         split_seed: int = 0,
         skip_unreadable: Annotated[bool, Role.LOADING] = False,
-        image_size: Annotated[Count, Role.LEARNED] = 224,
-        crop_fraction: Annotated[float, Range(above=0, at_most=1), Role.LEARNED] = 1.0,
+        image_size: Annotated[int, Range(at_least=1, at_most=2048), Role.LEARNED] = 224,
+        crop_fraction: Annotated[float, Range(at_least=0.05, at_most=1), Role.LEARNED] = 1.0,
         mean: Annotated[tuple[Share, Share, Share] | None, Role.LEARNED] = None,
         std: Annotated[tuple[Positive, Positive, Positive] | None, Role.LEARNED] = None,
         augmentation: Augmentation = Augmentation(),  # noqa: B008 (frozen)
-        batch_size: Annotated[Count, Role.LOADING] = 64,
+        batch_size: Annotated[BatchSize, Role.LOADING] = 64,
         num_workers: Annotated[Whole, Role.FREE, Role.LOADING] = 0,
         interpolation: Annotated[Interpolation, Role.LEARNED] = "bicubic",
         drop_last: bool = False,

@@ -45,6 +45,7 @@ class TaskBoundary:
         threaded: bool = False,
     ) -> list[Result]:
         ranks = self._passes.ranks
+        self._passes.jobs["begun"] += 1
         threads = min(ranks.gather(torch.get_num_threads())) if threaded else 1
         size = threads * ranks.seat.world_size
 

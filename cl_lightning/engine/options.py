@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import torch
 
 from cl_lightning.backbone.execution import Execution
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import UserError, check_choice, check_range
 from cl_lightning.core.settings import Count, Range, Role, Whole, check_fields, settings_with
 from cl_lightning.core.store import DEFAULT_MEGABYTES, FEATURES, Store, cache_folder
 from cl_lightning.engine.precision import FrozenPrecision
+from cl_lightning.engine.storage.run_folder import KeptCheckpoints
 from cl_lightning.methods.bases.method import Method
 
 
@@ -33,11 +34,16 @@ class Options:
     frozen_precision: Annotated[FrozenPrecision | None, Role.SHORTCUT] = None
     store_megabytes: Whole = DEFAULT_MEGABYTES
     novelty: bool = True
+    keep_checkpoints: KeptCheckpoints | None = None
     #: False if Lightning's `limit_val_batches` is 0.
     validates: bool = True
 
     def __post_init__(self) -> None:
         check_fields(self, "trainer.{}")
+        if isinstance(self.keep_checkpoints, int):
+            check_range("trainer.keep_checkpoints", self.keep_checkpoints, at_least=0)
+        elif self.keep_checkpoints is not None:
+            check_choice("trainer.keep_checkpoints", self.keep_checkpoints, ("auto", "all"))
         if isinstance(self.compile, str) and self.compile not in torch.compiler.list_backends(()):
             raise UserError(
                 f"trainer.compile is '{self.compile}', but must be true, false or a backend of "

@@ -1,12 +1,14 @@
 """Passes over images without training: for boundary work, evaluation and analyses."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution
@@ -17,11 +19,16 @@ from cl_lightning.data.loading import ImageLoader
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit, distinct_sets
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
+from cl_lightning.engine.stand_in import NeedsPixels, StandIn
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.metrics.distances import ClassDistances
+
+Result = TypeVar("Result")
+#: The hashes of a batch's images, and the batch without them.
+_Shown = tuple[Sequence[Hashable], Batch]
 
 
 class Evaluation(NamedTuple):
@@ -38,6 +45,7 @@ class Passes:
     Attributes:
         execution: Evaluation uses its autocast; boundary work does not.
         max_batches: Cuts each pass short, for `fast_dev_run`.
+        jobs: Counts the passes, and other work that the ranks share, under "begun".
     """
 
     backbone: Backbone
@@ -46,6 +54,9 @@ class Passes:
     display: ProgressDisplay
     execution: Execution
     max_batches: int | None = None
+    jobs: Counter[str] = field(default_factory=Counter)
+    #: By the id of an evaluation set: that set, and this rank's batches of it by where they start.
+    _shown: dict[int, tuple[Sequence[Labelled], dict[int, _Shown]]] = field(default_factory=dict)
 
     def batches(
         self,
@@ -61,6 +72,7 @@ class Passes:
         """
         seat, epoch_seed = self.ranks.seat, None if seed is None else lambda: seed
         loaders = [self.data.loader(x, seat, epoch_seed, self.ranks.device, True) for x in sets]
+        self.jobs["begun"] += 1
         self.execution.begin_pass(self.backbone)
         if seed is None and self.backbone.is_fixed:
             for loader in loaders:
@@ -128,23 +140,71 @@ class Passes:
         metric = SetAccuracy(len(heads) * len(splits)).to(self.ranks.device)
         sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
-        metric.update(0, torch.zeros(0, 1), torch.zeros(0))
+        metric.update(0, torch.zeros(0), torch.zeros(0))
+
+        def score(index: int, batch: Batch) -> tuple[list[Tensor], Tensor, DiagnosticSums]:
+            task, own = splits[index].task, DiagnosticSums()
+            trace, scores = panel.trace(
+                method, batch.inputs, task if task.scenario == "task" else None
+            )
+            if isinstance(batch.inputs, StandIn) and trace["logits"].isnan().any():
+                raise NeedsPixels
+            # The prediction is made before the method learns the labels and the true task.
+            chosen = [logits.argmax(1) for logits in (trace["logits"], *scores)]
+            # A set that several tasks share has no true task.
+            if diagnose and task.evaluation_set is None:
+                own.update(index, method.diagnose(trace, batch, task))
+            return chosen, batch.labels, own
+
         with evaluating(method), self.execution.autocast():
-            for index, batch in self.batches([x.evaluation for x in splits], label, lasting=True):
-                task = splits[index].task
-                told = task if task.scenario == "task" else None
-                trace, scores = panel.trace(method, batch.inputs, told)
-                # The prediction is counted before the method learns the labels and the true task.
-                for head, logits in enumerate([trace["logits"], *scores]):
-                    metric.update(head * len(splits) + index, logits, batch.labels)
-                # A set that several tasks share has no true task.
-                if diagnose and task.evaluation_set is None:
-                    sums.update(index, method.diagnose(trace, batch, task))
+            scored = self._over_lasting([x.evaluation for x in splits], label, score)
+        for index, (chosen, labels, own) in scored:
+            for head, classes in enumerate(chosen):
+                metric.update(head * len(splits) + index, classes, labels)
+            sums.extend(own)
         rows = zip(heads, metric.compute().view(len(heads), -1, 2).tolist(), strict=True)
         names = [split.task.set_name for split in splits]
         places = [names.index(task.set_name) for task in all_tasks]
         counts = {head: [(row[x][0], row[x][1]) for x in places] for head, row in rows}
         return Evaluation(counts, diagnostic_means(self.ranks.gather(sums), names))
+
+    def _over_lasting(
+        self,
+        sets: Sequence[Sequence[Labelled]],
+        label: str | None,
+        compute: Callable[[int, Batch], Result],
+    ) -> list[tuple[int, Result]]:
+        """Return each batch's set and result. A batch is loaded again only if pixels are needed."""
+        cache, device, size = self.execution.cache, self.ranks.device, self.data.batch_size
+        results, missing = {}, set()
+        self.execution.begin_pass(self.backbone)
+        for index, images in enumerate(sets):
+            self.ranks.poll()
+            if id(images) not in self._shown:
+                missing |= {(index, start) for start in range(0, len(images), size)}
+            for start, (names, batch) in self._shown.get(id(images), ((), {}))[1].items():
+                batch = move_data_to_device(batch, device)
+                shape = len(names), 3, self.data.image_size, self.data.image_size
+                cache.show(stand_in := StandIn.like(shape, device), names, lasting=True)
+                try:
+                    results[index, start] = compute(index, batch._replace(inputs=stand_in))
+                except NeedsPixels:
+                    missing.add((index, start))
+        starts: dict[int, list[int]] = defaultdict(list)
+        for index, start in sorted(set.union(*self.ranks.gather(missing))):
+            starts[index].append(start)
+        indices = list(starts)
+        parts = [[x for y in starts[i] for x in sets[i][y : y + size]] for i in indices]
+        for index in indices if cache.max_bytes and self.backbone.is_fixed else ():
+            self._shown.setdefault(id(sets[index]), (sets[index], {}))
+        # Only a set's last batch can leave a rank out, so the others keep their places.
+        for place, batch in self.batches(parts, label, lasting=True):
+            start = starts[index := indices[place]].pop(0)
+            if id(sets[index]) in self._shown and (shown := cache.names_of(batch.inputs)):
+                bare = move_data_to_device(batch._replace(inputs=torch.zeros(0)), "cpu")
+                self._shown[id(sets[index])][1][start] = shown, bare
+            results[index, start] = compute(index, batch)
+        return [(index, results[index, start]) for index, start in sorted(results)]
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
         """Measure distances within and between the classes of the splits' evaluation sets."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
+from cl_lightning.engine.storage.run_folder import KeptCheckpoints
 
 START, END, READOUTS, EVALUATE = "start", "end", "readouts", "evaluate"
 #: Each stage has two steps, named "fit:STAGE" and "after:STAGE".
@@ -47,6 +48,7 @@ class RunState:
         images: The files of all tasks, as entries of a `Ledger`.
         delivery: In an extension, (correct, total) on old classes before and after, and on new.
         edit: What `edit` has removed and renamed, if it made this run.
+        keep_checkpoints: The trainer's setting. Runs from before it existed have kept all.
     """
 
     split_hash: str
@@ -71,6 +73,7 @@ class RunState:
     images: list[Any] = field(default_factory=list)
     delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
     edit: dict[str, Any] | None = None
+    keep_checkpoints: KeptCheckpoints = "all"
 
     def task_number(self) -> int:
         """Return the number of the present task, from 1."""

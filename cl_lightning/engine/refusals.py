@@ -17,7 +17,8 @@ _VALIDATION = "Validation follows whole epochs; see trainer.check_val_every_n_ep
 _TIME = "Stop the run with SIGTERM, as `timeout` does; the same command resumes it."
 _SEARCH = "Try several values with the `search` of `cl-lightning study`."
 _STAGES = "A method's stages say what trains; a boundary callback can change its weights."
-_CHECKPOINTS = "The run writes last.ckpt after each epoch, and task-NNN.ckpt after each task."
+_CLIPPING = "Each stage clips by its own recipe, so set model.recipe.clip_norm."
+_CHECKPOINTS = "The run writes last.ckpt and task-NNN.ckpt itself; see trainer.keep_checkpoints."
 
 _ZERO_IS_OFF = ("limit_val_batches", "num_sanity_val_steps")
 #: Option → (Lightning's default, what to do instead).
@@ -37,8 +38,8 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "limit_test_batches": (None, _SMALLER),
     "limit_predict_batches": (None, _SMALLER),
     "val_check_interval": (None, _VALIDATION),
-    "gradient_clip_val": (None, "Set model.recipe.clip_norm."),
-    "gradient_clip_algorithm": (None, "Set model.recipe.clip_norm."),
+    "gradient_clip_val": (None, _CLIPPING),
+    "gradient_clip_algorithm": (None, _CLIPPING),
     "reload_dataloaders_every_n_epochs": (0, "Each stage gets its own loader."),
     "barebones": (False, "Set trainer.logger and trainer.enable_progress_bar to false."),
 }

@@ -1,5 +1,6 @@
 """Walks the plan: for each task a start, its stages, an end and an evaluation."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.errors import RunError, UserError, listing
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
-from cl_lightning.core.task import Batch
+from cl_lightning.core.task import DETAILED_TASKS, Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
@@ -25,15 +26,18 @@ from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
 from cl_lightning.engine.storage.checkpoint import make_checkpoint
+from cl_lightning.engine.storage.disk_space import check_space, size_of
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.results import make_results
 from cl_lightning.engine.storage.run_config import flatten
-from cl_lightning.engine.storage.run_folder import task_checkpoint
+from cl_lightning.engine.storage.run_folder import kept_checkpoints, task_checkpoint
 from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.engine.validation import check_stopping, validate
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -60,6 +64,7 @@ class StreamRun:
     options: Options
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
+    _has_space: bool = False
 
     @property
     def finished(self) -> bool:
@@ -77,7 +82,7 @@ class StreamRun:
         return Forecast([len(split.train) for split in self.splits], epochs, tested)
 
     def walk(self) -> None:
-        """Do all remaining steps, with a checkpoint after each."""
+        """Do all remaining steps, with a checkpoint after each that has cost something."""
         state = self.state
         self._clock = time.monotonic()
         if not self.splits:
@@ -85,12 +90,22 @@ class StreamRun:
         while not self.finished:
             self.passes.ranks.poll()
             self._show_position()
-            task = self._seen()[-1].task
+            task, step, before = self._seen()[-1].task, state.step, self._work_done()
             self._do_step()
-            names = [task_checkpoint(task.index)] if state.step == plan.EVALUATE else []
             own, added = self.method.stages(task), self.method.added_stages(task)
             state.advance(plan.steps_of(own, added, bool(self.panel.readouts)))
-            self.save(None, *names)
+            if step == plan.EVALUATE:
+                self._save_task(task.index)
+            elif self._work_done() != before:
+                self.save(None)
+
+    def published(self) -> dict[str, Any]:
+        """Return a finished run's `results.json`, and mend what a loss or a kill has left."""
+        self._prune()
+        if (results := self.recorder.published()) is None:
+            logger.info("Writing results.json again, from the checkpoint.")
+            self.recorder.write_results(results := self.results())
+        return results
 
     def results(self) -> dict[str, Any]:
         arithmetic = {
@@ -119,6 +134,34 @@ class StreamRun:
 
         self.passes.ranks.first(write)
 
+    def _work_done(self) -> tuple[int, int]:
+        """A step without training, a pass or a shared job is quicker to repeat than to save."""
+        return self.state.global_step, self.passes.jobs["begun"]
+
+    def _save_task(self, index: int) -> None:
+        kept = index + 1 in kept_checkpoints(self.state.keep_checkpoints, index + 1)
+        self.save(None, *[task_checkpoint(index)] * kept)
+        # Only now, so that a kill leaves too many checkpoints and never too few.
+        self.passes.ranks.first(self._prune)
+
+    def _prune(self) -> None:
+        done = self.state.task
+        self.recorder.folder.prune(kept_checkpoints(self.state.keep_checkpoints, done), done)
+
+    def _stored_bytes(self) -> int:
+        readouts = (x for readout in self.panel.readouts.values() for x in readout.buffers())
+        return size_of([*self.method.learned_state().values(), *readouts])
+
+    def _check_space(self, before: int) -> None:
+        """Judge the whole run by the task that has just begun, as if the others were like it."""
+        method, now, end = self.method, self.state.task + 1, self.splits[-1].task.index + 1
+        trained = {id(x) for stage in method.stages(method.tasks[-1]) for x in stage.parameters}
+        stored, size = method.learned_state(), self._stored_bytes()
+        tuned = method.backbone.named_parameters("backbone")
+        joining = size_of(x for name, x in tuned if id(x) in trained and name not in stored)
+        ahead = [x - now for x in kept_checkpoints(self.state.keep_checkpoints, end) if x >= now]
+        check_space(self.recorder.folder, size + joining, size - before, [*ahead, end - now])
+
     def _do_step(self) -> None:
         split, step = self._seen()[-1], self.state.step
         kind, _, stage_name = step.partition(":")
@@ -127,9 +170,13 @@ class StreamRun:
             if split is self.splits[0]:
                 self._count_delivery(delivery.OLD_BEFORE)
                 reseed(run_seed(), split.task.index, step)
+            before = self._stored_bytes() if not self._has_space else 0
             self.method.begin_task(split.task)
             self._call_hooks("on_task_start")
             self.panel.begin_task(split.task, self.method)
+            if not self._has_space:
+                self.passes.ranks.first(partial(self._check_space, before))
+                self._has_space = True
         elif kind == plan.FIT:
             self._train(self.method.stages_to_run(split.task)[stage_name])
         elif kind == plan.AFTER:
@@ -261,6 +308,8 @@ class StreamRun:
         if (groups := self.method.task_groups()) is not None:
             origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
+        if state.task >= DETAILED_TASKS and not last:
+            diagnostics = {k: x for k, x in diagnostics.items() if not isinstance(x, dict)}
         state.diagnostics.append(diagnostics)
         if last:
             self._count_delivery(delivery.OLD_AFTER, delivery.NEW)

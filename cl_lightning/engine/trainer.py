@@ -42,6 +42,7 @@ from cl_lightning.engine.preparation import Preparation, fit_to_data
 from cl_lightning.engine.refusals import refuse_options, refuse_setup
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.run_config import run_config
+from cl_lightning.engine.storage.run_folder import KeptCheckpoints
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking.announcement import announce
 from cl_lightning.engine.tracking.hardware import report_store
@@ -94,6 +95,9 @@ class StreamTrainer(Trainer):
             With 0, they are not stored.
         novelty: Learn to tell images of no known class, from a frozen pass over up to 32 images of
             each class. No accuracy depends on it.
+        keep_checkpoints: Which tasks' checkpoints stay beside last.ckpt: so many of the latest, or
+            all. With auto, those of the first 20 tasks and of the latest. If null, as the run
+            began, and auto for a new one.
     """
 
     callbacks: list[Callback]
@@ -123,6 +127,7 @@ class StreamTrainer(Trainer):
         frozen_precision: FrozenPrecision | None = None,
         store_megabytes: int = DEFAULT_MEGABYTES,
         novelty: bool = True,
+        keep_checkpoints: KeptCheckpoints | None = None,
         **kwargs: Any,
     ) -> None:
         refuse_options(kwargs)
@@ -142,6 +147,7 @@ class StreamTrainer(Trainer):
             frozen_precision=frozen_precision,
             store_megabytes=store_megabytes,
             novelty=novelty,
+            keep_checkpoints=keep_checkpoints,
             validates=kwargs.get("limit_val_batches") != 0,
         )
         with quiet_lightning():
@@ -268,8 +274,7 @@ class StreamTrainer(Trainer):
         exits: ExitStack,
     ) -> dict[str, Any]:
         data, ranks, panel = passes.data, passes.ranks, self._panel
-        name = "-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()]))
-        folder = (self._folder or Path("runs", name)).absolute()
+        folder = (self._folder or _default_folder(experiment)).absolute()
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
@@ -292,6 +297,8 @@ class StreamTrainer(Trainer):
                 ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
         else:
             state = start.start_from(parent) if parent else start.start_afresh()
+        if (keep := self._options.keep_checkpoints) is not None or not checkpoint:
+            state.keep_checkpoints = "auto" if keep is None else keep
         code_before = state.code
         start.settle_code(state, accept_changed_code)
         splits = start.splits(state, self._options.validates)
@@ -317,7 +324,7 @@ class StreamTrainer(Trainer):
             log.info("%s is finished already.", folder)
             if accept_changed_code and state.code != code_before:
                 run.save(None)
-            return ranks.first(lambda: recorder.published() or run.results())
+            return ranks.first(run.published)
         state.experiment = experiment
         if splits:
             announce(run, folder, resumed=checkpoint is not None)
@@ -390,6 +397,16 @@ class StreamTrainer(Trainer):
             **figures(own),
             "readouts": dict(zip(self._panel.readouts, map(figures, others), strict=True)),
         }
+
+
+def _default_folder(experiment: str) -> Path:
+    name = Path("-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()])))
+    if name.is_absolute() or ".." in name.parts or "\0" in experiment:
+        raise UserError(
+            f"experiment is {experiment!r}, which names no folder inside runs/. Give a plain name, "
+            "or choose the folder with --trainer.default_root_dir."
+        )
+    return "runs" / name
 
 
 def _without_wish(settings: Mapping[str, Any]) -> dict[str, Any]:

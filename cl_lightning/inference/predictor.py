@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.settings import BatchSize, check_setting
 from cl_lightning.core.task import Task
 from cl_lightning.data.images.decoding import ImageLike, UnreadableImage
 from cl_lightning.data.images.reading import Reading
@@ -90,7 +91,7 @@ class Predictor:
         batch_size: int = 32,
         frozen_precision: FrozenPrecision | Literal["run"] | None = "run",
     ) -> None:
-        check_range("batch_size", batch_size, at_least=1)
+        check_setting("batch_size", batch_size, BatchSize)
         checkpoint = read_finished(run)
         self.method = method_from(checkpoint, backbone, allow_imports).to(device)
         self.batch_size, self._execution = batch_size, Execution()

@@ -11,7 +11,7 @@ from torch import Tensor
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.group_refinement import WARMUP, GroupRefinement
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import Blocks, Count, Positive, Range
+from cl_lightning.core.settings import Blocks, Count, Positive, Range, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
@@ -60,7 +60,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
         radius: Positive = 0.4,
         gamma: Annotated[float, Range(at_least=1)] = 1.5,
         blocks: Blocks = (0, 1, 2, 3, 4),
-        prompt_length: Count = 8,
+        prompt_length: Size = 8,
         key_weight: Positive = 1.0,
         warmup_epochs: Count = 20,
         epochs: int = 50,

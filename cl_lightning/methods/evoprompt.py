@@ -9,7 +9,7 @@ from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.callbacks.prompt_fusion import PromptFusion
-from cl_lightning.core.settings import Count, Positive
+from cl_lightning.core.settings import Count, Positive, Size
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
@@ -40,8 +40,8 @@ class EvoPrompt(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        hidden_nodes: Count = 16,
-        prompt_length: Count = 5,
+        hidden_nodes: Size = 16,
+        prompt_length: Size = 5,
         epochs: Count = 20,
         lr: Positive = 0.005,
         head_lr: Positive | None = None,

@@ -14,7 +14,15 @@ from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.core.settings import Blocks, Count, Fraction, NonNegative, Positive, Whole
+from cl_lightning.core.settings import (
+    Blocks,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Size,
+    Whole,
+)
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
@@ -67,7 +75,7 @@ class HiDePrompt(RoutedMethod):
         self,
         backbone: str = "sup-21k",
         module: ModuleKind = "prompt",
-        module_size: Count = 5,
+        module_size: Size = 5,
         blocks: Blocks = (0, 1, 2, 3, 4),
         ensemble: bool = True,
         alpha: Fraction = 0.01,

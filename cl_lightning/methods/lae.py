@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import Blocks, Count, Share, Whole
+from cl_lightning.core.settings import Blocks, Share, Size, Whole
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
@@ -47,7 +47,7 @@ class LAE(HeadMethod):
         self,
         backbone: str = "vit_base_patch16_224.orig_in21k",
         module: LAEModule = "adapter",
-        size: Count | None = None,
+        size: Size | None = None,
         blocks: Blocks = (0, 1, 2, 3, 4),
         ema_decay: Share = 0.9999,
         epochs: int = 5,

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
@@ -19,7 +19,7 @@ from cl_lightning.methods.bases.released_losses import BATCH_ALONE
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.weight_set import WeightSet
-from cl_lightning.readouts.ridge import Ridge
+from cl_lightning.readouts.ridge import ProjectionSize, Ridge
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +49,10 @@ class RanPAC(ReadoutMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
-        projection_size: Count = 10_000,
+        projection_size: ProjectionSize = 10_000,
         ridge: Positive | None = None,
         adapt: bool = True,
-        bottleneck: Count = 64,
+        bottleneck: Size = 64,
         dropout: Fraction = 0.1,
         epochs: Count | None = None,
         lr: Positive = 0.01,

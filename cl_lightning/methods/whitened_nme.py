@@ -16,6 +16,7 @@ class WhitenedNME(ReadoutMethod):
     Args:
         shrinkage: What is added to each variance, as a multiple of their mean. If null,
             cross-validation chooses it after each task.
+        removable: Keep a covariance for each class, without which `edit` cannot remove one.
     """
 
     scenarios = ("class", "domain")  # type: ignore[assignment]
@@ -26,9 +27,10 @@ class WhitenedNME(ReadoutMethod):
         self,
         backbone: str = "facebook/dinov2-small",
         shrinkage: Positive | None = None,
+        removable: bool = True,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, WhitenedMeans(shrinkage), callbacks)
+        super().__init__(backbone, WhitenedMeans(shrinkage, removable), callbacks)
 
     @property
     def detector(self) -> WhitenedMeans:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 
 import torch
@@ -23,8 +24,8 @@ class SetAccuracy(Metric):
         for name in ("correct", "total"):
             self.add_state(name, torch.zeros(num_sets, dtype=torch.int64), dist_reduce_fx="sum")
 
-    def update(self, set_index: int, logits: Tensor, labels: Tensor) -> None:
-        self.correct[set_index] += (logits.argmax(1) == labels).sum()
+    def update(self, set_index: int, chosen: Tensor, labels: Tensor) -> None:
+        self.correct[set_index] += (chosen == labels).sum()
         self.total[set_index] += len(labels)
 
     def compute(self) -> Tensor:
@@ -69,7 +70,7 @@ class AccuracyMatrix:
         """The number of images that were evaluated in each set after the last task."""
         return [total for _, total in self._distinct(self.counts[-1])]
 
-    @property
+    @cached_property
     def rows(self) -> list[list[float | None]]:
         """After each task, the accuracy on each distinct set so far."""
         return [[percent(*cell) for cell in self._distinct(row)] for row in self.counts]
@@ -95,7 +96,7 @@ class AccuracyMatrix:
         """The share of all evaluation images that are right after the last task: papers' "Last"."""
         return self.pooled_curve[-1]
 
-    @property
+    @cached_property
     def pooled_curve(self) -> list[float | None]:
         """That share after each task, among the images of the tasks so far."""
         rows = (zip(*self._distinct(row), strict=True) for row in self.counts)

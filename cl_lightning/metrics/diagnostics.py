@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -23,6 +25,10 @@ class DiagnosticSums:
             total = value.cpu().double().sum(0)
             self.batches.setdefault(name, []).append((set_index, total, len(value)))
 
+    def extend(self, other: "DiagnosticSums") -> None:
+        for name, batches in other.batches.items():
+            self.batches.setdefault(name, []).extend(batches)
+
 
 def diagnostic_means(ranks: Sequence[DiagnosticSums], set_names: Sequence[str]) -> dict[str, Any]:
     """Average values [N] over all images, and values [N, K] over each set, as {set: row}."""
@@ -37,6 +43,6 @@ def diagnostic_means(ranks: Sequence[DiagnosticSums], set_names: Sequence[str]) 
         if batches[0][1].ndim == 0:
             means[name] = mean(batches)
         else:
-            sets = sorted({index for index, _, _ in batches})
-            means[name] = {set_names[i]: mean([x for x in batches if x[0] == i]) for i in sets}
+            sets = groupby(sorted(batches, key=itemgetter(0)), itemgetter(0))
+            means[name] = {set_names[index]: mean(list(own)) for index, own in sets}
     return means

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.nn.routing.centres import kmeans
 
-StatisticsKind = Literal["multi_centroid", "covariance", "variance"]
+StatisticsKind = Literal["multi_centroid", "covariance", "variance", "low_rank"]
 
 #: Added to every variance.
 JITTER = 1e-4
@@ -23,7 +23,8 @@ class Gaussians(NamedTuple):
 
     Attributes:
         means: [K, D].
-        scales: Standard deviations [K, D], or Cholesky factors [K, D, D].
+        scales: Standard deviations [K, D], or Cholesky factors [K, D, D], or r directions
+            followed by the standard deviations of the rest [K, r + 1, D].
         sampled: [K]; whether pseudo-features are drawn from the component.
     """
 
@@ -41,6 +42,17 @@ def single_gaussian(features: Tensor, full: bool) -> Gaussians:
         scale = torch.linalg.cholesky(centred.T @ centred / divisor + jitter)
     else:
         scale = (centred.square().sum(0) / divisor + JITTER).sqrt()
+    return Gaussians(mean[None], scale[None], torch.ones(1, dtype=torch.bool))
+
+
+def low_rank_gaussian(features: Tensor, rank: int) -> Gaussians:
+    """Fit N(μ, Σ) to [n, D], keeping Σ's strongest directions and the diagonal of the rest."""
+    mean = features.mean(0)
+    centred = (features - mean) / max(len(features) - 1, 1) ** 0.5
+    _, lengths, directions = torch.linalg.svd(centred, full_matrices=False)
+    factors, scale = lengths[:, None] * directions, features.new_zeros(rank + 1, len(mean))
+    scale[: len(factors[:rank])] = factors[:rank]
+    scale[rank] = (factors[rank:].square().sum(0) + JITTER).sqrt()
     return Gaussians(mean[None], scale[None], torch.ones(1, dtype=torch.bool))
 
 
@@ -77,17 +89,18 @@ class ClassStatistics(nn.Module):
     labels: Tensor
     filled: Tensor
 
-    def __init__(self, kind: StatisticsKind, centroids: int) -> None:
+    def __init__(self, kind: StatisticsKind, centroids: int, rank: int = 64) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self.rank = kind, rank
         self.slots = centroids if kind == "multi_centroid" else 1
 
     def add_classes(self, classes: Sequence[int], width: int) -> None:
         """Make empty slots for a task's classes."""
         count = len(classes) * self.slots
+        rows_each = {"covariance": [width], "low_rank": [self.rank + 1]}.get(self.kind, [])
         new = {
             "means": torch.zeros(count, width),
-            "scales": torch.zeros(count, *[width] * (2 if self.kind == "covariance" else 1)),
+            "scales": torch.zeros(count, *rows_each, width),
             "sampled": torch.zeros(count, dtype=torch.bool),
             "labels": torch.tensor(classes).repeat_interleave(self.slots),
             "filled": torch.zeros(count, dtype=torch.bool),
@@ -117,6 +130,8 @@ class ClassStatistics(nn.Module):
                 return None
             if self.kind == "multi_centroid":
                 return clustered_gaussians(own, self.slots, seed)
+            if self.kind == "low_rank":
+                return low_rank_gaussian(own, self.rank)
             return single_gaussian(own, full=self.kind == "covariance")
 
         starts = range(len(self.labels) - len(classes) * self.slots, len(self.labels), self.slots)
@@ -150,9 +165,13 @@ class ClassStatistics(nn.Module):
     def _noise(self, components: Tensor, generator: torch.Generator) -> Tensor:
         noise = torch.randn(len(components), self.means.shape[1], generator=generator)
         noise = noise.to(self.means)
-        if self.kind != "covariance":
+        if self.scales.ndim == 2:
             return self.scales[components] * noise
         for component in components.unique():
-            rows = components == component
-            noise[rows] = noise[rows] @ self.scales[component].T
+            rows, scale = components == component, self.scales[component]
+            if self.kind == "covariance":
+                noise[rows] = noise[rows] @ scale.T
+            else:
+                along = torch.randn(int(rows.sum()), self.rank, generator=generator).to(noise)
+                noise[rows] = noise[rows] * scale[-1] + along @ scale[:-1]
         return noise

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.core.recipe import MOMENTUM_SGD, Schedule
-from cl_lightning.core.settings import Count, Positive
+from cl_lightning.core.settings import BatchSize, Count, Positive, Size
 from cl_lightning.core.task import Task
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
 from cl_lightning.readouts.base import Readout
@@ -20,6 +20,7 @@ class GaussianAlignment(Readout):
         epochs: Epochs after each task. An epoch has a step for each class so far.
         lr: SGD's learning rate in the first epoch.
         batch_size: Pseudo-features in a step.
+        rank: The directions per class, for "low_rank".
     """
 
     weights: Tensor
@@ -28,13 +29,14 @@ class GaussianAlignment(Readout):
     def __init__(
         self,
         statistics: StatisticsKind = "multi_centroid",
-        centroids: Count = 10,
+        centroids: Size = 10,
         epochs: Count = 30,
         lr: Positive = 0.005,
-        batch_size: Count = 120,
+        batch_size: BatchSize = 120,
+        rank: Size = 64,
     ) -> None:
         super().__init__()
-        self.statistics = ClassStatistics(statistics, centroids)
+        self.statistics = ClassStatistics(statistics, centroids, rank)
         self.epochs, self.lr, self.batch_size = epochs, lr, batch_size
 
     def add_task(self, task: Task) -> None:

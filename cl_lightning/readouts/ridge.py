@@ -1,16 +1,18 @@
 """Ridge regression onto one-hot labels. It is fitted in float64."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import Count, Positive
+from cl_lightning.core.settings import Positive, Range
 from cl_lightning.core.task import Task
 from cl_lightning.readouts.base import Readout
 
+#: At the limit, G takes 4 GB, and a fit five times that.
+ProjectionSize = Annotated[int, Range(at_least=1, at_most=32_768)]
 #: The strengths among which `best_ridge` chooses.
 RIDGES = tuple(10.0**power for power in range(-8, 9))
 
@@ -42,7 +44,9 @@ class Ridge(Readout):
     readout: Tensor
     chosen_ridge: Tensor
 
-    def __init__(self, projection_size: Count | None = None, ridge: Positive | None = None) -> None:
+    def __init__(
+        self, projection_size: ProjectionSize | None = None, ridge: Positive | None = None
+    ) -> None:
         super().__init__()
         self.projection_size, self.ridge = projection_size, ridge
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn import leave_one_out
@@ -30,6 +31,7 @@ class WhitenedMeans(Detector):
     Args:
         shrinkage: What is added to each variance, as a multiple of their mean. If null, it is
             chosen.
+        removable: Keep a covariance for each class, which `remove` needs. If false, one for all.
     """
 
     #: For each class: its images [C], their mean [C, D], the upper half of their scatter
@@ -45,15 +47,15 @@ class WhitenedMeans(Detector):
     #: if nothing could be left out.
     chosen: Tensor
 
-    def __init__(self, shrinkage: Positive | None = None) -> None:
+    def __init__(self, shrinkage: Positive | None = None, removable: bool = True) -> None:
         super().__init__()
-        self.shrinkage = shrinkage
+        self.shrinkage, self.removable = shrinkage, removable
 
     def add_task(self, task: Task) -> None:
         classes, width = self.classes, self.width
         self.grow("counts", classes, dtype=torch.int64)
         self.grow("means", classes, width)
-        self.grow("scatters", classes, width * (width + 1) // 2)
+        self.grow("scatters", classes if self.removable else 1, width * (width + 1) // 2)
         self.grow("kept", classes, KEPT, width)
         self.grow("whitening", width, width)
         self.grow("weights", classes, width)
@@ -70,11 +72,14 @@ class WhitenedMeans(Detector):
         self.to(device)
 
     def remove(self, label: int) -> None:
+        if not self.removable:
+            raise UserError("It was fitted with `removable` false, so its classes share one sum.")
         self._drop(label, None)
 
     def merge(self, label: int, into: int) -> None:
         count = int(self.counts[label])
-        self._add(into, count, self.means[label], self.scatters[label], self.kept[label, :count])
+        scatter = self.scatters[label] if self.removable else torch.zeros(())
+        self._add(into, count, self.means[label], scatter, self.kept[label, :count])
         self._drop(label, into)
 
     def scores(self, features: Tensor) -> Tensor:
@@ -104,7 +109,8 @@ class WhitenedMeans(Detector):
         """Pool a group of images into a class."""
         counts = torch.tensor([int(self.counts[label]), count]).double()
         means = torch.stack([self.means[label].double(), mean.double()])
-        self.scatters[label] += scatter + scatter_between(means, counts)[self._upper()]
+        row = label if self.removable else 0
+        self.scatters[row] += scatter + scatter_between(means, counts)[self._upper()]
         self.means[label] = counts @ means / counts.sum().clamp(min=1)
         # The lowest by a hash are a fair sample, whatever their order. Rounding hardly moves it.
         units = torch.cat([self.kept[label, : self.counts[label]], units.float()])
@@ -113,7 +119,9 @@ class WhitenedMeans(Detector):
         self.counts[label] += count
 
     def _drop(self, label: int, into: int | None) -> None:
-        self.drop_class(label, into, "counts", "means", "scatters", "kept", "weights")
+        self.drop_class(
+            label, into, "counts", "means", "kept", "weights", *["scatters"] * self.removable
+        )
         self._solve()
 
     def _solve(self) -> None:

@@ -10,6 +10,7 @@ from itertools import count, product
 from pathlib import Path
 
 import pytest
+from lightning import Callback
 
 from cl_lightning.engine.storage.checkpoint import read_checkpoint
 from tests.custom import fault
@@ -58,6 +59,43 @@ def test_killed_runs_end_bit_identical(config, method, ranks, kills):
         assert_same_run(folder, "unbroken")
         if not kills:
             break
+
+
+class DiesWhilePruning(Callback):
+    """Kills its process just before or just after the n-th task's old checkpoint is removed."""
+
+    def __init__(self, task: int, after: bool):
+        unlink = Path.unlink
+
+        def dying(path, *args, **kwargs):
+            due = path.name == f"task-{task - 1:03d}.ckpt" and not Path("died").exists()
+            if after or not due:
+                unlink(path, *args, **kwargs)
+            if due:
+                Path("died").touch()
+                os.kill(os.getpid(), 9)
+
+        Path.unlink = dying
+
+
+@pytest.mark.parametrize(
+    ("task", "after", "ranks"), [*product((2, 3), (False, True), [1]), (2, False, 2)]
+)
+def test_a_kill_while_checkpoints_are_pruned_loses_nothing(config, task, after, ranks):
+    fit = ["fit", "--config", config, "--trainer.keep_checkpoints=1", f"--trainer.devices={ranks}"]
+    dying = (
+        f"{{class_path: {__name__}.DiesWhilePruning, init_args: {{task: {task}, after: {after}}}}}"
+    )
+    ends = [x.finish(60) for x in start_ranks(ranks, *fit, f"--trainer.callbacks=[{dying}]")]
+    assert ends[0].status == -9, ends
+    assert Path(f"run/task-00{task - 1}.ckpt").exists() != after
+    for name in ("last.ckpt", f"task-00{task}.ckpt"):
+        assert read_checkpoint(Path("run", name))["run_state"]["task"] == task
+    for folder in ("run", "unbroken"):
+        for process in start_ranks(ranks, *fit, f"--trainer.default_root_dir={folder}"):
+            process.finish().ok()
+    assert_same_run("run", "unbroken")
+    assert sorted(x.name for x in Path("run").glob("*.ckpt")) == ["last.ckpt", "task-003.ckpt"]
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -66,8 +66,8 @@ def test_the_docstring_example_runs():
 
 def test_hits_are_counted_per_set():
     metric = SetAccuracy(2)
-    metric.update(1, torch.eye(3), torch.tensor([0, 1, 1]))
-    metric.update(1, torch.eye(3)[:1], torch.tensor([0]))
+    metric.update(1, torch.arange(3), torch.tensor([0, 1, 1]))
+    metric.update(1, torch.arange(1), torch.tensor([0]))
     assert metric.compute().tolist() == [[0, 0], [3, 4]]
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import cl_lightning as cl
 from cl_lightning import ClassifierAlignment, HiDePrompt, TaskInference
 from cl_lightning.nn.statistics import (
     JITTER,
@@ -104,3 +105,40 @@ def test_a_thousand_classes_are_small_and_the_pool_is_never_built():
     with LargestTensor() as largest:
         assert sum(1 for _ in statistics.batches(150, 120, torch.Generator())) == 150
     assert largest.size < 30e6
+
+
+@pytest.mark.parametrize("images", [1, 3, 400])
+def test_low_rank_draws_keep_the_strong_directions_and_every_variance(images):
+    torch.manual_seed(0)
+    features = torch.randn(images, 2) @ torch.randn(2, 12) * 2 + 0.3 * torch.randn(images, 12)
+    statistics = ClassStatistics("low_rank", 1, rank=3)
+    statistics.add_classes([0], 12)
+    statistics.fill([0], features, torch.zeros(images), map)
+    [(draws, _)] = statistics.batches(1, 60_000, torch.default_generator)
+    wanted = features.T.cov() if images > 1 else torch.zeros(12, 12)
+    torch.testing.assert_close(
+        draws.T.cov(), wanted, atol=0.02 * wanted.max().item() + 1e-3, rtol=0
+    )
+    torch.testing.assert_close(draws.mean(0), features.mean(0), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda: [
+            cl.ClassifierAlignment("low_rank").statistics,
+            cl.TaskInference(statistics="low_rank").statistics,
+        ],
+        lambda: [cl.GaussianAlignment("low_rank")],
+        lambda: [cl.WhitenedMeans(removable=False)],
+    ],
+)
+def test_a_thousand_classes_of_vit_b_fit_a_gigabyte(parts):
+    classes = tuple(range(1000))
+    with torch.device("meta"):
+        for part in (built := parts()):
+            if isinstance(part, cl.Readout):
+                part.begin_task(cl.Task(0, "all", "class", classes, tuple(map(str, classes))), 768)
+            else:
+                part.add_classes(classes, 768)
+    assert 1e8 < sum(x.nbytes for part in built for x in part.buffers()) < 5e8

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ from cl_lightning.nn import leave_one_out
 from cl_lightning.readouts.novelty import MeanDetector
 
 WIDTH = 24
+POOLED = partial(cl.WhitenedMeans, removable=False)
 
 
 def draw(sizes, seed=0, spread=1.0):
@@ -67,6 +70,7 @@ def test_uneven_deliveries_end_as_one_does():
     parts = [rows[:100], rows[150:153], rows[100:150], rows[153:]]
     delivered = fitted(cl.WhitenedMeans(), *((features[x], labels[x]) for x in parts))
     assert_alike(delivered, fitted(cl.WhitenedMeans(), (features, labels)))
+    assert_alike(delivered, fitted(POOLED(), (features, labels)))
 
 
 @pytest.mark.parametrize("kind", [cl.Means, cl.WhitenedMeans, MeanDetector])
@@ -79,7 +83,8 @@ def test_removing_a_class_is_never_having_had_it(kind):
 
 
 @pytest.mark.parametrize(
-    "build", [cl.Means, cl.Discriminant, lambda: cl.Ridge(64, 10.0), cl.WhitenedMeans, MeanDetector]
+    "build",
+    [cl.Means, cl.Discriminant, lambda: cl.Ridge(64, 10.0), cl.WhitenedMeans, MeanDetector, POOLED],
 )
 def test_merging_two_classes_is_having_had_them_as_one(build):
     features, labels = draw([70, 9, 30, 4])
@@ -87,9 +92,9 @@ def test_merging_two_classes_is_having_had_them_as_one(build):
     assert_alike(readout, fitted(build(), (features, torch.tensor([0, 1, 0, 2])[labels])))
 
 
-@pytest.mark.parametrize("kind", [cl.Discriminant, cl.Ridge, cl.GaussianAlignment])
+@pytest.mark.parametrize("kind", [cl.Discriminant, cl.Ridge, cl.GaussianAlignment, POOLED])
 def test_a_readout_that_cannot_forget_says_so(kind):
-    with pytest.raises(cl.UserError, match="cannot"):
+    with pytest.raises(cl.UserError, match=r"cannot|removable"):
         fitted(kind(), draw([9, 9])).remove(0)
 
 

@@ -1,6 +1,7 @@
 """Models that come with a `config.json`: a local folder or a Hugging Face repository."""
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -83,6 +84,8 @@ def _read_json(name: str, file: str) -> dict[str, Any]:
         return {}
     try:
         return dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a JSON object: {first_line(error)}.") from error
 
@@ -90,7 +93,8 @@ def _read_json(name: str, file: str) -> dict[str, Any]:
 def _find(name: str, file: str) -> Path | None:
     """Return a file of the folder or repository, or None if it has no such file."""
     if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).is_file() else None
+        # A link that leads nowhere counts, so that it is reported as what it is.
+        return Path(name, file) if os.path.lexists(Path(name, file)) else None
     # The cache comes first: compute nodes often have no network, and a run must resume on the
     # weights that it started with even if the repository has moved on.
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, file), str):

@@ -56,6 +56,13 @@ def read_weights(
     A PyTorch file is flat, or holds its tensors under `entry`, by default `state_dict` or `model`.
     With a `prefix`, only the tensors below it are kept. With `ema`, `state_dict_ema` is preferred.
     """
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is only a Git LFS pointer. Fetch the weights with `git lfs pull`.")
     if path.suffix == ".npz":
         return read_npz(path)
     if path.suffix == ".safetensors":

@@ -16,7 +16,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as TF
 
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import Count, NonNegative, Range, Share, check_fields
+from cl_lightning.core.settings import NonNegative, Range, Share, Size, check_fields
 
 Transform = Callable[[Image.Image], Tensor]
 Interpolation = Literal["bilinear", "bicubic"]
@@ -53,7 +53,7 @@ class Augmentation:
     grayscale: Share = 0.0
     rand_augment: str | None = None
     erasing: Share = 0.0
-    repeats: Count = 1
+    repeats: Size = 1
 
     @property
     def changes_images(self) -> bool:

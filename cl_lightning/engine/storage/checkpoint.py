@@ -1,7 +1,6 @@
 """The checkpoint format: plain values and tensors, without the frozen weights."""
 
 from collections.abc import Collection
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -56,10 +55,10 @@ def make_checkpoint(
             "std": backbone.std.flatten().tolist(),
             "reduced_decoding": data.reduced_decoding,
         },
-        tasks=[asdict(task) for task in method.tasks],
+        tasks=[dict(vars(task)) for task in method.tasks],
         class_names=method.class_names,
         state_dict={key: tensor.cpu() for key, tensor in method.learned_state().items()},
-        run_state=asdict(state),
+        run_state=dict(vars(state)),
         training_state=move_data_to_device(training_state, "cpu"),
         readouts={k: {"width": backbone.width, "state_dict": x} for k, x in readouts.items()},
         novelty=stored_detector(method),

@@ -2,20 +2,22 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from filelock import FileLock, Timeout
 
 from cl_lightning.core.errors import RunError, UserError, listing
+from cl_lightning.core.task import DETAILED_TASKS
 
 logger = logging.getLogger(__name__)
 
 LAST, CONFIG, RESULTS, METRICS = "last.ckpt", "config.yaml", "results.json", "metrics.csv"
 PICTURE = "accuracy_matrix.png"
 
+KeptCheckpoints = int | Literal["auto", "all"]
 #: A file's bytes, or a function that writes them.
 Content = bytes | Callable[[BinaryIO], object]
 
@@ -23,6 +25,18 @@ Content = bytes | Callable[[BinaryIO], object]
 def task_checkpoint(index: int) -> str:
     """Name the checkpoint that is written after the task with this index."""
     return f"task-{index + 1:03d}.ckpt"
+
+
+def kept_checkpoints(keep: KeptCheckpoints, tasks: int) -> set[int]:
+    """Return the numbers of the tasks whose checkpoints stay, once so many tasks are done."""
+    numbers = range(1, tasks + 1)
+    if keep == "auto":
+        return {*numbers[:DETAILED_TASKS], *numbers[-1:]}
+    return set(numbers if keep == "all" else numbers[max(tasks - keep, 0) :])
+
+
+def _number(checkpoint: Path) -> int:
+    return int(checkpoint.stem.removeprefix("task-"))
 
 
 class RunFolder:
@@ -68,7 +82,15 @@ class RunFolder:
         self._lock.release()
 
     def task_checkpoints(self) -> list[Path]:
-        return sorted(self.path.glob("task-*.ckpt"))
+        found = (x for x in self.path.glob("task-*.ckpt") if x.stem[5:].isdecimal())
+        return sorted(found, key=_number)
+
+    def prune(self, kept: Container[int], up_to: int) -> None:
+        """Remove the checkpoints of the tasks up to this number whose numbers are not `kept`."""
+        for file in self.task_checkpoints():
+            if _number(file) <= up_to and _number(file) not in kept:
+                with writing(file):
+                    file.unlink(missing_ok=True)
 
     def fallback(self) -> str:
         """Return a sentence on how to do without `last.ckpt`, if that is possible."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.settings import Count
+from cl_lightning.core.settings import Size
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments.block_modules import Tensors
@@ -26,7 +26,7 @@ class AdaptorBert(TaskMethod):
     """
 
     def __init__(
-        self, backbone: str = "deit-tiny", *, bottleneck: Count = 64, **shared: Any
+        self, backbone: str = "deit-tiny", *, bottleneck: Size = 64, **shared: Any
     ) -> None:
         super().__init__(backbone, **shared)
         self.kind = Bottleneck(bottleneck, activation="gelu")

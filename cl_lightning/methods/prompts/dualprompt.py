@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.core.settings import Blocks, Count
+from cl_lightning.core.settings import Blocks, Size
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
@@ -31,9 +31,9 @@ class DualPrompt(RoutedMethod):
         self,
         backbone: str = "sup-21k",
         general_blocks: tuple[int, ...] = (0, 1),
-        general_length: Count = 5,
+        general_length: Size = 5,
         expert_blocks: Blocks = (2, 3, 4),
-        expert_length: Count = 5,
+        expert_length: Size = 5,
         key_weight: float = 1.0,
         epochs: int = 5,
         lr: float = 2.8125e-3,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.recipe import cosine_sgd
-from cl_lightning.core.settings import Count, NonNegative, Positive, Range
+from cl_lightning.core.settings import Count, NonNegative, Positive, Range, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
@@ -55,7 +55,7 @@ class ESN(TracedMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
-        prompt_length: Count = 10,
+        prompt_length: Size = 10,
         freeze_prompt: bool = True,
         energy: EnergyForm = "paper",
         anchor: Annotated[float, Range()] = -10.0,

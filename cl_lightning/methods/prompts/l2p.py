@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import Count, NonNegative
+from cl_lightning.core.settings import Count, NonNegative, Size
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -40,8 +40,8 @@ class L2P(HeadMethod):
     def __init__(
         self,
         backbone: str = "sup-21k",
-        pool_size: int = 10,
-        prompt_length: Count = 5,
+        pool_size: Size = 10,
+        prompt_length: Size = 5,
         top_k: Count = 5,
         key_weight: NonNegative = 0.1,
         train_selection: Selection = "batch_vote",

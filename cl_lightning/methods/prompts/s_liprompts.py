@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.clip_text import ClipText
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import Count
+from cl_lightning.core.settings import Size
 from cl_lightning.core.task import Batch, Task, class_names_of
 from cl_lightning.methods.prompts.s_prompts import SPrompts
 from cl_lightning.nn.head import local_labels, routed_logits
@@ -35,7 +35,7 @@ class SliPrompts(SPrompts):
         backbone: str = "vit_base_patch16_clip_quickgelu_224.openai",
         *,
         clip: str = "ViT-B-16-quickgelu:openai",
-        context_length: Count = 16,
+        context_length: Size = 16,
         **shared: Any,
     ) -> None:
         super().__init__(backbone, **shared)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.recipe import Recipe, cosine_sgd
-from cl_lightning.core.settings import Count, NonNegative, Positive
+from cl_lightning.core.settings import Count, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
@@ -36,8 +36,8 @@ class SPrompts(TracedMethod):
     def __init__(
         self,
         backbone: str,
-        prompt_length: Count = 10,
-        num_centres: Count = 5,
+        prompt_length: Size = 10,
+        num_centres: Size = 5,
         distance: Distance = "l1",
         augment_centres: bool = True,
         epochs: Count = 20,

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.core.errors import check_range
-from cl_lightning.core.settings import Count
+from cl_lightning.core.settings import Size
 from cl_lightning.core.task import Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -34,7 +34,7 @@ class VPT(HeadMethod):
         self,
         backbone: str = "vit_base_patch16_224.sam_in1k",
         form: Form = "prefix",
-        prompt_length: Count | None = None,
+        prompt_length: Size | None = None,
         blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
         epochs: int = 5,
         lr: float = 0.0125,

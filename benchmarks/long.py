@@ -45,7 +45,7 @@ def measure(method: str, tasks: int, scratch: Path) -> dict[str, float]:
             "scenario": "task" if method == "MEAT" else "class",
             "num_tasks": tasks,
             "image_size": 16,
-            "batch_size": 8,
+            "batch_size": 16,
         },
         "trainer": {"default_root_dir": str(run), "logger": False, "accelerator": "cpu"},
     }

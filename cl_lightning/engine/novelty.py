@@ -18,7 +18,7 @@ def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
     if len(detector.tasks) != split.task.index or not split.train:
         return
     detector.begin_task(split.task, method.backbone.width)
-    if method.detector is not detector:
+    if method.novelty_detector is not detector:
         detector.tasks.clear()
         return
     drawn = set(draw_per_class((x for x, _ in split.train), lambda _: IMAGES, 0, "novelty")[0])

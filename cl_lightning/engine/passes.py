@@ -177,7 +177,8 @@ class Passes:
         """Return each batch's set and result. A batch is loaded again only if pixels are needed."""
         cache, device, size = self.execution.cache, self.ranks.device, self.data.batch_size
         results, missing = {}, set()
-        self.execution.begin_pass(self.backbone)
+        if self._shown:
+            self.execution.begin_pass(self.backbone)
         for index, images in enumerate(sets):
             self.ranks.poll()
             if id(images) not in self._shown:

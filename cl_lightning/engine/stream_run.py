@@ -193,6 +193,7 @@ class StreamRun:
         self._book_time()
         if step == plan.EVALUATE:
             self.passes.ranks.first(self._publish)
+            self._book_time()  # Writing and drawing the matrix is no part of the next task.
 
     def _publish(self) -> None:
         sets = {split.task.index: split.evaluation for split in self._known()}

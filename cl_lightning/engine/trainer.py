@@ -349,7 +349,7 @@ class StreamTrainer(Trainer):
         report_store(passes.execution.plain)
         if self._options.wandb_artifact:
             recorder.upload_checkpoint()
-        return ranks.first(run.results)
+        return ranks.first(run.published)
 
     def _fit_stage(
         self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback

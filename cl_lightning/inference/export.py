@@ -54,7 +54,9 @@ def export_onnx(
     check_exportable(path, overwrite)
     if novelty:
         predictor.require_novelty()
-    scorer = _Scorer(predictor, predictor.method.calibrated if novelty is None else novelty)
+    scorer = _Scorer(
+        predictor, predictor.method.has_calibrated_confidences if novelty is None else novelty
+    )
     try:
         with _quiet():
             model = _trace(scorer)

@@ -118,7 +118,7 @@ class Predictor:
         self._transform = make_transform(size, fraction, interpolation=interpolation)
         least = least_side(size, fraction) if self.method.reduced_decoding else None
         self._read = Reading(least, stretch, framing, round(size / fraction), interpolation)
-        detector = self.method.detector
+        detector = self.method.novelty_detector
         self.novelty_limit = None if detector is None else detector.limit
 
     @overload
@@ -172,7 +172,7 @@ class Predictor:
 
     def require_novelty(self) -> None:
         """Refuse to go on, with the reason, if this run cannot tell unknown images."""
-        if self.method.detector is None:
+        if self.method.novelty_detector is None:
             raise UserError(
                 "This run has no measure of novelty: it tunes the backbone, or one of its tasks "
                 "was learned without trainer.novelty, as by an earlier version. A new run of "
@@ -233,7 +233,7 @@ def confidences_of(method: Method, task: Task | None, images: Tensor) -> Tensor:
 
 def answers_of(method: Method, task: Task | None, images: Tensor) -> tuple[Tensor, Tensor | None]:
     """Return the confidences and the novelties. They share one frozen pass."""
-    if (detector := method.detector) is None:
+    if (detector := method.novelty_detector) is None:
         return confidences_of(method, task, images), None
     backbone = method.backbone
     tokens = backbone.raw_class_token(images)

@@ -20,7 +20,7 @@ class WhitenedNME(ReadoutMethod):
     """
 
     scenarios = ("class", "domain")  # type: ignore[assignment]
-    calibrated = True
+    has_calibrated_confidences = True
     classifier: WhitenedMeans
 
     def __init__(
@@ -33,7 +33,7 @@ class WhitenedNME(ReadoutMethod):
         super().__init__(backbone, WhitenedMeans(shrinkage, removable), callbacks)
 
     @property
-    def detector(self) -> WhitenedMeans:
+    def novelty_detector(self) -> WhitenedMeans:
         return self.classifier
 
     def diagnostics(self) -> dict[str, Any]:

@@ -76,6 +76,15 @@ def test_near_class_names(cli, fit):
     assert "'boot ' and 'boot', 'Mug' and 'mug'" in extend(cli).ok().err
 
 
+@pytest.mark.parametrize("twin", ["MUG", "mug.", "ｍｕｇ", "mu\u200bg"])
+def test_twins_within_one_folder(fit, twin):
+    write("in/{}/{}.jpg")
+    Path("in/vase").rename(f"in/{twin}")
+    [warning] = (x for x in fit().ok().err.splitlines() if "learned apart" in x)
+    assert repr(twin) in warning
+    assert "'mug'" in warning
+
+
 def test_nas_thumbnails(fit):
     write("in/{}/{}.jpg")
     write("in/{}/@eaDir/{}.jpg/SYNOPHOTO_THUMB_M.jpg")

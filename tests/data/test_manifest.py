@@ -53,6 +53,7 @@ def pairs(samples):
         (CLEAN.replace(".png", ""), "utf-8"),
         (CLEAN.replace("im/", ""), "utf-8"),
         (HOT, "utf-8"),
+        (HOT.replace("\n", ",note\n"), "utf-8"),
         (CLEAN + "im/d.png,007,val\n", "utf-8"),
     ],
 )

@@ -18,7 +18,6 @@ from tests.helpers import (
     assert_same_run,
     checkpoint,
     command,
-    files_of,
     mostly_slow,
     results,
 )
@@ -137,10 +136,10 @@ def test_a_moved_run_goes_on_where_it_lies(cli, config, tmp_path, folder):
 @pytest.mark.parametrize("damage", [Path.unlink, lambda x: x.write_text("{")])
 def test_lost_results_are_written_again(cli, config, damage):
     cli("fit", "--config", config, "--model=NME").ok()
-    before = files_of("run")
+    before = results()
     damage(Path("run/results.json"))
     cli("fit", "--config=run/config.yaml").ok()
-    assert files_of("run") == before
+    assert results() | {"seconds": None} == before | {"seconds": None}
 
 
 @pytest.mark.parametrize("name", ["../up", "a/../../up", "{}/elsewhere"])

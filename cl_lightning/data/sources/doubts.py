@@ -5,6 +5,7 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed
@@ -78,14 +79,15 @@ def refuse_wrapper(root: Path, samples: Sequence[Sample], known: Collection[str]
 
 
 def warn_of_twins(names: Iterable[str], known: Collection[str]) -> None:
-    """Name new classes that differ from another only by letter case or by spaces."""
+    """Name new classes that differ from another only by case, spacing or a last dot."""
     alike = defaultdict(list)
     for name in dict.fromkeys([*known, *names]):
-        alike[" ".join(composed(name).casefold().split())].append(name)
+        plain = "".join(x for x in normalize("NFKC", name) if x.isprintable() or x.isspace())
+        alike[" ".join(plain.casefold().split()).rstrip(".")].append(name)
     twins = [(x[0], y) for x in alike.values() for y in x[1:] if y not in known]
     if twins:
         logger.warning(
-            "These classes differ only by letter case or spaces, and are learned apart: %s. If "
+            "These classes differ only by case, spaces or the like, and are learned apart: %s. If "
             "they are the same, spell them alike and start again, or merge them with `edit`.",
             listing(f"{new!r} and {old!r}" for old, new in twins),
         )

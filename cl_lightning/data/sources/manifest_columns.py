@@ -121,8 +121,11 @@ class Columns:
     def _find_label(self) -> None:
         others = self._others()
         named = [x for x in others if self.names[x] in _LABELS]
-        if not named and others[1:] and all(self._values(x) <= {"0", "1"} for x in others):
-            self.hot = others
+        binary = [] if named else [x for x in others if self._values(x) <= {"0", "1"}]
+        # Beside other columns, flags count as a label only if each row sets exactly one.
+        ones = (sum(cells[x : x + 1] == ["1"] for x in binary) for cells in self.rows)
+        if binary[1:] and (binary == others or all(count == 1 for count in ones)):
+            self.hot = binary
         elif len(named or others) == 1:
             [self.places["label"]] = named or others
             logger.info("The column '%s' is read as the label.", self.header[self.places["label"]])

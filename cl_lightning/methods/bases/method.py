@@ -57,13 +57,13 @@ class Method(Configured, LightningModule, ABC):
     #: Whether `diagnose` makes a pass that no cache spares, and so waits for the last task.
     diagnoses_slowly = False
     #: Whether `confidences` have been fitted to say how often the answer is right.
-    calibrated: ClassVar[bool] = False
+    has_calibrated_confidences: ClassVar[bool] = False
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
     #: Another signature that `loss` had in a release.
     released_loss: ClassVar[ReleasedLoss | None] = None
     plain_arguments = ("recipe",)
-    #: What the trainer fits on the frozen feature, unless `detector` is another.
+    #: What the trainer fits on the frozen feature, unless `novelty_detector` is another.
     mean_detector: MeanDetector
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -198,7 +198,7 @@ class Method(Configured, LightningModule, ABC):
     # What the trainer calls.
 
     @property
-    def detector(self) -> Detector | None:
+    def novelty_detector(self) -> Detector | None:
         """What measures novelty on the frozen feature. None if that was tuned, or a task missed."""
         stale = self._tuned_backbone_keys or len(self.mean_detector.tasks) != len(self.tasks)
         return None if stale else self.mean_detector

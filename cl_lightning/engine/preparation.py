@@ -155,7 +155,8 @@ def checked_splits(
     method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
     if len(method.tasks) == first:
         known = method.class_names
-        if data.source == "folder" and data.root.is_dir() and splits and not data.max_classes:
+        whole_folder = data.source == "folder" and not (data.max_classes or data.repeated)
+        if whole_folder and data.root.is_dir():
             refuse_wrapper(data.root, [x for y in data.portions for x in y.train], known)
         warn_of_twins(class_names_of(tasks), known)
         _check_recipe(method, tasks, validates and data.has_validation)

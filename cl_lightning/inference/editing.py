@@ -119,6 +119,8 @@ def _drop_classes(
     method: Method, readouts: dict[str, Readout], names: list[str | None]
 ) -> dict[int, int]:
     """Remove and merge classes in place. Return the new label of each old one that stays."""
+    if method.novelty_detector is not method.mean_detector:
+        method.mean_detector.tasks.clear()  # It has missed a task, or was never used.
     first: dict[str, int] = {}
     for label, name in enumerate(names):
         if name:

@@ -6,7 +6,7 @@ experiments:
   classifier: small/classifier
   hat: small/hat
   individual: small/individual
-  lwf: small/lwf
-  finetuning: small/finetuning
+  lwf: {config: small/lwf, seeds: [1, 2, 3]}
+  finetuning: {config: small/finetuning, seeds: [1, 2, 3]}
 set: [data/three_tasks, trainer.logger: false]
 metrics: [final_average_accuracy, cumulative_average_accuracy, forgetting, minutes, stored_parameters]

@@ -78,7 +78,9 @@ def test_steps_that_cost_nothing_are_not_saved(cli, config, tmp_path):
 
 def test_a_disk_that_is_too_small_is_named_before_training(cli, config, monkeypatch):
     def fit(free, *flags):
-        monkeypatch.setattr(disk_space.shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+        monkeypatch.setattr(
+            disk_space.shutil, "disk_usage", lambda _: SimpleNamespace(free=free, total=1e9)
+        )
         return cli("fit", "--config", config, *flags_of(cl.SLCA, epochs=1), *flags)
 
     fit(1e6).refused("need at least 1.6 MB", "keep_checkpoints 0")

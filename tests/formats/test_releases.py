@@ -97,6 +97,20 @@ def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
     assert results("next")["accuracy_matrix"][2][2] is not None
 
 
+@pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, "HiDePrompt"))
+def test_a_finished_run_has_a_class_renamed(cli, stored, method):
+    stored("finished", method)
+    name = checkpoint()["class_names"][0]
+    flags = ["--ckpt_path=run", VIT, "--import=my_method", f"--rename={name}={name} too"]
+    done = cli("edit", *flags, "--out=edited")
+    if method == "SliPrompts":
+        done.refused("reads its classes' names")
+        return
+    done.ok()
+    assert checkpoint("edited")["class_names"][0] == f"{name} too"
+    assert_predicts("edited", method, 1e-4)
+
+
 @pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, *EVERYDAY))
 def test_the_same_seed_gives_the_same_numbers(cli, stored, method):
     stored("finished", method)

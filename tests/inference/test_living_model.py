@@ -130,6 +130,19 @@ def test_the_same_folder_again_changes_nothing(cli, fit, deliver):
     assert counts("newer") == [6, 6, 6]
 
 
+def test_a_grown_folders_one_new_class_may_have_sub_folders(cli, fit, deliver):
+    fit(deliver("in", {0: EIGHT, 1: EIGHT}), ALL)
+    deliver("in/bee", {2: range(3)})
+    cli(*extend("in")).ok()
+    assert counts("new") == [8, 8, 3]
+
+
+def test_a_detector_that_missed_a_task_does_not_hinder_an_edit(cli, run):
+    cli(*extend(write_colours(Path("more"), [4]), "--trainer.novelty=false")).ok()
+    cli(*edit("--rename=class04=class00", old="new")).ok()
+    assert cl.Predictor("edited").novelty_limit is None
+
+
 def test_held_out_photos_that_come_to_train_no_longer_test(cli, fit, deliver):
     fit(deliver("in", {0: EIGHT, 1: EIGHT}))
     assert "have been trained on" in cli(*extend("in", ALL)).ok().err
@@ -204,6 +217,7 @@ def test_an_edited_run_is_tested_reported_and_extended(cli, fit, deliver):
     assert cl.Predictor("edited").classify("in/class01/0.png").label == "class02"
     assert cli("test", "--ckpt_path=edited").ok().out.split()[5:8] == ["task-1", "4", "100.00"]
     cli("report", "edited").ok()
+    assert "100" in cli("analyse", "--ckpt_path=edited", "--out=analysis").ok().out
     cli("fit", "--config=edited/config.yaml").refused("`edit` made")
     cli(*extend("in", old="edited")).ok()
     assert (counts("new"), results("new")["experiment"]) == ([6, 6, 6], "photos")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cl_lightning.core.errors import UserError, did_you_mean, listing
-from cl_lightning.data.sources.split_names import split_mentioned
+from cl_lightning.data.sources.split_names import split_called, split_mentioned
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class Columns:
         self.hot: list[int] = []
         if "label" not in self.places:
             self._find_label()
+        self.rows = ()  # They are freed one by one as they are read.
 
     def read(self, cells: list[str]) -> dict[str, str]:
         """Return a row's cells under the names of `COLUMNS`. A one-hot row may have "labels"."""
@@ -103,7 +104,8 @@ class Columns:
         """Know a column of splits by what it holds, or else ask about one by its name."""
         for place in (x for x in self._others() if self.names[x] not in _LABELS):
             if len(values := self._values(place)) <= 6:
-                splits = [split_mentioned(x) for x in values]
+                split_of = split_mentioned if self.names[place] in _SPLITS else split_called
+                splits = [split_of(x) for x in values]
                 if 2 * splits.count(None) < len(splits) and {"test", "val"} & set(splits):
                     logger.info("The column '%s' is read as the split.", self.header[place])
                     self.places["split"] = place

@@ -26,12 +26,12 @@ def check_space(folder: RunFolder, size: int, growth: float, ahead: Collection[i
         ahead: For each task checkpoint that is still to be kept, and then for the last task, the
             number of tasks between now and then.
     """
-    last = folder.path / LAST
-    free = shutil.disk_usage(folder.path).free + (last.stat().st_size if last.exists() else 0)
+    disk, last = shutil.disk_usage(folder.path), folder.path / LAST
+    free = disk.free + (last.stat().st_size if last.exists() else 0)
     # `last.ckpt` is there twice while it is replaced.
     least = size * (len(ahead) + 1)
     expected = least + growth * (sum(ahead) + max(ahead))
-    if expected <= free:
+    if expected <= free or not disk.total:  # Some network file systems give no size.
         return
     message = (
         f"This run's checkpoints need {'at least' if least > free else 'about'} "

@@ -57,7 +57,7 @@ def find_splits(record: StreamRecord, tasks: Sequence[Task], ledger: Ledger) -> 
     start, stop = record["start"], record["stop"]
     with without_notes():
         data = _data_of(record)
-        if data.extension and ledger:
+        if data.extension and ledger and not data.datasets:
             data.ledger = ledger.before(start)
             data.setup()
             portions = data.portions

@@ -214,6 +214,11 @@ class Branching(cl.NME):
         return self.backbone(images if images.mean() > 0 else -images)
 
 
+class Literate(cl.NME):
+    def forward(self, images):
+        return super().forward(images) + torch.tensor([len(x) for x in self.class_names])
+
+
 class Moody(cl.NME):
     def forward(self, images):
         scores = super().forward(images)

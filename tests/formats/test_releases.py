@@ -102,13 +102,14 @@ def test_a_finished_run_has_a_class_renamed(cli, stored, method):
     stored("finished", method)
     name = checkpoint()["class_names"][0]
     flags = ["--ckpt_path=run", VIT, "--import=my_method", f"--rename={name}={name} too"]
-    done = cli("edit", *flags, "--out=edited")
-    if method == "SliPrompts":
-        done.refused("reads its classes' names")
-        return
-    done.ok()
+    cli("edit", *flags, "--out=edited").ok()
     assert checkpoint("edited")["class_names"][0] == f"{name} too"
-    assert_predicts("edited", method, 1e-4)
+    for found, wanted in zip(
+        surface.predictions("edited", "images"), PREDICTIONS[method], strict=True
+    ):
+        assert {x.removesuffix(" too"): y for x, y in found.items()} == pytest.approx(
+            wanted, abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("method", mostly_slow(PREDICTIONS, *EVERYDAY))

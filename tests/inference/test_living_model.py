@@ -238,6 +238,11 @@ def test_any_method_is_renamed_and_others_say_why_not_more(cli, config, colours)
     assert len(cl.load_readouts("edited")) == 3
 
 
+def test_a_method_that_reads_the_names_keeps_them(cli, config):
+    cli("fit", "--config", config, "--model=tests.custom.Literate").ok()
+    cli(*edit("--rename=class01=a", "--import=tests.custom")).refused("reads its classes' names")
+
+
 def test_ranpac_merges_but_cannot_forget(cli, config, colours):
     flags = ["--model=RanPAC", "--model.projection_size=64", "--model.epochs=1"]
     cli("fit", "--config", config, *flags).ok()

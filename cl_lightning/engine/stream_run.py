@@ -39,6 +39,9 @@ from cl_lightning.metrics.grouping import grouping_scores
 
 logger = logging.getLogger(__name__)
 
+#: In a long stream, the work between two checkpoints of a task takes so many times as long as one.
+_SAVING_PAUSE = 20
+
 
 @dataclass
 class StreamRun:
@@ -65,6 +68,7 @@ class StreamRun:
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
     _has_space: bool = False
+    _save_after: float = 0.0
 
     @property
     def finished(self) -> bool:
@@ -97,7 +101,7 @@ class StreamRun:
             if step == plan.EVALUATE:
                 self._save_task(task.index)
             elif self._work_done() != before:
-                self.save(None)
+                self._save_within_task()
 
     def published(self) -> dict[str, Any]:
         """Return a finished run's `results.json`, and mend what a loss or a kill has left."""
@@ -118,7 +122,7 @@ class StreamRun:
 
     def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
-        readouts = self.panel.states()
+        begun, readouts = time.monotonic(), self.panel.states()
         tensors = (self.method.learned_state() | flatten(readouts, "readouts")).items()
         if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
             raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
@@ -133,6 +137,13 @@ class StreamRun:
             self.recorder.save(make_checkpoint(*run, training_state, readouts), *names)
 
         self.passes.ranks.first(write)
+        self._save_after = (now := time.monotonic()) + _SAVING_PAUSE * (now - begun)
+
+    def _save_within_task(self, optimizer_state: dict[str, Any] | None = None) -> None:
+        """Late in a long stream, the state is large beside a step's work, so saving must wait."""
+        early = self.state.task < DETAILED_TASKS
+        if early or self.passes.ranks.first(lambda: time.monotonic() >= self._save_after):
+            self.save(optimizer_state)
 
     def _work_done(self) -> tuple[int, int]:
         """A step without training, a pass or a shared job is quicker to repeat than to save."""
@@ -238,7 +249,7 @@ class StreamRun:
 
         def save_epoch(optimizer_state: dict[str, Any]) -> None:
             self._book_time()
-            self.save(optimizer_state)
+            self._save_within_task(optimizer_state)
 
         images = data.validation_images(self._seen()[-1]) if self.options.validates else ()
         check_stopping(self.method, stage, self.options.validates and data.has_validation)

@@ -18,7 +18,7 @@ PARTS = {
         "torch.optim.adam: adam",
     ],
     "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
-    "checkpoints": ["cl_lightning.engine.stream_run:StreamRun save"],
+    "checkpoints": ["cl_lightning.engine.saving:Saver save"],
     "results and pictures": ["cl_lightning.engine.storage.recorder:Recorder publish"],
     "checking the cache": ["cl_lightning.backbone.execution:Execution begin_pass"],
 }

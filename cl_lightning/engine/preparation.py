@@ -22,10 +22,10 @@ from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.saving import users_callbacks
 from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished, restore
 from cl_lightning.engine.storage.run_config import refuse_changes
 from cl_lightning.engine.storage.user_code import code_hashes
-from cl_lightning.engine.stream_run import users_callbacks
 from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
 

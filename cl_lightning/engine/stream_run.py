@@ -9,8 +9,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.errors import RunError, UserError, listing
+from cl_lightning.core.errors import RunError, UserError
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import DETAILED_TASKS, Batch
@@ -24,13 +23,10 @@ from cl_lightning.engine.options import Options
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.stage_driver import StageDriver, not_finite
-from cl_lightning.engine.storage.checkpoint import make_checkpoint
-from cl_lightning.engine.storage.disk_space import check_space, size_of
+from cl_lightning.engine.saving import Saver
+from cl_lightning.engine.stage_driver import StageDriver
 from cl_lightning.engine.storage.recorder import Recorder
 from cl_lightning.engine.storage.results import make_results
-from cl_lightning.engine.storage.run_config import flatten
-from cl_lightning.engine.storage.run_folder import kept_checkpoints, task_checkpoint
 from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.engine.validation import check_stopping, validate
 from cl_lightning.methods.bases.method import Method
@@ -38,9 +34,6 @@ from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
 
 logger = logging.getLogger(__name__)
-
-#: In a long stream, the work between two checkpoints of a task takes so many times as long as one.
-_SAVING_PAUSE = 20
 
 
 @dataclass
@@ -67,12 +60,15 @@ class StreamRun:
     options: Options
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
-    _has_space: bool = False
-    _save_after: float = 0.0
 
     @property
     def finished(self) -> bool:
         return self.state.task >= self.state.first_task + len(self.splits)
+
+    @cached_property
+    def saver(self) -> Saver:
+        parts = self.trainer, self.method, self.panel, self.passes, self.recorder
+        return Saver(*parts, self.state, self.config)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -99,13 +95,13 @@ class StreamRun:
             own, added = self.method.stages(task), self.method.added_stages(task)
             state.advance(plan.steps_of(own, added, bool(self.panel.readouts)))
             if step == plan.EVALUATE:
-                self._save_task(task.index)
+                self.saver.save_task()
             elif self._work_done() != before:
-                self._save_within_task()
+                self.saver.save_within_task()
 
     def published(self) -> dict[str, Any]:
         """Return a finished run's `results.json`, and mend what a loss or a kill has left."""
-        self._prune()
+        self.saver.prune()
         if (results := self.recorder.published()) is None:
             logger.info("Writing results.json again, from the checkpoint.")
             self.recorder.write_results(results := self.results())
@@ -120,58 +116,9 @@ class StreamRun:
         }
         return make_results(self.method, self.passes.data, self.state, self.experiment, arithmetic)
 
-    def save(self, optimizer_state: dict[str, Any] | None, *names: str) -> None:
-        """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
-        begun, readouts = time.monotonic(), self.panel.states()
-        tensors = (self.method.learned_state() | flatten(readouts, "readouts")).items()
-        if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
-            raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
-
-        def write() -> None:
-            training_state = {
-                "optimizer": optimizer_state,
-                "precision": self.trainer.precision_plugin.state_dict(),
-                "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
-            }
-            run = self.method, self.passes.data, self.config, self.state
-            self.recorder.save(make_checkpoint(*run, training_state, readouts), *names)
-
-        self.passes.ranks.first(write)
-        self._save_after = (now := time.monotonic()) + _SAVING_PAUSE * (now - begun)
-
-    def _save_within_task(self, optimizer_state: dict[str, Any] | None = None) -> None:
-        """Late in a long stream, the state is large beside a step's work, so saving must wait."""
-        early = self.state.task < DETAILED_TASKS
-        if early or self.passes.ranks.first(lambda: time.monotonic() >= self._save_after):
-            self.save(optimizer_state)
-
     def _work_done(self) -> tuple[int, int]:
         """A step without training, a pass or a shared job is quicker to repeat than to save."""
         return self.state.global_step, self.passes.jobs["begun"]
-
-    def _save_task(self, index: int) -> None:
-        kept = index + 1 in kept_checkpoints(self.state.keep_checkpoints, index + 1)
-        self.save(None, *[task_checkpoint(index)] * kept)
-        # Only now, so that a kill leaves too many checkpoints and never too few.
-        self.passes.ranks.first(self._prune)
-
-    def _prune(self) -> None:
-        done = self.state.task
-        self.recorder.folder.prune(kept_checkpoints(self.state.keep_checkpoints, done), done)
-
-    def _stored_bytes(self) -> int:
-        readouts = (x for readout in self.panel.readouts.values() for x in readout.buffers())
-        return size_of([*self.method.learned_state().values(), *readouts])
-
-    def _check_space(self, before: int) -> None:
-        """Judge the whole run by the task that has just begun, as if the others were like it."""
-        method, now, end = self.method, self.state.task + 1, self.splits[-1].task.index + 1
-        trained = {id(x) for stage in method.stages(method.tasks[-1]) for x in stage.parameters}
-        stored, size = method.learned_state(), self._stored_bytes()
-        tuned = method.backbone.named_parameters("backbone")
-        joining = size_of(x for name, x in tuned if id(x) in trained and name not in stored)
-        ahead = [x - now for x in kept_checkpoints(self.state.keep_checkpoints, end) if x >= now]
-        check_space(self.recorder.folder, size + joining, size - before, [*ahead, end - now])
 
     def _do_step(self) -> None:
         split, step = self._seen()[-1], self.state.step
@@ -181,13 +128,10 @@ class StreamRun:
             if split is self.splits[0]:
                 self._count_delivery(delivery.OLD_BEFORE)
                 reseed(run_seed(), split.task.index, step)
-            before = self._stored_bytes() if not self._has_space else 0
-            self.method.begin_task(split.task)
-            self._call_hooks("on_task_start")
-            self.panel.begin_task(split.task, self.method)
-            if not self._has_space:
-                self.passes.ranks.first(partial(self._check_space, before))
-                self._has_space = True
+            with self.saver.checking_space(self.splits[-1].task):
+                self.method.begin_task(split.task)
+                self._call_hooks("on_task_start")
+                self.panel.begin_task(split.task, self.method)
         elif kind == plan.FIT:
             self._train(self.method.stages_to_run(split.task)[stage_name])
         elif kind == plan.AFTER:
@@ -249,7 +193,7 @@ class StreamRun:
 
         def save_epoch(optimizer_state: dict[str, Any]) -> None:
             self._book_time()
-            self._save_within_task(optimizer_state)
+            self.saver.save_within_task(optimizer_state)
 
         images = data.validation_images(self._seen()[-1]) if self.options.validates else ()
         check_stopping(self.method, stage, self.options.validates and data.has_validation)
@@ -378,9 +322,3 @@ class StreamRun:
             len(self.splits),
             self.forecast.outlook(self.state),
         )
-
-
-def users_callbacks(trainer: Trainer) -> list[Callback]:
-    """Return the callbacks from `trainer.callbacks`, whose state is not part of the model."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    return [x for x in callbacks if not isinstance(x, BoundaryCallback | StageDriver)]

@@ -323,7 +323,7 @@ class StreamTrainer(Trainer):
         if run.finished and checkpoint:
             log.info("%s is finished already.", folder)
             if accept_changed_code and state.code != code_before:
-                run.save(None)
+                run.saver.save()
             return ranks.first(run.published)
         state.experiment = experiment
         if splits:
@@ -333,7 +333,7 @@ class StreamTrainer(Trainer):
             state.add_unmeasured_rows()
         if not checkpoint:
             ranks.first(recorder.folder.clear)
-            run.save(None)
+            run.saver.save()
         if not (isinstance(self.profiler, PassThroughProfiler) or self.profiler.filename):
             # Lightning would log each stage's report as a note, and those are not shown.
             self.profiler.dirpath, self.profiler.filename = folder, "profile"

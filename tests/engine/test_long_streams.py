@@ -12,7 +12,7 @@ import torch
 import cl_lightning as cl
 from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.engine import stream_run
+from cl_lightning.engine import saving
 from cl_lightning.engine.storage import disk_space
 from tests.helpers import (
     COMMAND,
@@ -81,8 +81,8 @@ def test_steps_that_cost_nothing_are_not_saved(cli, config, tmp_path):
 def test_late_tasks_are_saved_midway_only_if_that_is_cheap(
     cli, config, tmp_path, monkeypatch, pause, saves
 ):
-    monkeypatch.setattr(stream_run, "DETAILED_TASKS", 1)
-    monkeypatch.setattr(stream_run, "_SAVING_PAUSE", pause)
+    monkeypatch.setattr(saving, "DETAILED_TASKS", 1)
+    monkeypatch.setattr(saving, "_SAVING_PAUSE", pause)
     with copied_checkpoints(tmp_path) as copies:
         cli("fit", "--config", config, *flags_of(cl.LinearProbe, epochs=1)).ok()
     assert len(copies) == saves

@@ -1,0 +1,108 @@
+"""When a run writes its checkpoints, and which it keeps."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from cl_lightning.callbacks.base import BoundaryCallback
+from cl_lightning.core.errors import listing
+from cl_lightning.core.task import DETAILED_TASKS, Task
+from cl_lightning.engine.panel import Panel
+from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.stage_driver import StageDriver, not_finite
+from cl_lightning.engine.storage.checkpoint import make_checkpoint
+from cl_lightning.engine.storage.disk_space import check_space, size_of
+from cl_lightning.engine.storage.recorder import Recorder
+from cl_lightning.engine.storage.run_config import flatten
+from cl_lightning.engine.storage.run_folder import kept_checkpoints, task_checkpoint
+from cl_lightning.methods.bases.method import Method
+
+#: In a long stream, the work between two checkpoints of a task takes so many times as long as one.
+_SAVING_PAUSE = 20
+
+
+@dataclass
+class Saver:
+    """Writes a run's checkpoints. All ranks make each call, but for `prune`."""
+
+    trainer: Trainer
+    method: Method
+    panel: Panel
+    passes: Passes
+    recorder: Recorder
+    state: RunState
+    config: dict[str, Any]
+    _has_space: bool = False
+    _save_after: float = 0.0
+
+    def save(self, optimizer_state: dict[str, Any] | None = None, *names: str) -> None:
+        """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
+        begun, readouts = time.monotonic(), self.panel.states()
+        tensors = (self.method.learned_state() | flatten(readouts, "readouts")).items()
+        if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
+            raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
+
+        def write() -> None:
+            training_state = {
+                "optimizer": optimizer_state,
+                "precision": self.trainer.precision_plugin.state_dict(),
+                "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
+            }
+            run = self.method, self.passes.data, self.config, self.state
+            self.recorder.save(make_checkpoint(*run, training_state, readouts), *names)
+
+        self.passes.ranks.first(write)
+        self._save_after = (now := time.monotonic()) + _SAVING_PAUSE * (now - begun)
+
+    def save_within_task(self, optimizer_state: dict[str, Any] | None = None) -> None:
+        """Late in a long stream, the state is large beside a step's work, so saving must wait."""
+        early = self.state.task < DETAILED_TASKS
+        if early or self.passes.ranks.first(lambda: time.monotonic() >= self._save_after):
+            self.save(optimizer_state)
+
+    def save_task(self) -> None:
+        """Save the task that has just ended."""
+        done = self.state.task
+        self.save(None, *[task_checkpoint(done - 1)] * (done in self._kept(done)))
+        # Only now, so that a kill leaves too many checkpoints and never too few.
+        self.passes.ranks.first(self.prune)
+
+    def prune(self) -> None:
+        self.recorder.folder.prune(self._kept(self.state.task), self.state.task)
+
+    @contextmanager
+    def checking_space(self, last: Task) -> Iterator[None]:
+        """Judge the run, once, by how the start of a task grows it, as if the rest were alike."""
+        before = 0 if self._has_space else self._stored_bytes()
+        yield
+        if not self._has_space:
+            self.passes.ranks.first(partial(self._check_space, before, last.index + 1))
+            self._has_space = True
+
+    def _kept(self, tasks: int) -> set[int]:
+        return kept_checkpoints(self.state.keep_checkpoints, tasks)
+
+    def _stored_bytes(self) -> int:
+        readouts = (x for readout in self.panel.readouts.values() for x in readout.buffers())
+        return size_of([*self.method.learned_state().values(), *readouts])
+
+    def _check_space(self, before: int, end: int) -> None:
+        method, now = self.method, self.state.task + 1
+        trained = {id(x) for stage in method.stages(method.tasks[-1]) for x in stage.parameters}
+        stored, size = method.learned_state(), self._stored_bytes()
+        tuned = method.backbone.named_parameters("backbone")
+        joining = size_of(x for name, x in tuned if id(x) in trained and name not in stored)
+        ahead = [x - now for x in self._kept(end) if x >= now]
+        check_space(self.recorder.folder, size + joining, size - before, [*ahead, end - now])
+
+
+def users_callbacks(trainer: Trainer) -> list[Callback]:
+    """Return the callbacks from `trainer.callbacks`, whose state is not part of the model."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [x for x in callbacks if not isinstance(x, BoundaryCallback | StageDriver)]

@@ -9,8 +9,8 @@ from torch import Tensor
 #: What changes between tasks. Only in "task" is prediction told which task an image is from.
 Scenario = Literal["class", "domain", "task"]
 
-#: So many first tasks get all that grows with the stream each time: a checkpoint of their own, and
-#: tables of diagnostics. No paper's usual stream is longer.
+#: So many first tasks get all that grows with the stream each time: a checkpoint of their own,
+#: pictures, and tables of diagnostics. No paper's usual stream is longer.
 DETAILED_TASKS = 20
 
 

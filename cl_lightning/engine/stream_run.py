@@ -152,10 +152,12 @@ class StreamRun:
 
     def _publish(self) -> None:
         sets = {split.task.index: split.evaluation for split in self._known()}
-        with evaluating(self.method):
-            pictures = self.method.pictures(
-                lambda task: self.passes.data.example(sets.get(task.index, ()))
-            )
+        pictures = {}
+        if self._is_detailed():
+            with evaluating(self.method):
+                pictures = self.method.pictures(
+                    lambda task: self.passes.data.example(sets.get(task.index, ()))
+                )
         self.recorder.publish(self.results(), pictures, self.state.global_step)
 
     def _call_hooks(self, hook: str, *arguments: str) -> None:
@@ -264,7 +266,7 @@ class StreamRun:
         if (groups := self.method.task_groups()) is not None:
             origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
-        if state.task >= DETAILED_TASKS and not last:
+        if not self._is_detailed():
             diagnostics = {k: x for k, x in diagnostics.items() if not isinstance(x, dict)}
         state.diagnostics.append(diagnostics)
         if last:
@@ -293,6 +295,10 @@ class StreamRun:
     def _count_delivery(self, *parts: str) -> None:
         for part in parts if self.state.parent else ():
             self.state.delivery[part] = delivery.count(self.method, self.passes, self.splits, part)
+
+    def _is_detailed(self) -> bool:
+        """Tell whether the present task gets the tables and pictures that grow with the stream."""
+        return self.state.task < DETAILED_TASKS or len(self._seen()) == len(self.splits)
 
     def _evaluates_after(self, tasks: int) -> bool:
         return tasks % self.options.evaluate_every_n_tasks == 0 or tasks == len(self.splits)

@@ -31,7 +31,9 @@ def numbers(run="run"):
 
 
 @pytest.mark.slow
-def test_beyond_twenty_tasks_only_the_last_has_all_details(cli, config):
+def test_beyond_twenty_tasks_only_the_last_has_all_details(cli, config, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(cl.DualPrompt, "pictures", lambda x, _: drawn.append(len(x.tasks)) or {})
     images = write_colours(Path("many"), range(24), train_images=2)
     flags = [f"--data.root={images}", "--data.num_tasks=24", *flags_of(cl.DualPrompt, epochs=1)]
     done = cli("fit", "--config", config, *flags, "--trainer.diagnostics=true").ok()
@@ -39,7 +41,7 @@ def test_beyond_twenty_tasks_only_the_last_has_all_details(cli, config):
     tables = [x + 1 for x, y in enumerate(results()["diagnostics_per_task"]) if "prompt_usage" in y]
     with Path("run/metrics.csv").open() as file:
         logged = {int(x["task"]) for x in csv.DictReader(file) if "prompt_usage" in x["name"]}
-    assert tables == sorted(logged) == numbers()
+    assert tables == sorted(logged) == drawn == numbers()
     assert all("routing_accuracy" in x for x in results()["diagnostics_per_task"])
     matrix = results()["accuracy_matrix"]
     assert done.out.splitlines()[3].split() == [

@@ -160,7 +160,7 @@ class Method(Configured, LightningModule, ABC):
         return None
 
     def pictures(self, example: Callable[[Task], Tensor | None]) -> dict[str, bytes]:
-        """Return PNG pictures by name, for the run folder and W&B. Runs on rank 0 after each task.
+        """Return PNG pictures by name, for the run folder and W&B. Runs on rank 0 after a task.
 
         `example` gives one of a task's evaluation images, [3, S, S], if the run has them.
         """

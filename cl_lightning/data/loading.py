@@ -163,7 +163,8 @@ class ImageLoader:
             if isinstance(self.transform, DeviceTransform):
                 inputs = self.transform.apply(inputs)
             self.on_batch(inputs, indices, names)
-            yield Batch(inputs, labels, weights, size)
+            # Passes keep the labels, and a tensor from a worker holds a file open while it lives.
+            yield Batch(inputs, labels.clone(), weights, size)
 
 
 def _cores() -> int:

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution
@@ -27,8 +26,8 @@ from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.metrics.distances import ClassDistances
 
 Result = TypeVar("Result")
-#: The hashes of a batch's images, and the batch without them.
-_Shown = tuple[Sequence[Hashable], Batch]
+#: The hashes and the labels of a rank's share of a batch, and the batch's global size.
+_Shown = tuple[Sequence[Hashable], list[int], int]
 
 
 class Evaluation(NamedTuple):
@@ -183,12 +182,13 @@ class Passes:
             self.ranks.poll()
             if id(images) not in self._shown:
                 missing |= {(index, start) for start in range(0, len(images), size)}
-            for start, (names, batch) in self._shown.get(id(images), ((), {}))[1].items():
-                batch = move_data_to_device(batch, device)
+            for start, (names, labels, total) in self._shown.get(id(images), ((), {}))[1].items():
                 shape = len(names), 3, self.data.image_size, self.data.image_size
                 cache.show(stand_in := StandIn.like(shape, device), names, lasting=True)
+                weights = torch.ones(len(names), device=device)
+                batch = Batch(stand_in, torch.tensor(labels, device=device), weights, total)
                 try:
-                    results[index, start] = compute(index, batch._replace(inputs=stand_in))
+                    results[index, start] = compute(index, batch)
                 except NeedsPixels:
                     missing.add((index, start))
         starts: dict[int, list[int]] = defaultdict(list)
@@ -202,8 +202,8 @@ class Passes:
         for place, batch in self.batches(parts, label, lasting=True):
             start = starts[index := indices[place]].pop(0)
             if id(sets[index]) in self._shown and (shown := cache.names_of(batch.inputs)):
-                bare = move_data_to_device(batch._replace(inputs=torch.zeros(0)), "cpu")
-                self._shown[id(sets[index])][1][start] = shown, bare
+                bare = shown, batch.labels.tolist(), batch.global_size
+                self._shown[id(sets[index])][1][start] = bare
             results[index, start] = compute(index, batch)
         return [(index, results[index, start]) for index, start in sorted(results)]
 

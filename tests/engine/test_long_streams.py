@@ -12,6 +12,8 @@ import torch
 import cl_lightning as cl
 from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
 from cl_lightning.contract.tiny import write_colours
+from cl_lightning.data.loading import Seat
+from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine import saving
 from cl_lightning.engine.storage import disk_space
 from tests.helpers import (
@@ -217,3 +219,11 @@ def test_weights_that_cannot_be_read_are_named_for_what_they_are(cli, config, vi
     weights.unlink()
     weights.symlink_to("unmounted/model.safetensors")
     cli("fit", "--config", config, "--model.backbone=mine").refused("Cannot read", "No such file")
+
+
+def test_labels_that_a_pass_keeps_hold_no_workers_memory(colours):
+    data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, num_workers=1)
+    [split] = number_tasks(data.index(0), "class")
+    [batch] = data.loader(split.evaluation, Seat())
+    assert batch.inputs.is_shared()
+    assert not batch.labels.is_shared()

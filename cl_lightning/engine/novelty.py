@@ -3,13 +3,19 @@
 from dataclasses import replace
 
 from cl_lightning.data.catalog import draw_per_class
-from cl_lightning.data.streams.cutting import TaskSplit
+from cl_lightning.data.streams.cutting import Labelled, TaskSplit
 from cl_lightning.engine.boundary import TaskBoundary
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.methods.bases.method import Method
 
 #: The most images of a class that a task passes through the frozen backbone for this.
 IMAGES = 32
+
+
+def novelty_images(split: TaskSplit) -> list[Labelled]:
+    """Return those of a task's training images that the detector learns from."""
+    drawn = set(draw_per_class((x for x, _ in split.train), lambda _: IMAGES, 0, "novelty")[0])
+    return [x for x in split.train if x[0] in drawn]
 
 
 def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
@@ -21,8 +27,7 @@ def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
     if method.novelty_detector is not detector:
         detector.tasks.clear()
         return
-    drawn = set(draw_per_class((x for x, _ in split.train), lambda _: IMAGES, 0, "novelty")[0])
-    few = replace(split, train=[x for x in split.train if x[0] in drawn])
+    few = replace(split, train=novelty_images(split))
     with evaluating(method):
         boundary = TaskBoundary(few, passes, lambda _: None)
         detector.learn(boundary, *boundary.collect(method.backbone, "novelty"))

@@ -11,6 +11,8 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import Seat
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
+from cl_lightning.engine.novelty import novelty_images
+from cl_lightning.engine.options import Options
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.preparation import checked_splits, fit_to_data
 from cl_lightning.engine.tracking import hardware
@@ -49,11 +51,11 @@ class SideTrainer(StreamTrainer):
         """Compute the frozen features that `fit` will ask for."""
         with self.passes(model, data) as passes:
             if passes.execution.plain.store:
-                _fill_store(model, passes, self._options.query_once)
+                _fill_store(model, passes, self._options)
 
 
 @torch.no_grad()
-def _fill_store(method: Method, passes: Passes, query_once: bool) -> None:
+def _fill_store(method: Method, passes: Passes, options: Options) -> None:
     """Pass the images in the precision in which the run will, if it reads plain features."""
     data, backbone, execution = passes.data, method.backbone, passes.execution
     splits = checked_splits(method, data, len(method.tasks))
@@ -69,11 +71,17 @@ def _fill_store(method: Method, passes: Passes, query_once: bool) -> None:
         return
     logger.info("Computing frozen features. If this is stopped, fit computes the rest.")
     for split in splits:
-        label, seen_whole = f"features of {split.task.name}", query_once or not data.augments
+        label, seen_whole = (
+            f"features of {split.task.name}",
+            options.query_once or not data.augments,
+        )
         if not stages or seen_whole:
             with execution.autocast() if stages else nullcontext():
                 for _, batch in passes.batches([split.train], label):
                     backbone(batch.inputs)
+        if stages and options.novelty:
+            for _, batch in passes.batches([novelty_images(split)], label):
+                backbone(batch.inputs)
         with execution.autocast():
             for _, batch in passes.batches([split.evaluation], label):
                 backbone(batch.inputs)

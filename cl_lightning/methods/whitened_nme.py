@@ -1,11 +1,14 @@
 """The method of `--config photos`."""
 
+import logging
 from typing import Any
 
 from cl_lightning.core.settings import Positive
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.readout_method import ReadoutMethod
 from cl_lightning.readouts.whitened import WhitenedMeans
+
+logger = logging.getLogger(__name__)
 
 
 class WhitenedNME(ReadoutMethod):
@@ -17,6 +20,7 @@ class WhitenedNME(ReadoutMethod):
         shrinkage: What is added to each variance, as a multiple of their mean. If null,
             cross-validation chooses it after each task.
         removable: Keep a covariance for each class, without which `edit` cannot remove one.
+        epochs: Has no effect. Accepted so that one command line fits all methods.
     """
 
     scenarios = ("class", "domain")  # type: ignore[assignment]
@@ -28,9 +32,12 @@ class WhitenedNME(ReadoutMethod):
         backbone: str = "facebook/dinov2-small",
         shrinkage: Positive | None = None,
         removable: bool = True,
+        epochs: int | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, WhitenedMeans(shrinkage, removable), callbacks)
+        if epochs is not None:
+            logger.warning("WhitenedNME trains nothing, so model.epochs has no effect.")
 
     @property
     def novelty_detector(self) -> WhitenedMeans:

@@ -16,7 +16,7 @@ from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, logged, mostly_slow, results
 from tests.speed_helpers import flags_of
 
-TRAINED = [x for x in shipped_methods() if x not in (cl.NME, cl.SliPrompts)]
+TRAINED = [x for x in shipped_methods() if x not in (cl.NME, cl.WhitenedNME, cl.SliPrompts)]
 
 
 @pytest.fixture

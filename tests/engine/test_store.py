@@ -226,7 +226,8 @@ def test_a_features_bits_depend_on_neither_its_batch_nor_the_threads(threads):
     ("flags", "filled"),
     [
         (["--model=NME"], IMAGES),
-        (flags_of(cl.DualPrompt), TEST),
+        (flags_of(cl.DualPrompt), IMAGES),
+        ([*flags_of(cl.DualPrompt), "--trainer.novelty=false"], TEST),
         ([*flags_of(cl.DualPrompt), "--config=fast"], IMAGES),
         (flags_of(cl.MEAT), 0),
         (["--model=NME", "--trainer.store_megabytes=0"], 0),

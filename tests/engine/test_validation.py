@@ -18,7 +18,7 @@ from tests.speed_helpers import PLAIN, flags_of
 MONITOR, VALIDATION = "--data.monitor_fraction=0.25", "--config=overlays/validation"
 #: No gain is large enough, so each stage ends with its third validation.
 STOPS = [MONITOR, "--model.epochs=6", "--model.recipe={patience: 2, min_delta: 100}"]
-TRAINED = [x for x in shipped_methods() if x not in (cl.NME, cl.SliPrompts)]
+TRAINED = [x for x in shipped_methods() if x not in (cl.NME, cl.WhitenedNME, cl.SliPrompts)]
 
 
 def epochs(run="run"):

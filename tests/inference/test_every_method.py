@@ -93,6 +93,6 @@ def test_onnxruntime_gives_the_labels_of_predict(cli, config, shallow_vit, colou
     images = torch.stack([predictor.prepare(row["path"]) for row in rows])
     for size in (1, 7):
         outputs = [session.run(None, {"images": x.numpy()}) for x in images.split(size)]
-        labels, confidences = map(np.concatenate, zip(*outputs, strict=True))
+        labels, confidences, *_ = map(np.concatenate, zip(*outputs, strict=True))
         assert labels.tolist() == wanted
         assert confidences.max(1) == pytest.approx([float(x["confidence"]) for x in rows], abs=1e-3)

@@ -38,7 +38,7 @@ def test_predict_repeats_the_evaluation_without_the_training_data(cli, config, c
     Path("run/last.ckpt").rename("alone.ckpt")
 
     out = command("predict", "--ckpt_path", "alone.ckpt", images / "test").ok().out
-    assert out.startswith("path,label,confidence\nimages/test/class00/0.png,")
+    assert out.startswith("path,label,confidence,novelty\nimages/test/class00/0.png,")
     rows = table(out)
     right = sum(row["label"] == Path(row["path"]).parent.name for row in rows)
     assert 100 * right / len(rows) == pytest.approx(results()["pooled_accuracy"])

@@ -137,7 +137,7 @@ CALLBACKS = {
     "PromptFusion": "{}",
     "GroupRefinement": "{}",
 }
-HEADLESS = {cl.NME, cl.ESN, cl.RanPAC}
+HEADLESS = {cl.NME, cl.WhitenedNME, cl.ESN, cl.RanPAC}
 WORKS_ON = {
     "ClassifierAlignment": set(SETTINGS) - HEADLESS,
     "CompositionalInit": set(SETTINGS) - HEADLESS,

@@ -3,7 +3,7 @@
     python benchmarks/photos.py DATA [PART ...]
 
 DATA holds cifar100-small and, if it is to be measured too, pacs-small. All figures are from their
-test images. It takes about half an hour on one core.
+test images.
 """
 
 import io

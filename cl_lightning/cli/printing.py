@@ -7,6 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from cl_lightning.core.task import DETAILED_TASKS
+from cl_lightning.core.text import printable
 
 _FIGURES = (
     "final_average_accuracy",
@@ -78,7 +79,7 @@ def _number(value: float | None) -> str:
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]

@@ -23,6 +23,11 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def printable(text: str) -> str:
+    """Escape text that holds characters a terminal would act on."""
+    return text if text.isprintable() else ascii(text)
+
+
 def no_formula(cell: str) -> str:
     """Keep a spreadsheet from reading a CSV cell as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -115,8 +115,9 @@ def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
 
 def find_old_images(state: RunState, method: Method, data: TaskStreamDataModule) -> None:
     """Give the data module the earlier tasks whose images are still there."""
-    delivered = [*data.repeated.values()]
-    data.earlier_splits, data.partial_splits = find_earlier(state, method.tasks, delivered)
+    data.earlier_splits, data.partial_splits = find_earlier(
+        state, method.tasks, data.repeated.values
+    )
     found = [split.task for split in data.earlier_splits if split.train]
     lost = [task.name for task in method.tasks[: state.first_task] if task not in found]
     to_learn = state.task < state.first_task + len(data.portions)

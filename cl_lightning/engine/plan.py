@@ -90,12 +90,15 @@ class RunState:
     def add_row(self, readout: str | None, measured: Mapping[int, tuple[int, int]]) -> None:
         """Record counts by task, for a readout or the method. Earlier rows may be unmeasured."""
         rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
-        rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
+        self._fill_up(rows)
         rows.append([measured.get(task, (0, 0)) for task in range(self.task + 1)])
 
     def add_unmeasured_rows(self) -> None:
         """Give each finished task a row, even if nothing was measured after it."""
-        self.counts += [[(0, 0)] * (task + 1) for task in range(len(self.counts), self.task)]
+        self._fill_up(self.counts)
+
+    def _fill_up(self, rows: list[list[tuple[int, int]]]) -> None:
+        rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
 
     def add_seconds(self, seconds: float) -> None:
         """Book time on the present step."""

@@ -60,6 +60,7 @@ def edit_run(
         raise UserError(f"{out} holds the run to edit, which stays as it is. Give another --out.")
     parent, remove = read_finished(run), [remove] if isinstance(remove, str) else list(remove)
     names = _new_names(parent["class_names"], remove, rename or {})
+    written = written_config(run)
     with loading_once():
         method = method_from(parent, backbone, allow_imports)
         readouts, old = readouts_from(parent, allow_imports), RunState(**parent["run_state"])
@@ -78,7 +79,7 @@ def edit_run(
             parent={"path": str(run), "sha256": hash_tensors(parent["state_dict"])},
             earlier_streams=[*old.earlier_streams, own_stream(parent)],
             code=old.code,
-            experiment=old.experiment or written_config(run).get("experiment"),
+            experiment=old.experiment or written.get("experiment"),
             images=[x | {"label": labels[x["label"]]} for x in old.images if x["label"] in labels],
             edit={"remove": remove, "rename": dict(rename or {})},
         )
@@ -88,7 +89,7 @@ def edit_run(
     if not predict_alike(method, edited):
         raise UserError(f"{type(method).__name__} reads its classes' names, so they cannot change.")
     warn_of_twins(edited.class_names, [x for x in parent["class_names"] if x in names])
-    _write(checkpoint, edited, state, written_config(run), out, overwrite)
+    _write(checkpoint, edited, state, written, out, overwrite)
     return edited.class_names
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from cl_lightning.cli.parser import Given
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.core.text import composed
+from cl_lightning.core.text import composed, printable
 from cl_lightning.engine.storage.checkpoint import read_finished
 from cl_lightning.inference.editing import edit_run
 
@@ -27,8 +27,9 @@ def edit(given: Given) -> None:
         allow_imports=import_modules(given["import"]),
         overwrite=given["overwrite"],
     )
-    shown = (x if x.isprintable() else ascii(x) for x in names)
-    print(f"{Path(given['out'])} has {len(names)} classes: {listing(shown, limit=20)}")
+    print(
+        f"{Path(given['out'])} has {len(names)} classes: {listing(map(printable, names), limit=20)}"
+    )
 
 
 def _pair(text: str, known: Collection[str]) -> tuple[str, str]:

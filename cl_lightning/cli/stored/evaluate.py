@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,7 +88,7 @@ def opened_for_scoring(given: Given) -> Iterator[Opened]:
         data = kind(**data_arguments(config["data"], modules) | flags)
         data.ledger = ledger
         data.earlier_splits, _ = find_earlier(
-            state, method.tasks, files_now(stream) if ledger else ()
+            state, method.tasks, cache(partial(files_now, stream))
         )
     try:
         yield Opened(trainer, method, readouts, data)

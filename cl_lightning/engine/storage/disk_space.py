@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:
-    return sum(x.numel() * x.element_size() for x in tensors)
+    return sum(x.nbytes for x in tensors)
 
 
 def check_space(folder: RunFolder, size: int, growth: float, ahead: Collection[int]) -> None:

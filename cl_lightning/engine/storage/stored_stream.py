@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
 
@@ -74,11 +74,11 @@ def find_splits(record: StreamRecord, tasks: Sequence[Task], ledger: Ledger) -> 
 
 
 def find_earlier(
-    state: RunState, tasks: Sequence[Task], delivered: Sequence[Sample] = ()
+    state: RunState, tasks: Sequence[Task], delivered: Callable[[], Iterable[Sample]]
 ) -> tuple[list[TaskSplit], list[TaskSplit]]:
     """Return the earlier tasks whose held-out images are all there, and what is left of others.
 
-    If a stream has changed, its files are sought by content, where it was and among `delivered`.
+    If a stream has changed, its files are sought by content, where it was and in `delivered()`.
     """
     ledger = Ledger(state.images, tasks[: state.first_task])
     whole, partial = list[TaskSplit](), list[TaskSplit]()
@@ -91,7 +91,7 @@ def find_earlier(
                 raise UserError("Their held-out images have been trained on.")
             whole += find_splits(record, tasks, ledger)
         except UserError as error:
-            samples = [*files_now(record), *delivered] if ledger else []
+            samples = [*files_now(record), *delivered()] if ledger else []
             splits, complete = ledger.find(own, samples, later)
             (whole if complete else partial).extend(splits)
             if not complete:

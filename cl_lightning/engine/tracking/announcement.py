@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import Task
+from cl_lightning.core.text import printable
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
 from cl_lightning.engine.stream_run import StreamRun
@@ -59,7 +60,7 @@ def announce_stream(
     )
     earlier = method.tasks[: splits[0].task.index]
     for line in task_lines(splits, earlier, data.evaluation_split):
-        logger.info("  %s", line if line.isprintable() else ascii(line))
+        logger.info("  %s", printable(line))
     if data.online:
         logger.info("data.online is on: each stage on images lasts one epoch.")
 

@@ -108,13 +108,25 @@ def _chosen(hidden: Tensor, targets: Tensor) -> float:
 def best_ridge(hidden: Tensor, targets: Tensor) -> float:
     """Return the λ whose fit on the first 80% of [n, M] has the least squared error on the rest."""
     cut = max(len(hidden) * 4 // 5, 1)
-    # One decomposition serves all strengths: W_o = V diag(s / (s² + λ)) Uᵀ Y.
-    u, s, vh = torch.linalg.svd(hidden[:cut], full_matrices=False)
-    held_out, fitted = hidden[cut:] @ vh.T, u.T @ targets[:cut]
+    seen, rest = hidden[:cut], hidden[cut:]
+    # One decomposition serves all strengths: W_o = Hᵀ (H Hᵀ + λI)⁻¹ Y = (Hᵀ H + λI)⁻¹ Hᵀ Y.
+    if cut < hidden.shape[1]:
+        squares, vectors = _spectrum(seen @ seen.T)
+        held_out, fitted = rest @ seen.T @ vectors, vectors.T @ targets[:cut]
+    else:
+        squares, vectors = _spectrum(seen.T @ seen)
+        held_out, fitted = rest @ vectors, vectors.T @ (seen.T @ targets[:cut])
 
     def error(ridge: float) -> float:
-        return float((held_out * (s / (s**2 + ridge)) @ fitted - targets[cut:]).square().sum())
+        return float((held_out / (squares + ridge) @ fitted - targets[cut:]).square().sum())
 
-    # Strengths far below every s² fit alike. Of those, the strongest suits all tasks together best.
+    # Strengths far below the spectrum fit alike. The strongest of them suits all tasks best.
     errors = {ridge: error(ridge) for ridge in RIDGES}
     return max(ridge for ridge, x in errors.items() if x <= min(errors.values()) * (1 + 1e-6))
+
+
+def _spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues and eigenvectors, but for those that only rounding keeps from zero."""
+    values, vectors = torch.linalg.eigh(gram)
+    real = values > values[-1] * len(gram) * torch.finfo(gram.dtype).eps
+    return values[real], vectors[:, real]

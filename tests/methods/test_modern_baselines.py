@@ -1,6 +1,7 @@
 """RanPAC, SLCA and InfLoRA, and every callback on every method."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,10 +44,11 @@ def test_ranpac_without_adaptation_is_regression_on_all_data(cli, config, colour
     np.testing.assert_allclose(method(images), wanted, atol=1e-4)
 
 
-def test_the_ridge_with_the_least_held_out_error_is_chosen():
+@pytest.mark.parametrize("width", [30, 60])
+def test_the_ridge_with_the_least_held_out_error_is_chosen(width):
     generator = np.random.default_rng(0)
-    inputs = generator.normal(size=(50, 30))
-    targets = 0.2 * inputs @ generator.normal(size=(30, 3)) + generator.normal(size=(50, 3))
+    inputs = generator.normal(size=(50, width))
+    targets = 0.2 * inputs @ generator.normal(size=(width, 3)) + generator.normal(size=(50, 3))
 
     def error(strength):
         model = Ridge(strength, fit_intercept=False).fit(inputs[:40], targets[:40])
@@ -54,6 +56,18 @@ def test_the_ridge_with_the_least_held_out_error_is_chosen():
 
     chosen = ridge.best_ridge(torch.tensor(inputs), torch.tensor(targets))
     assert 1 <= chosen == min(ridge.RIDGES, key=error) <= 100
+
+
+@pytest.mark.parametrize("width", [20, 200])
+@pytest.mark.parametrize("rank", [0, 1, 5])
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_rounding_does_not_choose_the_ridge_of_dependent_features(width, rank, scale):
+    generator = torch.Generator().manual_seed(rank)
+    normal = partial(torch.randn, dtype=torch.float64, generator=generator)
+    inputs, basis = scale * normal(50, max(rank, 1)) * bool(rank), normal(width, width)
+    targets = inputs.sum(1, keepdim=True) / scale + normal(50, 3)
+    turned = inputs @ torch.linalg.qr(basis).Q[: inputs.shape[1]]
+    assert ridge.best_ridge(turned, targets) == ridge.best_ridge(inputs, targets)
 
 
 def test_only_ranpacs_first_task_adapts(cli, config):

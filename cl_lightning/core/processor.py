@@ -33,6 +33,8 @@ def device_name(device: torch.device) -> str:
 def keep_freed_memory() -> None:
     """Tell glibc to keep what a step frees. Mapping it again costs up to a tenth of the next."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
+        trim_threshold, top_pad, mmap_threshold, set_option = -1, -2, -3, ctypes.CDLL(None).mallopt
         set_option(mmap_threshold, 32 * 2**20)
         set_option(trim_threshold, 2**30)
+        # Other threads get heaps of 64 MB, and only a pad of that size keeps one that is empty.
+        set_option(top_pad, 64 * 2**20)

@@ -24,13 +24,14 @@ def report_files(groups: Sequence[Group], warnings: Sequence[str]) -> dict[str, 
     table, measured = report_table(groups), [group for group in groups if group.runs[0].matrix]
     finished = [group for group in groups if group.finished]
     figure = curves([(x.label, x.curve()) for x in measured], "average accuracy (%)")
+    picture = png(figure)
     page = render(
         "report.html",
         title="cl-lightning report",
         warnings=warnings,
         table=table,
         measured=measured,
-        curves=measured and png(figure),
+        curves=measured and picture,
         costs=finished and {x.replace("_", " "): _against(finished, x) for x in COSTS},
     )
     return {
@@ -39,7 +40,7 @@ def report_files(groups: Sequence[Group], warnings: Sequence[str]) -> dict[str, 
         "report.csv": _csv(groups),
         "report.html": page,
         "report-curves.pdf": pdf(figure),
-        "report-curves.png": png(figure),
+        "report-curves.png": picture,
     }
 
 

@@ -91,12 +91,13 @@ class StudyReport:
         """Return each file's content by its name. `file_name` makes a data set's name fit."""
         table, warnings = self.table(), [*self.failures, *self.warnings()]
         figures = {data: self._curves(data) for data in self.columns}
+        pictures = {data: png(figure) for data, figure in figures.items()}
         page = render(
             "study.html",
             title=self.name,
             warnings=warnings,
             table=table,
-            curves={self._title(data): png(figure) for data, figure in figures.items()},
+            curves={self._title(data): picture for data, picture in pictures.items()},
             search=self._search_table(),
             details=self._details(),
         )
@@ -106,9 +107,9 @@ class StudyReport:
             "table.md": as_markdown(table, warnings),
             "index.html": page,
             **{
-                f"{file_name(f'curves-{k}') if k else 'curves'}.{suffix}": saved(x)
+                f"{file_name(f'curves-{k}') if k else 'curves'}.{suffix}": content
                 for k, x in figures.items()
-                for suffix, saved in (("pdf", pdf), ("png", png))
+                for suffix, content in (("pdf", pdf(x)), ("png", pictures[k]))
             },
         }
 

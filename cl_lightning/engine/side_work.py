@@ -9,6 +9,7 @@ import torch
 
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import Seat
+from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.novelty import novelty_images
@@ -58,7 +59,7 @@ class SideTrainer(StreamTrainer):
 def _fill_store(method: Method, passes: Passes, options: Options) -> None:
     """Pass the images in the precision in which the run will, if it reads plain features."""
     data, backbone, execution = passes.data, method.backbone, passes.execution
-    splits = checked_splits(method, data, len(method.tasks))
+    splits = number_tasks(data.portions, data.scenario, method.tasks)
     trial = deepcopy(method)
     trial.begin_task(first := splits[0].task)
     stages = [x for x in trial.stages_to_run(first).values() if x.data == "task"]

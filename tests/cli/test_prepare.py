@@ -149,3 +149,12 @@ def test_ranks_check_each_image_once_between_them(config):
     ends = [x.finish().ok() for x in start_ranks(2, *fit, function=fit_and_count_the_checks)]
     lines = [line.split() for end in ends for line in end.out.splitlines()]
     assert sum(int(words[1]) for words in lines if words[:1] == ["checked"]) == 81
+
+
+@pytest.mark.slow
+def test_a_warning_about_the_classes_is_given_once(cli, config, colours):
+    root = shutil.copytree(colours, "twins")
+    for split in ("train", "test"):
+        Path(root, split, "class01").rename(Path(root, split, "CLASS00"))
+    done = cli("prepare", "--config", config, "--model=NME", f"--data.root={root}").ok()
+    assert done.err.count("learned apart") == 1

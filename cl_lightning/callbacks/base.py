@@ -40,6 +40,9 @@ class BoundaryCallback(Configured, nn.Module, Callback):
                 f"{listing(missing)}."
             )
 
+    def check_tasks(self, method: Any, tasks: Sequence[Task]) -> None:
+        """Refuse, before training, a stream in which this callback cannot serve the method."""
+
     def add_task(self, method: Any, task: Task) -> None:
         """Grow this callback's buffers. Also replayed, without data, when a checkpoint loads."""
 

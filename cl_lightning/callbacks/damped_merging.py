@@ -1,6 +1,8 @@
 """Keeps only a share of what each later task has changed."""
 
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from cl_lightning.core.task import Task
 
 
 class HasTunedParameters(Protocol):
-    def tuned(self, task: Task) -> list[nn.Parameter]: ...
+    def tuned(self, task: Task) -> list[nn.Parameter] | Mapping[str, nn.Parameter]: ...
 
     def stages(self, task: Task) -> list[Stage]: ...
 
@@ -39,14 +41,16 @@ class DampedMerging(BoundaryCallback):
         self.rate = rate
         self.register_buffer("before", torch.zeros(0))
 
+    def check_tasks(self, method: Any, tasks: Sequence[Task]) -> None:
+        trial = deepcopy(method)  # A method has a task's parameters only once that has begun.
+        for task in tasks[len(trial.tasks) :][:2]:
+            trial.begin_task(task)
+            if not task.pretrained:
+                _damped(trial, task)
+
     def on_task_start(self, method: HasTunedParameters, boundary: Boundary) -> None:
-        if not (parameters := _damped(method, boundary.task)):
-            raise UserError(
-                f"DampedMerging has nothing to damp: {type(method).__name__} lists no `tuned` "
-                "parameters beside its head."
-            )
         if boundary.task.index:
-            self.before = torch.cat([x.flatten() for x in parameters])
+            self.before = torch.cat([x.flatten() for x in _damped(method, boundary.task)])
 
     def on_stage_end(self, method: HasTunedParameters, boundary: Boundary, stage: str) -> None:
         # Not in `on_task_end`, where the method's own hook would see the unmerged values first.
@@ -59,4 +63,9 @@ class DampedMerging(BoundaryCallback):
 
 
 def _damped(method: HasTunedParameters, task: Task) -> list[nn.Parameter]:
-    return getattr(method, "damped", method.tuned)(task)
+    if not (parameters := getattr(method, "damped", method.tuned)(task)):
+        raise UserError(
+            f"DampedMerging has nothing to damp: {type(method).__name__} lists no `tuned` "
+            "parameters beside its head."
+        )
+    return list(parameters.values()) if isinstance(parameters, Mapping) else parameters

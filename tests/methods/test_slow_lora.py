@@ -1,5 +1,7 @@
 """SlowLoRA, and its parts on other methods."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -108,6 +110,15 @@ def test_damped_merging_serves_any_tuned_parameters(fit):
 
 
 @pytest.mark.slow
+def test_damped_merging_serves_a_method_that_is_told_the_task(fit):
+    first, whole = fit(cl.TaskFineTuning, "whole")
+    _, damped = fit(cl.TaskFineTuning, "damped", "--model.callbacks.merging=DampedMerging")
+    key = "backbone.vit.blocks.0.mlp.fc1.weight"
+    assert not torch.allclose(first[key], whole[key], atol=1e-5)
+    torch.testing.assert_close(damped[key], first[key].lerp(whole[key], 0.3))
+
+
+@pytest.mark.slow
 def test_alignment_can_mend_the_head_of_a_single_short_task(cli, config):
     flags = [*flags_of(cl.HiDePrompt, epochs=1, head_lr=1e-6), "--data.num_tasks=1"]
     for switch in ("false", "true"):
@@ -128,6 +139,7 @@ def test_alignment_can_mend_the_head_of_a_single_short_task(cli, config):
 def test_damped_merging_refuses_a_method_that_tunes_nothing(cli, config):
     flags = [*flags_of(cl.LinearProbe), "--model.callbacks.merging=DampedMerging"]
     cli("fit", "--config", config, *flags).refused("nothing to damp", "LinearProbe")
+    assert not list(Path("run").glob("[!.]*"))
 
 
 @pytest.mark.slow

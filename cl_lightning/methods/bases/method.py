@@ -260,6 +260,8 @@ class Method(Configured, LightningModule, ABC):
                     f"Classes recur in this stream, but {listing(unfit)} needs each class to "
                     "belong to one task."
                 )
+        for callback in self.boundary_callbacks:
+            callback.check_tasks(self, tasks)
 
     def check_pretrained_task(self, task: Task) -> None:
         """Refuse the task of the backbone's own classifier, which has no images to learn from."""

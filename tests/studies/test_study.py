@@ -186,11 +186,12 @@ def test_killed_at_random_a_study_ends_with_the_same_table_and_repeats_no_run(wr
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["classes", "tasks"])
-def test_the_manuals_table_is_that_of_its_study(cli, name):
+@pytest.mark.parametrize("study", ["small_classes", "small_tasks", "ranpac_frozen"])
+def test_the_manuals_table_is_that_of_its_study(cli, study):
+    name = study.removeprefix("small_")
     out = shutil.copytree(ROOT / "docs/results" / name, "out")
     Path(out, "table.md").unlink()
-    cli("study", f"--config=studies/small_{name}", f"--out={out}").ok()
+    cli("study", f"--config=studies/{study}", f"--out={out}").ok()
     assert (
         Path(out, "table.md").read_text() == (ROOT / "docs/results" / name / "table.md").read_text()
     )

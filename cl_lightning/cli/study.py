@@ -36,7 +36,9 @@ def study(given: Given) -> None:
     with claimed(out, given["overwrite"]):
         outcomes = conductor.run()
         failures = [f"{job.name} has failed: {x}" for job, x in conductor.failures.items()]
-        report = StudyReport(spec.path.stem, outcomes, spec.metrics, spec.published, failures)
+        report = StudyReport(
+            spec.path.stem, outcomes, spec.metrics, spec.published, spec.notes, failures
+        )
         write_files(out, report.files(file_name), overwrite=True)
     for line in report.warnings():
         logger.warning("%s", line)

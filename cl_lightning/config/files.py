@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,12 @@ MAX_VALUES = 100_000
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, and beside it in a checkout.
 BUNDLED = (_PACKAGE if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent) / "experiments"
-_COMPOSITIONS = BUNDLED / "compositions.yaml"
 _STUDIES = BUNDLED / "studies"
 
 
 def bundled_configs() -> dict[str, Path]:
-    """Return the bundled configs by name, such as "small/nme". A composition has no file."""
-    others = {_COMPOSITIONS, *bundled_studies().values()}
-    paths = {*BUNDLED.rglob("*.yaml"), *_compositions()} - others
+    """Return the bundled configs by name, such as "small/nme"."""
+    paths = set(BUNDLED.rglob("*.yaml")) - set(bundled_studies().values())
     ordered = sorted(paths, key=lambda path: (len(path.parts), path))
     return {path.relative_to(BUNDLED).with_suffix("").as_posix(): path for path in ordered}
 
@@ -36,15 +33,8 @@ def bundled_studies() -> dict[str, Path]:
 
 
 def summary_of(path: Path) -> str:
-    """Describe a bundled config: by its first line, or by its parts."""
-    if parts := _compositions().get(path):
-        return " + ".join(parts)
+    """Describe a bundled config by its first line."""
     return path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
-
-
-@cache
-def _compositions() -> dict[Path, list[str]]:
-    return {BUNDLED / f"{name}.yaml": parts for name, parts in read_yaml(_COMPOSITIONS).items()}
 
 
 def find_config(name: str, beside: Path = Path(), study: bool = False) -> Path:
@@ -52,8 +42,6 @@ def find_config(name: str, beside: Path = Path(), study: bool = False) -> Path:
     path = beside / Path(name).expanduser()
     if path.exists() and not path.is_dir():
         return path
-    if path.resolve() in _compositions():
-        return path.resolve()
     bundled = bundled_studies() if study else bundled_configs()
     short = Path(name).as_posix().removeprefix("experiments/").removesuffix(".yaml")
     if short in bundled:
@@ -72,8 +60,6 @@ def read_layers(path: Path, within: tuple[Path, ...] = ()) -> list[dict[str, Any
     """Read a config: first the files under its `extends` key, in order, and then its own keys."""
     if path.resolve() in within:
         raise UserError(f"{path} extends itself, by way of {within[-1]}.")
-    if parts := _compositions().get(path):
-        return [layer for name in parts for layer in read_layers(BUNDLED / f"{name}.yaml")]
     config = read_yaml(path)
     bases = config.pop("extends", None) or []
     bases = bases if isinstance(bases, list) else [bases]

@@ -41,6 +41,7 @@ class StudyReport:
     outcomes: Sequence[Outcome]
     metrics: Sequence[str]
     published: Mapping[tuple[str, str, str], Sequence[float | None]]
+    notes: Sequence[str]
     failures: Sequence[str]
 
     @cached_property
@@ -69,6 +70,7 @@ class StudyReport:
         if sources:
             cited = "; ".join(dict.fromkeys(printable(source) for source, _ in sources))
             notes.append(f"† Published, and not measured here: {cited}.")
+        notes += map(printable, self.notes)
         if len(self.metrics) == 1 and "" not in self.columns:
             notes[0] = f"The columns show: {labels[0]}. {notes[0]}"
             return Table(["experiment", *titles], rows, notes=notes)

@@ -112,8 +112,9 @@ def cells_of(
         if own.only and data not in own.only:
             continue
         # The flags of a data set and of an experiment come again, to win over those of `set`.
-        flagged = (x for x in (*study.data[data], *own.parts) if not isinstance(x, str))
-        parts = [*own.parts, *study.data[data], *study.shared, *flagged]
+        row_parts = own.per_data.get(data, own.parts)
+        flagged = (x for x in (*study.data[data], *row_parts) if not isinstance(x, str))
+        parts = [*row_parts, *study.data[data], *study.shared, *flagged]
         try:
             arguments = *study.arguments(parts, data, modules), *flags
             settings, validates = _outline(arguments)

@@ -13,9 +13,12 @@ from cl_lightning.core.errors import UserError, check_choice, check_range, did_y
 from cl_lightning.core.settings import typed
 from cl_lightning.reporting.runs import COSTS, LABELS
 
-_KEYS = ("experiments", "data", "set", "search", "seeds", "executor", "metrics", "published")
+_KEYS = (
+    *("experiments", "data", "set", "search", "seeds"),
+    *("executor", "metrics", "notes", "published"),
+)
 #: What an experiment may set for itself, beside flags.
-_OWN_KEYS = ("search", "seeds", "only")
+_OWN_KEYS = ("search", "seeds", "only", "per_data")
 _SET_BY_THE_STUDY = ("seed_everything", "experiment", "trainer.default_root_dir")
 
 #: A config's name, or one flag with its value.
@@ -25,12 +28,18 @@ Search = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Experiment:
-    """A row of the table. `only` names its data sets, if it does not run on all."""
+    """A row of the table.
+
+    Attributes:
+        only: Its data sets, if it does not run on all.
+        per_data: By a data set's name, what takes the place of `parts` there.
+    """
 
     parts: list[Part]
     search: Search
     seeds: list[int]
-    only: list[str] | None = None
+    only: list[str] | None
+    per_data: dict[str, list[Part]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Study:
         data: The columns by name. Without any, there is one that is called "".
         shared: What `set` gives to every run.
         metrics: The table's figures. The first decides the search.
+        notes: What a reader of the table must know.
         published: (source, row, data set) → a figure for each of `metrics`.
     """
 
@@ -50,6 +60,7 @@ class Study:
     shared: list[Part]
     executor: dict[str, Any]
     metrics: list[str]
+    notes: list[str]
     published: dict[tuple[str, str, str], list[float | None]] = field(default_factory=dict)
 
     def arguments(self, parts: Sequence[Part], data: str, modules: Collection[str]) -> list[str]:
@@ -124,7 +135,8 @@ def _study(path: Path, content: dict[str, Any]) -> Study:
     published = dict(_published(content.get("published"), data, len(metrics)))
     executor = content.get("executor") or {}
     executor = {"kind": executor} if isinstance(executor, str) else _mapping(executor, "executor")
-    return Study(path, experiments, data or {"": []}, shared, executor, metrics, published)
+    notes = _notes(content.get("notes"))
+    return Study(path, experiments, data or {"": []}, shared, executor, metrics, notes, published)
 
 
 def _experiment(
@@ -139,12 +151,35 @@ def _experiment(
         parts.insert(0, name)
     for column in (only := _names(own.get("only"))):
         check_choice(f"an entry of {key}.only", column, list(data))
+    per_data = {}
+    for column, given in _mapping(own.get("per_data"), f"{key}.per_data").items():
+        check_choice(f"a key of {key}.per_data", column, list(data))
+        per_data[column] = _laid_over(parts, list(_parts(given, f"{key}.per_data.{column}")))
     return Experiment(
         parts,
         _search(own["search"], f"{key}.search") if "search" in own else search,
         _seeds(own.get("seeds", seeds)),
         only or None,
+        per_data,
     )
+
+
+def _laid_over(parts: list[Part], changes: list[Part]) -> list[Part]:
+    """Return a row's parts on one data set: other configs replace its own, and flags add up."""
+    configs: list[Part] = [part for part in changes if isinstance(part, str)]
+    if not configs:
+        return parts + changes
+    return configs + [part for part in parts + changes if not isinstance(part, str)]
+
+
+def _notes(value: Any) -> list[str]:
+    notes = value if isinstance(value, list) else [value] if value else []
+    for note in notes:
+        if not isinstance(note, str):
+            raise UserError(
+                f"notes holds {as_text(note)}, which is not text. Put quotes around it."
+            )
+    return notes
 
 
 def _named(value: Any, key: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-# LAE on CIFAR-100 in 10 tasks, as a baseline of the AdaPromptCL paper.
+# LAE on CIFAR-100 in 10 tasks, as a baseline of the AdaPromptCL paper. The recipe is ours.
 extends: ../data/adapromptcl_cifar100.yaml
 model:
   class_path: cl_lightning.LAE

@@ -10,6 +10,9 @@ data:
   vtab_19t: {}
   vtab_5t: {}
 seeds: [1, 2, 3, 4, 5]
+notes:
+  - The authors released no commands for VPT, LAE and S-Prompts, so those recipes are this project's.
+  - The paper does not name the data sets of VTAB-5T. These are the five of its Rec streams.
 published:
   Kim et al., ICML 2024:
     VPT: {cifar: 85.34, imagenet_r: 69.31, vtab_19t: 28.11, vtab_5t: 34.03}

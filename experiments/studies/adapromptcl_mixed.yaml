@@ -12,6 +12,10 @@ data:
   vtab_rec10: {}
   vtab_19t: {}
 seeds: [1, 2, 3, 4, 5]
+notes:
+  - The authors released no code for Avg Merge, so its details are this project's.
+  - On the Sim streams, the labels in one device's batch compete in the loss. The authors had two
+    devices with 64 images each.
 published:
   Kim et al., ICML 2024:
     No Refine: {vtab_19t: 31.25, vtab_rec10: 51.80}

@@ -13,6 +13,7 @@ data:
   imagenet_r/10: {}
   imagenet_r/20: overlays/tasks_20
 seeds: [1, 2, 3]
+notes: EvoPrompt-S has no released config. Its size is inferred from the published parameter count.
 published:
   Kurniawan et al., AAAI 2024:
     FT-seq:

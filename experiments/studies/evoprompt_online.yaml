@@ -9,6 +9,7 @@ data:
   imagenet_r: overlays/online
   core50: {}
 seeds: [1, 2, 3]
+notes: EvoPrompt-S has no released config. Its size is inferred from the published parameter count.
 published:
   Kurniawan et al., AAAI 2024:
     FT-seq: {cifar: 35.39, imagenet_r: 7.51}

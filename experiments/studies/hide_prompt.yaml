@@ -9,6 +9,7 @@ data:
   cifar: {}
   imagenet_r: {}
 seeds: [1, 2, 3]
+notes: ImageNet-R has this project's split, and not the authors'.
 published:
   Wang et al., NeurIPS 2023, whose code leaks the task in all but CODA-Prompt:
     L2P: {cifar: 83.06, imagenet_r: 63.65}

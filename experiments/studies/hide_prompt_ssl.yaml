@@ -8,6 +8,7 @@ data:
   cifar: {}
   imagenet_r: {}
 seeds: [1, 2, 3]
+notes: ImageNet-R has this project's split, and not the authors'.
 published:
   Wang et al., NeurIPS 2023, whose code leaks the task:
     iBOT-21K: {cifar: 93.02, imagenet_r: 70.83}

@@ -10,6 +10,7 @@ data:
   cifar: {}
   imagenet_r: {}
 metrics: [last_accuracy]
+notes: On ImageNet-R, SLCA, InfLoRA and FeCAM have the split of EvoPrompt's code.
 published:
   The authors' repositories and logs:
     RanPAC: {cifar: 92.2}

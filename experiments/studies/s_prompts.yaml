@@ -7,6 +7,7 @@ data:
   domainnet: {}
   cddb: {}
 metrics: [pooled_accuracy]
+notes: The authors' config for S-iPrompts cannot run, so it has the settings of S-liPrompts.
 published:
   Wang, Huang and Hong, NeurIPS 2022:
     S-iPrompts: {core50: 83.13, domainnet: 50.62, cddb: 74.51}

@@ -1,10 +1,9 @@
-import os
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.helpers import ROOT, command, results
+from tests.helpers import command, results
 
 
 @pytest.fixture
@@ -196,13 +195,3 @@ def test_pasted_spaces_and_quoted_numbers_are_understood_and_tabs_are_named(cli,
     assert (merged["data"]["batch_size"], merged["model"]["init_args"]["lr"]) == (5, 0.25)
     Path("tabs.yaml").write_text("data:\n\tbatch_size: 5\n")
     cli("fit", "-c", config, "-c", "tabs.yaml").refused("line 2", "not tabs")
-
-
-def test_a_composition_is_found_by_its_name_and_by_the_path_that_it_had(resolved):
-    name = "adapromptcl/lae_vtab_sim25"
-    Path("mine.yaml").write_text(f"extends: {os.path.relpath(ROOT)}/experiments/{name}.yaml")
-    parts = ["adapromptcl/lae_cifar", "data/vtab_sim25", "overlays/batch_mask"]
-    wanted = resolved(*(f"--config={x}" for x in parts), "--experiment=x")
-    for given in (name, f"experiments/{name}.yaml", ROOT / f"experiments/{name}.yaml", "mine.yaml"):
-        assert resolved("--config", given, "--experiment=x") == wanted
-    assert resolved("--config", name)["experiment"] == "lae_vtab_sim25"

@@ -26,6 +26,11 @@ SOURCES = {
     "CORe50|core50": "core50",
     "CIFAR-100": "cifar100",
 }
+PILOTS_FOLDERS = {
+    "data/imagenet-r": "imagenet_r",
+    "data/cub": "cub200",
+    "data/vtab-cil/vtab": "datasets",
+}
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +85,8 @@ def test_a_configs_own_data_gives_the_stream_that_it_names(name, monkeypatch):
     named += [5 * int(x) for x in re.findall(r"[Rr]ec(\d+)", summary)]
     assert len(tasks) == (named[-1] if named else data.num_tasks or len(tasks))
     for words, source in SOURCES.items():
-        if re.search(words, summary.partition(",")[0].partition(". ")[0].rpartition(" + ")[2]):
-            pilots_folder = (data.source, settings["root"]) == ("folder", "data/imagenet-r")
-            assert ("imagenet_r" if pilots_folder else data.source) == source, summary
+        if re.search(words, summary.partition(",")[0].partition(". ")[0]):
+            assert PILOTS_FOLDERS.get(settings["root"], data.source) == source, summary
             break
 
 

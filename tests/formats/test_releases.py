@@ -15,8 +15,16 @@ RELEASE = Path(__file__).with_name("78421ef")
 VIT = f"--model.backbone={surface.VIT}"
 
 _NUMPY_ORDER = {"data.class_order_seed": None, "data.class_order": "numpy:1993"}
+_CORE50 = {
+    "data.crop_fraction": 0.875,
+    "data.mean": [0.485, 0.456, 0.406],
+    "data.std": [0.229, 0.224, 0.225],
+}
 #: Settings that did not follow the authors' code or did harm, with their values since.
 CORRECTED = {
+    "evoprompt_core50": _CORE50 | {"model.epochs": 5},
+    "evoprompt_s_core50": _CORE50 | {"model.epochs": 5},
+    "nme_core50": _CORE50,
     "ranpac_cifar": _NUMPY_ORDER,
     "ranpac_frozen_cifar": _NUMPY_ORDER,
     "slca_cifar": _NUMPY_ORDER | {"model.fresh_norm": True},

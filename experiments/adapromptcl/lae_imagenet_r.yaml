@@ -1,0 +1,2 @@
+# LAE on ImageNet-R in 10 tasks, as a baseline of the AdaPromptCL paper. The recipe is ours.
+extends: [lae_cifar.yaml, ../data/adapromptcl_imagenet_r.yaml]

@@ -1,0 +1,2 @@
+# LAE on VTAB-Rec10, as a baseline of the AdaPromptCL paper. The recipe is ours.
+extends: [lae_cifar.yaml, ../data/vtab_rec10.yaml]

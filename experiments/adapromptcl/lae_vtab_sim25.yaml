@@ -1,0 +1,2 @@
+# LAE on VTAB-Sim25, as a baseline of the AdaPromptCL paper. The recipe is ours.
+extends: [lae_cifar.yaml, ../data/vtab_sim25.yaml, ../overlays/batch_mask.yaml]

@@ -1,0 +1,2 @@
+# S-Prompts on VTAB-Rec2, as a baseline of the AdaPromptCL paper. The recipe is ours.
+extends: [s_iprompts_cifar.yaml, ../data/vtab_rec2.yaml]

@@ -1,5 +1,6 @@
 """Runs timm's blocks with an attachment at the hook points."""
 
+from collections.abc import Callable
 from typing import Any
 
 from timm.layers import Attention, AttentionRope, GluMlp, Mlp, PatchEmbed, SwiGLU
@@ -46,20 +47,10 @@ def _fault(model: Any) -> str | None:
     return f"it has layers of type {odd[0]}" if odd else None
 
 
-def run_blocks(blocks: Any, tokens: Tensor, attachment: Attachment, rows: slice) -> Tensor:
-    """Run all blocks on [N, T, D]. The last computes only these `rows`."""
-    for index, block in enumerate(blocks):
-        wanted = rows if index == len(blocks) - 1 else slice(None)
-        tokens = run_block(block, index, tokens, attachment, wanted)
-    return tokens
-
-
 def run_block(
     block: Any, index: int, tokens: Tensor, attachment: Attachment, rows: slice
 ) -> Tensor:
     """Run timm's `Block` on [N, T, D], and compute only these `rows` of its output."""
-    tokens = attachment.tokens(index, tokens)
-
     normed = attachment.norm(index, "attention", block.norm1, tokens)
     output = _attend(block.attn, index, normed, attachment, rows)
     output = attachment.branch(index, "attention", normed[:, rows], output)
@@ -69,6 +60,22 @@ def run_block(
     output = _feed_forward(block.mlp, index, normed, attachment)
     output = attachment.branch(index, "mlp", normed, output)
     return tokens + block.drop_path2(block.ls2(output))
+
+
+def run_blocks(
+    blocks: Any,
+    tokens: Tensor,
+    attachment: Attachment,
+    rows: slice,
+    run_whole_block: Callable[..., Tensor] = run_block,
+) -> Tensor:
+    """Run all blocks on [N, T, D]. The last computes only these `rows`, the others all of them."""
+    *earlier, last = blocks
+    for index, block in enumerate(earlier):
+        tokens = attachment.tokens(index, tokens)
+        tokens = run_whole_block(block, index, tokens, attachment, slice(None))
+    tokens = attachment.tokens(len(earlier), tokens)
+    return run_block(last, len(earlier), tokens, attachment, rows)
 
 
 def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows: slice) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.block import run_blocks
 from cl_lightning.backbone.cache import FeatureCache
+from cl_lightning.backbone.compiler import BlockCompiler
 from cl_lightning.backbone.linear import (
     Linear,
     Rounded,
@@ -21,12 +22,8 @@ from cl_lightning.backbone.linear import (
 )
 from cl_lightning.backbone.narrow import Narrow, NarrowWeights
 from cl_lightning.backbone.plain import PlainFeatures
-from cl_lightning.core import internals
 from cl_lightning.core.processor import keep_freed_memory
 from cl_lightning.core.store import Store
-
-#: Training, the query and evaluation each need graphs of their own, for several batch sizes.
-_GRAPHS = 64
 
 
 class Execution:
@@ -34,7 +31,7 @@ class Execution:
 
     Args:
         cache_bytes: The memory for features that would be computed again.
-        compiler: A backend of `torch.compile`, for the blocks. Parts that grow stay outside.
+        compiler: A backend of `torch.compile`, for the blocks of a training step.
         autocast: Enters the run's precision.
         store: Where features without an attachment are kept for all runs.
 
@@ -51,16 +48,13 @@ class Execution:
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
         store: Store | None = None,
     ) -> None:
-        self.cache, self.compiler, self.autocast = FeatureCache(cache_bytes), compiler, autocast
+        self.cache, self.autocast = FeatureCache(cache_bytes), autocast
+        self.compiler = BlockCompiler(compiler)
         self.plain = PlainFeatures(store)
         self.tf32, self.keep_patches = False, 1.0
         self.frozen_precision: Narrow | None = None
         self._narrow: Narrow | None = None
         self._rounded: Rounded = {}
-        self._run_blocks: Callable[..., Tensor] = run_blocks
-        if compiler:
-            internals.allow_graphs(_GRAPHS)
-            self._run_blocks = torch.compile(run_blocks, backend=compiler)
 
     @contextmanager
     def running(self, backbone: nn.Module) -> Iterator[None]:
@@ -89,7 +83,7 @@ class Execution:
             return
         with self.autocast():
             dtype = torch.bfloat16 if self._narrow else autocast_type(weights[0].device)
-        wanted = dtype and self.cache.max_bytes and not self.compiler and backbone.is_fixed
+        wanted = dtype and self.cache.max_bytes and backbone.is_fixed
         self._rounded = {x: x.detach().to(dtype) for x in weights} if wanted else {}
 
     def _narrow_for(self, backbone: nn.Module) -> Narrow | None:
@@ -106,8 +100,12 @@ class Execution:
                 exits.enter_context(torch.autocast(tokens.device.type, torch.bfloat16))
             if self._rounded:
                 exits.enter_context(rounded_weights(self._rounded))
-            eager = isinstance(self._rounded, NarrowWeights) or _EAGER.get()
-            return (run_blocks if eager else self._run_blocks)(blocks, tokens, attachment, rows)
+            compiles = self.compiler.backend and blocks.training and not _EAGER.get()
+            if not compiles or isinstance(self._rounded, NarrowWeights):
+                return run_blocks(blocks, tokens, attachment, rows)
+            rounded = self._rounded if autocast_type(tokens.device) else {}
+            compiled = partial(self.compiler.run_block, rounded)
+            return run_blocks(blocks, tokens, attachment, rows, compiled)
 
     def class_tokens(
         self, backbone: nn.Module, images: Tensor, run: Callable[[Tensor], Tensor]
@@ -125,8 +123,8 @@ class Execution:
 
 
 def _alone(run: Callable[[Tensor], Tensor], dtype: torch.dtype | None, images: Tensor) -> Tensor:
-    """Run in any thread. On a CPU nothing is compiled, as the compiler serves one thread only."""
-    before = _EAGER.set(images.is_cpu)
+    """Run in any thread. Nothing is compiled, so a stored feature has the same bits in any run."""
+    before = _EAGER.set(True)
     try:
         with torch.no_grad(), torch.autocast(images.device.type, dtype, enabled=bool(dtype)):
             return run(images)

@@ -47,6 +47,13 @@ def allow_graphs(count: int) -> None:
     limits.recompile_limit = max(limits.recompile_limit, count)
 
 
+def end_workers(loader: Any) -> None:
+    """End a `DataLoader`'s persistent workers. Its next pass starts new ones."""
+    if loader._iterator is not None:
+        loader._iterator._shutdown_workers()
+        loader._iterator = None
+
+
 def with_positions(vit: Any, patches: Tensor) -> Tensor:
     """Put a timm ViT's class token and registers in front of [N, T, D], and add its positions."""
     found = vit._pos_embed(patches)

@@ -24,14 +24,15 @@ def derive_seed(*position: int | str) -> int:
 def reseed(*position: int | str) -> None:
     """Set the global generators of torch, NumPy and Python from a position."""
     seed = derive_seed(*position)
-    if _has_accelerator():  # Without one, this call would only spend milliseconds on a traceback.
-        torch.manual_seed(seed)
+    # `torch.manual_seed` would spend milliseconds on the kinds of device that are absent.
+    if (accelerator := _accelerator()) is not None:
+        torch.get_device_module(accelerator).manual_seed(seed)
     seed_cpu_generators(seed)
 
 
 @cache
-def _has_accelerator() -> bool:
-    return torch.accelerator.is_available()
+def _accelerator() -> torch.device | None:
+    return torch.accelerator.current_accelerator(check_available=True)
 
 
 def seed_cpu_generators(seed: int) -> None:

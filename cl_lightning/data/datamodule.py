@@ -2,11 +2,11 @@
 
 import codecs
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -102,7 +102,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             knows, and if `num_tasks` is null, their classes make one task.
         task_name: The name of the task, if there is only one.
         augment_on_device: Send training images to the device as uint8, and resize and augment
-            them there. RandAugment, erasing and shifts keep all of that in the loader.
+            them there. RandAugment, erasing and shifts keep all of that in the loader. If null,
+            as the run began, and true for a new one that augments on a CUDA device.
         class_order: The classes in order, by name or by position in the source. Or "numpy:SEED",
             the permutation of NumPy's legacy generator, which most papers mean by a seed. If this
             and `class_order_seed` are null, the classes keep the source's order.
@@ -161,7 +162,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         vtab_split: Annotated[VTABSplit, Role.STREAM] = "val200",
         extension: bool = False,
         task_name: Annotated[str | None, Role.STREAM] = None,
-        augment_on_device: bool = False,
+        augment_on_device: bool | None = None,
         class_order: Annotated[list[str | int] | str | None, Role.STREAM] = None,
         max_classes: Annotated[Count | None, Role.STREAM] = None,
         reduced_decoding: Annotated[bool | None, Role.LEARNED] = None,
@@ -244,7 +245,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         )
         #: What the trainer has settled, once it knows the model.
         self.reduced_decoding = reduced_decoding is not False
-        self.augment_on_device = augment_on_device and can_run_on_device(augmentation)
+        self.augment_on_device = bool(augment_on_device) and can_run_on_device(augmentation)
         if augment_on_device and not self.augment_on_device:
             logger.info("RandAugment, erasing and shifts run in the loader, so all changes do.")
         if self.datasets:
@@ -325,37 +326,50 @@ class TaskStreamDataModule(Configured, LightningDataModule):
                     return [*self.earlier_splits, *splits]
         raise UserError("This stream's tasks and classes are not those that the model has learned.")
 
+    def settle_augmentation(self, device: torch.device, began_with: Mapping[str, Any]) -> None:
+        """Decide where images are augmented, if that is open: as the run began, or on a GPU."""
+        if self.init_args.get("augment_on_device") is not None:
+            return
+        suits = device.type == "cuda" and self.augmentation.changes_images
+        wanted = began_with.get("augment_on_device") if began_with else suits
+        self.augment_on_device = bool(wanted) and can_run_on_device(self.augmentation)
+        self.init_args["augment_on_device"] = wanted
+
     def loader(
         self,
         images: Sequence[cutting.Labelled],
         seat: Seat,
         epoch_seed: Callable[[], int] | None = None,
         device: torch.device = _CPU,
-        each_once: bool = False,
     ) -> ImageLoader:
-        """Load a rank's share of `images`: shuffled and augmented only with an `epoch_seed`.
-
-        `each_once` turns off repeated augmentation and `drop_last`, which are for training.
-        """
+        """Load a rank's share of `images`: as for training only with an `epoch_seed`."""
         batches = GlobalBatches(len(images), self.batch_size, epoch_seed)
-        if epoch_seed and not each_once:
+        if epoch_seed:
             batches = replace(batches, repeats=self.augmentation.repeats, drop_last=self.drop_last)
-        transform: Transform | DeviceTransform
-        if epoch_seed and self.augment_on_device:
-            transform = DeviceTransform(
-                self.image_size, self.crop_fraction, self.augmentation, self.interpolation
-            )
-        else:
-            transform = self._transform(self.augmentation if epoch_seed else Augmentation())
-        read = self._reading(self.augmentation.min_crop_area if epoch_seed else None)
-        dealt = DealtImages(images, transform, seat, not epoch_seed, read)
+        dealt = self.dealt_images(images, seat, augmented=epoch_seed is not None)
         return ImageLoader(dealt, batches, self.num_workers, device)
+
+    def dealt_images(
+        self, images: Sequence[cutting.Labelled], seat: Seat, augmented: bool
+    ) -> DealtImages:
+        """Return the data set that reads and transforms a rank's share of each batch."""
+        augmentation = self.augmentation if augmented else Augmentation()
+        settings = self.image_size, self.crop_fraction, augmentation, self.interpolation
+        transform: Transform | DeviceTransform
+        if augmented and self.augment_on_device:
+            transform = DeviceTransform(*settings)
+        else:
+            transform = make_transform(*settings, keep_bytes=True)
+        read = self._reading(augmentation.min_crop_area)
+        return DealtImages(images, transform, seat, not augmented, read)
 
     def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""
         if not images:
             return None
-        return self._transform(Augmentation())(self._reading()(images[0][0].image))
+        size, fraction = self.image_size, self.crop_fraction
+        transform = make_transform(size, fraction, interpolation=self.interpolation)
+        return transform(self._reading()(images[0][0].image))
 
     def validation_images(self, split: cutting.TaskSplit) -> Sequence[cutting.Labelled]:
         """Return the images that may steer a task's training. They are never test images."""
@@ -385,9 +399,6 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         side = least if min_crop_area else round(self.image_size / self.crop_fraction)
         decoding = least if self.reduced_decoding else None, self.stretch_deep_images
         return Reading(*decoding, self.framing, side, self.interpolation)
-
-    def _transform(self, augmentation: Augmentation) -> Transform:
-        return make_transform(self.image_size, self.crop_fraction, augmentation, self.interpolation)
 
     def _cut(self, splitter: Splitter, track: Track) -> list[cutting.Portion]:
         """Cut one source into tasks."""

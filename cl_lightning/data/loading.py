@@ -4,22 +4,25 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
+from lightning_utilities.core.apply_func import apply_to_collection
 from timm.data.distributed_sampler import RepeatAugSampler
 from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
+from cl_lightning.core import internals
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
 from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
-from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn
+from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn, change_colours
 from cl_lightning.data.images.reading import Reading
-from cl_lightning.data.images.transforms import Transform
+from cl_lightning.data.images.transforms import Transform, to_unit_range
 from cl_lightning.data.streams.cutting import Labelled
 
 
@@ -87,6 +90,31 @@ class GlobalBatches(Sampler[GlobalBatch]):
         return RepeatAugSampler(range(self.size), 1, 0, num_repeats=self.repeats)
 
 
+@dataclass(frozen=True)
+class ChainedBatches(Sampler[GlobalBatch]):
+    """The batches of several sets whose images lie end to end. No batch spans two sets.
+
+    Attributes:
+        limit: The most batches that each set gives.
+    """
+
+    sets: Sequence[GlobalBatches]
+    limit: int | None = None
+
+    def set_of_each_batch(self) -> list[int]:
+        return [index for index, own in enumerate(self.sets) for _ in range(len(own))[: self.limit]]
+
+    def __len__(self) -> int:
+        return len(self.set_of_each_batch())
+
+    def __iter__(self) -> Iterator[GlobalBatch]:
+        offset = 0
+        for batches in self.sets:
+            for indices, seeds in islice(batches, self.limit):
+                yield GlobalBatch([offset + index for index in indices], seeds)
+            offset += batches.size
+
+
 class Dealt(NamedTuple):
     """A `Batch` on its way from a loader, with each image's index and, if unaugmented, its hash."""
 
@@ -133,21 +161,30 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
 
 
 class ImageLoader:
-    """A `DataLoader` over `DealtImages` that yields on the device, and raises what it is sent."""
+    """A `DataLoader` over `DealtImages` that yields on the device, and raises what it is sent.
+
+    Its workers start once, and last until `close`.
+    """
 
     def __init__(
-        self, images: DealtImages, batches: GlobalBatches, num_workers: int, device: torch.device
+        self,
+        images: DealtImages,
+        batches: GlobalBatches | ChainedBatches,
+        num_workers: int,
+        device: torch.device,
     ) -> None:
         self.transform, self.device = images.transform, device
         #: Called with each batch's images, their indices and their hashes, ahead of anyone else.
         self.on_batch: Callable[[Tensor, Tensor, list[str]], None] = lambda *_: None
+        #: Changes the colours on the device. A run that compiles puts its compiled form here.
+        self.recolour: Callable[..., Tensor] = change_colours
+        workers = min(usable_workers(num_workers), len(batches))
         self.loader = torch.utils.data.DataLoader(
             images,
             batch_size=None,
             sampler=batches,
-            # With more workers than cores, torch would print a warning at every pass.
-            num_workers=min(num_workers, _cores(), len(batches)),
-            pin_memory=device.type == "cuda",
+            num_workers=workers,
+            persistent_workers=workers > 0,
             # Without its own generator, a loader draws from the global one.
             generator=torch.Generator(),
         )
@@ -159,16 +196,32 @@ class ImageLoader:
         for dealt in self.loader:
             if isinstance(dealt, CLLightningError):
                 raise dealt
-            inputs, labels, weights, size, indices, names = move_data_to_device(dealt, self.device)
+            inputs, labels, weights, size, indices, names = self._send(dealt)
             if isinstance(self.transform, DeviceTransform):
-                inputs = self.transform.apply(inputs)
+                inputs = self.transform.apply(inputs, self.recolour)
+            else:
+                inputs = to_unit_range(inputs)
             self.on_batch(inputs, indices, names)
             # Passes keep the labels, and a tensor from a worker holds a file open while it lives.
             yield Batch(inputs, labels.clone(), weights, size)
 
+    def close(self) -> None:
+        """End the workers. Lightning holds on to a loader after its fit."""
+        internals.end_workers(self.loader)
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    def _send(self, dealt: Dealt) -> Any:
+        if self.device.type == "cuda":
+            # A copy from pinned memory does not wait for the device. The loader's own pinning
+            # leaks two file descriptors for each lasting worker (pytorch/pytorch#91252).
+            dealt = apply_to_collection(dealt, Tensor, Tensor.pin_memory)
+        return move_data_to_device(dealt, self.device)
+
+
+def usable_workers(wanted: int) -> int:
+    """Limit a number of workers to the cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return min(wanted, len(os.sched_getaffinity(0)))
+    return min(wanted, os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ class Options:
     fast_dev_run: Whole
     wandb_artifact: bool
     cache_megabytes: Whole
-    compile: bool | str
-    sync_every_n_steps: Count
+    compile: bool | str | None
+    sync_every_n_steps: Count | None
     diagnostics: bool | None
     query_once: Annotated[bool, Role.SHORTCUT] = False
     keep_patches: Annotated[float, Range(above=0, at_most=1), Role.SHORTCUT] = 1.0
@@ -55,6 +55,9 @@ class Options:
         settled = replace(self, frozen_precision=execution.frozen_precision)
         values = {name: getattr(settled, name) for name in settings_with(Role.SHORTCUT, Options)}
         return {name: x for name, x in values.items() if x != getattr(Options, name)}
+
+    def steps_between_syncs(self, device: torch.device) -> int:
+        return self.sync_every_n_steps or (10 if device.type == "cuda" else 1)
 
     def diagnoses(self, method: Method, last_task: bool) -> bool:
         """Decide whether an evaluation also measures the routing."""

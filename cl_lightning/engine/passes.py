@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -14,7 +13,7 @@ from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.loading import ImageLoader
+from cl_lightning.data.loading import ChainedBatches, GlobalBatches, ImageLoader
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit, distinct_sets
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -69,24 +68,24 @@ class Passes:
         With a seed, images are shuffled and augmented as in training. `lasting` images come again
         after later tasks.
         """
-        seat, epoch_seed = self.ranks.seat, None if seed is None else lambda: seed
-        loaders = [self.data.loader(x, seat, epoch_seed, self.ranks.device, True) for x in sets]
+        data, epoch_seed = self.data, None if seed is None else lambda: seed
+        of_each_set = [GlobalBatches(len(x), data.batch_size, epoch_seed) for x in sets]
+        chained = ChainedBatches(of_each_set, self.max_batches)
+        images = [image for own in sets for image in own]
+        dataset = data.dealt_images(images, self.ranks.seat, augmented=seed is not None)
+        loader = ImageLoader(dataset, chained, data.num_workers, self.ranks.device)
         self.jobs["begun"] += 1
         self.execution.begin_pass(self.backbone)
         if seed is None and self.backbone.is_fixed:
-            for loader in loaders:
-                loader.on_batch = lambda x, _, names: self.execution.cache.show(x, names, lasting)
-        dealt: Iterator[tuple[int, Batch]] = (
-            (index, batch)
-            for index, loader in enumerate(loaders)
-            for batch in islice(loader, self.max_batches)
-        )
+            loader.on_batch = lambda x, _, names: self.execution.cache.show(x, names, lasting)
+        dealt: Iterator[tuple[int, Batch]] = zip(chained.set_of_each_batch(), loader, strict=True)
         if label:
-            dealt = self.display.track(dealt, label, sum(map(len, loaders)))
-        for index, batch in dealt:
-            self.ranks.poll()
-            if batch.weights.any():
-                yield index, batch
+            dealt = self.display.track(dealt, label, len(loader))
+        with closing(loader):
+            for index, batch in dealt:
+                self.ranks.poll()
+                if batch.weights.any():
+                    yield index, batch
 
     def collect(
         self,
@@ -112,6 +111,7 @@ class Passes:
         """Load images for the stage that is set. `with_queries` first computes theirs, plain."""
         backbone, device = self.backbone, self.ranks.device
         loader = self.data.loader(images, self.ranks.seat, epoch_seed, device)
+        loader.recolour = self.execution.compiler.compiled(loader.recolour)
         self.execution.begin_pass(self.backbone)
         if not backbone.is_fixed:
             return loader

@@ -76,7 +76,7 @@ class StageDriver(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         # Only now, so that this batch was loaded and sent while the device ran the last step.
-        if len(self._unread) >= self.options.sync_every_n_steps:
+        if len(self._unread) >= self.options.steps_between_syncs(self.passes.ranks.device):
             self._read_losses()
         reseed(self.epoch_seed(), batch_idx, trainer.global_rank)
 

@@ -81,6 +81,12 @@ class StreamRun:
         epochs = [min(x, 1) if once else x for x in planned]
         return Forecast([len(split.train) for split in self.splits], epochs, tested)
 
+    def images_left(self) -> int:
+        """Return the images that the remaining tasks train on, once for each epoch."""
+        tasks = list(zip(self.forecast.images, self.forecast.epochs, strict=True))
+        left = tasks[self.state.task - self.state.first_task :]
+        return sum(images * max(epochs, 1) for images, epochs in left)
+
     def walk(self) -> None:
         """Do all remaining steps, with a checkpoint after each that has cost something."""
         state = self.state

@@ -23,7 +23,7 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.loading import SampledLoader, Seat
+from cl_lightning.data.loading import ImageLoader, SampledLoader, Seat
 from cl_lightning.engine import extension, internals
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
@@ -74,9 +74,10 @@ class StreamTrainer(Trainer):
         fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
         wandb_artifact: Upload the final checkpoint to Weights & Biases.
         cache_megabytes: The memory, in each process, for features that would be computed again.
-        compile: Run the backbone through `torch.compile`: true, or the name of a backend.
+        compile: Run the blocks of a training step through `torch.compile`: true, or the name of a
+            backend. If null, a long run on a CUDA device compiles the blocks that it leaves plain.
         sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
-            not be waited for in between.
+            not be waited for in between. If null, 10 on a CUDA device and 1 elsewhere.
         diagnostics: Measure the routing after each task. With null, a method for which that can
             double an evaluation does so after the last task only.
         prefer_bf16: If `precision` is not set, use bf16-mixed on a CPU that has it natively, as is
@@ -116,8 +117,8 @@ class StreamTrainer(Trainer):
         fast_dev_run: bool | int = False,
         wandb_artifact: bool = False,
         cache_megabytes: int = 1024,
-        compile: bool | str = False,
-        sync_every_n_steps: int = 1,
+        compile: bool | str | None = None,
+        sync_every_n_steps: int | None = None,
         diagnostics: bool | None = None,
         prefer_bf16: bool = False,
         query_once: bool = False,
@@ -284,6 +285,7 @@ class StreamTrainer(Trainer):
         checkpoint = ranks.first(partial(recorder.open, overwrite))
         if checkpoint:
             self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
+        data.settle_augmentation(ranks.device, checkpoint["config"]["data"] if checkpoint else {})
         in_use = {"tf32": passes.execution.tf32, "readouts": describe(panel.readouts)}
         own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts(
             passes.execution
@@ -345,6 +347,9 @@ class StreamTrainer(Trainer):
         }
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
+        if self._options.compile is None and not passes.max_batches:
+            steps = run.images_left() // data.batch_size
+            passes.execution.compiler.start_if_it_pays(model.backbone, steps)
         run.walk()
         report_store(passes.execution.plain)
         if self._options.wandb_artifact:
@@ -368,6 +373,8 @@ class StreamTrainer(Trainer):
                 super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation
+            if isinstance(loader, ImageLoader):
+                loader.close()
         # Lightning leaves the model on the CPU.
         model.to(self.strategy.root_device)
 

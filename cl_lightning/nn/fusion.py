@@ -1,15 +1,11 @@
 """EvoPrompt's alignment by optimal transport and attribution-aware fusion, for one block."""
 
-import warnings
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cl_lightning.core.errors import RunError
-
-#: POT's default of 100,000 can end the simplex early, with a plan that depends on its version.
-MAX_ITERATIONS = 10**7
+from cl_lightning.nn.transport import optimal_plan
 
 
 class Nodes(NamedTuple):
@@ -34,18 +30,10 @@ def transport_map(rows: Tensor, mass_rows: Tensor, reference: Tensor) -> Tensor:
     The cost is the squared distance between the unit-length rows of `rows` and `reference`. The
     marginals follow the L1 norms of the rows of `mass_rows` and `reference`. All three are [n, m].
     """
-    import ot  # Half a second of start-up that other methods need not pay.
-
     source, target = _unit_rows(rows), _unit_rows(reference)
     cost = (source @ target.T).mul_(-2)
     cost.add_(source.square().sum(1)[:, None]).add_(target.square().sum(1)).clamp_(min=0)
-    # Raised below instead. `catch_warnings` would not be safe beside the other blocks' threads.
-    warnings.filterwarnings("ignore", "numItermax reached|Problem (infeasible|unbounded)")
-    marginals = _marginal(mass_rows).numpy(), _marginal(reference).numpy()
-    plan, log = ot.emd(*marginals, cost.numpy(), numItermax=MAX_ITERATIONS, log=True)
-    if log["warning"] is not None:
-        raise RunError(f"Optimal transport over {len(rows)} nodes failed: {log['warning']}")
-    transport = torch.from_numpy(plan)
+    transport = optimal_plan(_marginal(mass_rows), _marginal(reference), cost)
     return transport.div_(transport.sum(0) + 1e-7).to(rows.dtype)
 
 

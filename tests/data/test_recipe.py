@@ -9,6 +9,7 @@ from PIL import Image
 from timm.data import create_transform
 from timm.data.distributed_sampler import RepeatAugSampler
 
+import cl_lightning as cl
 from cl_lightning import Augmentation, TaskStreamDataModule, UserError
 from cl_lightning.core.seeding import seed_cpu_generators
 from cl_lightning.data.images.transforms import make_transform
@@ -76,8 +77,23 @@ def test_images_depend_on_the_epoch_alone_and_leave_the_generators_be(colours):
     assert torch.equal(first.inputs, epoch(2).inputs)
     assert not torch.equal(first.inputs[::3], first.inputs[1::3])
     assert torch.equal(first.labels[::3], first.labels[2::3])
-    [once] = data.loader(split.train, Seat(), lambda: 3, each_once=True)
-    assert once.labels.bincount().tolist() == [8, 9] * 3
+
+
+def test_an_augmented_pass_at_a_boundary_shows_each_image_once(vit, colours):
+    counts = []
+
+    class Counting(cl.BoundaryCallback):
+        def on_task_end(self, method, boundary):
+            labels = boundary.collect(method.features, "counting", augmented=True)[1]
+            counts.extend(labels.bincount().tolist())
+
+    augmentation = Augmentation(flip=0.5, repeats=3)
+    data = TaskStreamDataModule(
+        root=colours, num_tasks=1, image_size=16, augmentation=augmentation, drop_last=True
+    )
+    method = cl.NME(str(vit), callbacks={"counting": Counting()})
+    cl.StreamTrainer(logger=False, accelerator="cpu").fit(method, data)
+    assert counts == [8, 9] * 3
 
 
 @pytest.mark.parametrize("policy", ["m9", "rand-mx9", "rand-m9.x", ""])

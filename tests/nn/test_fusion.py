@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_lightning import RunError
-from cl_lightning.nn import fusion
+from cl_lightning.nn import fusion, transport
 from tests.helpers import GOLDEN, assert_golden
 
 seeds = st.integers(0, 1000)
@@ -73,7 +73,7 @@ def test_weights_follow_the_slides_for_any_alpha():
 
 
 def test_a_plan_that_is_not_optimal_is_an_error(monkeypatch):
-    monkeypatch.setattr(fusion, "MAX_ITERATIONS", 3)
+    monkeypatch.setattr(transport, "MAX_ITERATIONS", 3)
     torch.manual_seed(0)
     with pytest.raises(RunError, match="Optimal transport"):
         fusion.align(random_nodes(), random_nodes())

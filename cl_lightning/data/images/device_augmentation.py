@@ -1,6 +1,6 @@
 """Augmentation on the accelerator: loaders draw each image's changes, and send it as uint8."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,13 @@ class Drawn(NamedTuple):
 def can_run_on_device(augmentation: Augmentation) -> bool:
     """RandAugment, erasing and shifts work on one image at a time."""
     return not (augmentation.rand_augment or augmentation.erasing or augmentation.shift)
+
+
+def change_colours(images: Tensor, blends: Tensor, hue: Tensor) -> Tensor:
+    """Make the changes of colour that `Drawn` describes, to images [N, 3, S, S]."""
+    for step, factors in enumerate(blends.unbind(1)):
+        images = blend(turn_hue(images, hue) if step == 3 else images, factors)
+    return images
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,8 @@ class DeviceTransform:
         padded = [F.pad(x, (0, width - x.shape[2], 0, height - x.shape[1])) for x in pixels]
         return Drawn(torch.stack(padded), *map(torch.stack, changes))
 
-    def apply(self, batch: Drawn) -> Tensor:
-        """Return the changed images, [N, 3, S, S] in [0, 1]."""
+    def apply(self, batch: Drawn, recolour: Callable[..., Tensor] = change_colours) -> Tensor:
+        """Return the changed images, [N, 3, S, S] in [0, 1]. `recolour` may be a compiled form."""
         rows, columns = (
             resampling(batch.spans[:, axis], batch.pixels.shape[2 + axis], self.size, self._filter)
             for axis in (0, 1)
@@ -98,8 +105,7 @@ class DeviceTransform:
         wide = (batch.pixels / 255 @ columns.mT[:, None]).clamp(0, 1)
         images = (rows[:, None] @ wide).clamp(0, 1)
         if self.augmentation.color_jitter:
-            for step, factors in enumerate(batch.blends.unbind(1)):
-                images = blend(turn_hue(images, batch.hue) if step == 3 else images, factors)
+            images = recolour(images, batch.blends, batch.hue)
         if self.augmentation.grayscale:
             images = torch.where(batch.grey.view(-1, 1, 1, 1), TF.rgb_to_grayscale(images), images)
         return images

@@ -81,10 +81,12 @@ def make_transform(
     crop_fraction: float,
     augmentation: Augmentation = Augmentation(),
     interpolation: Interpolation = "bicubic",
+    keep_bytes: bool = False,
 ) -> Transform:
     """Build a transform that draws from the global generators of torch, NumPy and Python.
 
     Without a random crop, the short side is resized to `size / crop_fraction` and the centre cut.
+    With `keep_bytes` the result stays uint8, for `to_unit_range`, unless erasing needs floats.
     """
     if augmentation.min_crop_area is None:
         short_side = round(size / crop_fraction)
@@ -107,12 +109,19 @@ def make_transform(
         steps.append(v2.RandomApply([jitter], augmentation.color_jitter))
     if augmentation.grayscale:
         steps.append(v2.RandomGrayscale(augmentation.grayscale))
-    steps += [TF.pil_to_tensor, partial(TF.to_dtype, scale=True)]
+    steps.append(TF.pil_to_tensor)
+    if augmentation.erasing or not keep_bytes:
+        steps.append(to_unit_range)
     if augmentation.erasing:
         steps.append(
             partial(_erase, RandomErasing(augmentation.erasing, mode="pixel", device="cpu"))
         )
     return v2.Compose(steps)
+
+
+def to_unit_range(images: Tensor) -> Tensor:
+    """Turn uint8 into float32 in [0, 1]. Floats stay as they are."""
+    return TF.to_dtype(images, torch.float32, scale=True)
 
 
 def least_side(size: int, crop_fraction: float, min_crop_area: float | None = None) -> int:

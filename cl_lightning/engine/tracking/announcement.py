@@ -21,7 +21,7 @@ _TASKS_SHOWN = 20
 
 def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
     """Say what is about to be learned, on what, and where it goes."""
-    method, data, forecast = run.method, run.passes.data, run.forecast
+    method, data = run.method, run.passes.data
     tf32, frozen = run.passes.execution.tf32, run.passes.execution.frozen_precision
     logger.info("%s", hardware.describe_hardware(run.trainer, tf32, frozen))
     announce_stream(method, data, run.splits)
@@ -33,10 +33,7 @@ def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
         logger.info("Run folder: %s", folder)
     hardware.warn_of_waste(run.trainer, data)
     if run.passes.ranks.is_first and not run.passes.max_batches:
-        left = list(zip(forecast.images, forecast.epochs, strict=True))
-        left = left[run.state.task - run.state.first_task :]
-        passes = sum(images * max(epochs, 1) for images, epochs in left)
-        hardware.warn_of_days(method.backbone, passes // run.trainer.world_size)
+        hardware.warn_of_days(method.backbone, run.images_left() // run.trainer.world_size)
 
 
 def announce_stream(

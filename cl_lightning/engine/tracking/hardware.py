@@ -11,6 +11,7 @@ from cl_lightning.backbone.plain import PlainFeatures
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.processor import device_name
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.loading import usable_workers
 from cl_lightning.engine.precision import BFLOAT16, has_native_bfloat16, has_tf32
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,11 @@ def warn_of_waste(trainer: Trainer, data: TaskStreamDataModule) -> None:
             )
         if not data.num_workers:
             logger.warning("The GPU may wait for its images, as data.num_workers is 0.")
+        elif (workers := usable_workers(data.num_workers)) < data.num_workers:
+            logger.warning(
+                f"The GPU may wait for its images, as this process has {workers} core(s) for its "
+                f"{data.num_workers} workers. Under SLURM, ask for more with --cpus-per-task."
+            )
     elif torch.cuda.is_available():
         logger.warning(f"{gpus} GPU(s) will sit idle, as trainer.accelerator is {device.type}.")
     elif gpus:

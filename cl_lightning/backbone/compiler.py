@@ -1,0 +1,99 @@
+"""Compiles one block for all, which takes a fraction of the time that the whole ViT would."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_lightning.backbone.attachment import Attachment, LinearName
+from cl_lightning.backbone.block import run_block
+from cl_lightning.backbone.linear import Linear
+from cl_lightning.core import internals
+from cl_lightning.core.errors import first_line
+
+logger = logging.getLogger(__name__)
+
+#: An attachment that acts inside the blocks needs graphs for each, with and without gradients.
+_GRAPHS = 64
+#: From about so many steps on, compiling wins its own time back.
+_STEPS_THAT_PAY = 5000
+_INNER_HOOKS = ("norm", "linear", "attention", "branch")
+_NOTHING = Attachment()
+
+
+@dataclass(frozen=True)
+class _GivenWeights(Attachment):
+    """Makes a block's rounded weights inputs of the graph, which would else round them anew."""
+
+    weights: Mapping[str, Tensor]
+
+    def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
+        return layer(inputs, lambda _: self.weights[name])
+
+
+class BlockCompiler:
+    """Runs blocks through `torch.compile`, once it has a backend.
+
+    All blocks that an attachment leaves plain share one graph, whatever tokens it adds between
+    them. The others need one each, and are compiled only if the backend was asked for.
+    """
+
+    def __init__(self, backend: str | None = None) -> None:
+        self.backend: str | None = None
+        self._compiles_attachments = backend is not None
+        self._run_block: Callable[..., Tensor] = run_block
+        if backend:
+            self._start(backend)
+
+    def start_if_it_pays(self, backbone: nn.Module, steps: int) -> None:
+        """Compile the plain blocks for a long run on a CUDA device that has the tools for it."""
+        device = next(backbone.parameters()).device
+        if device.type != "cuda" or steps < _STEPS_THAT_PAY:
+            return
+        # A graph that was traced without a hook would serve a block that has one, and skip it.
+        if any(map(internals.has_forward_hooks, backbone.modules())):
+            return
+        try:
+            torch.compile(lambda x: x + 1)(torch.zeros(2, device=device))
+        except RuntimeError as error:  # Triton is missing, or a C compiler, or the card is too old.
+            logger.info("The blocks are not compiled: %s", first_line(error))
+            return
+        logger.info("The first steps are slow, as they compile the blocks.")
+        self._start("inductor")
+
+    def compiled(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """Return a function of the training step in its compiled form, if the run compiles."""
+        return torch.compile(function, backend=self.backend) if self.backend else function
+
+    def run_block(
+        self,
+        rounded: Mapping[Tensor, Tensor],
+        block: Any,
+        index: int,
+        tokens: Tensor,
+        attachment: Attachment,
+        rows: slice,
+    ) -> Tensor:
+        """Do as `run_block` does. `rounded` has copies of the frozen weights, or is empty."""
+        if _acts_inside(attachment):
+            run = self._run_block if self._compiles_attachments else run_block
+            return run(block, index, tokens, attachment, rows)
+        attention, mlp = block.attn, block.mlp
+        layers = {"qkv": attention.qkv, "proj": attention.proj, "fc1": mlp.fc1, "fc2": mlp.fc2}
+        plain = _NOTHING
+        if all(type(x) is Linear and x.weight in rounded for x in layers.values()):
+            plain = _GivenWeights({name: rounded[x.weight] for name, x in layers.items()})
+        return self._run_block(block, 0, tokens, plain, rows)
+
+    def _start(self, backend: str) -> None:
+        internals.allow_graphs(_GRAPHS)
+        self.backend = backend
+        self._run_block = torch.compile(run_block, backend=backend, dynamic=True)
+
+
+def _acts_inside(attachment: Attachment) -> bool:
+    hooks = {name: getattr(attachment, name) for name in _INNER_HOOKS}
+    return any(getattr(x, "__func__", x) is not getattr(Attachment, n) for n, x in hooks.items())

@@ -19,7 +19,7 @@ PARTS = {
     ],
     "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
     "checkpoints": ["cl_lightning.engine.saving:Saver save"],
-    "results and pictures": ["cl_lightning.engine.storage.recorder:Recorder publish"],
+    "results and pictures": ["cl_lightning.engine.recorder:Recorder publish"],
     "checking the cache": ["cl_lightning.backbone.execution:Execution begin_pass"],
 }
 seconds = dict.fromkeys(PARTS, 0.0)

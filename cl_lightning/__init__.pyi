@@ -28,8 +28,6 @@ from .data.images.transforms import Augmentation as Augmentation
 from .data.sources.custom import ImageSource as ImageSource
 from .data.sources.custom import LabelledImage as LabelledImage
 from .data.streams.dataset_spec import DatasetSpec as DatasetSpec
-from .engine.panel import load_readouts as load_readouts
-from .engine.storage.checkpoint import load_method as load_method
 from .engine.trainer import StreamTrainer as StreamTrainer
 from .inference.editing import edit_run as edit_run
 from .inference.export import export_onnx as export_onnx
@@ -93,5 +91,7 @@ from .readouts.means import Discriminant as Discriminant
 from .readouts.means import Means as Means
 from .readouts.ridge import Ridge as Ridge
 from .readouts.whitened import WhitenedMeans as WhitenedMeans
+from .runs.run import load_method as load_method
+from .runs.run import load_readouts as load_readouts
 
 __all__: list[str]

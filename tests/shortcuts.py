@@ -11,7 +11,7 @@ from lightning.fabric.utilities import registry
 #: Set in the environment, which forked processes get, by the mark `draws`.
 DRAWS = "TEST_DRAWS"
 PICTURES = [
-    "cl_lightning.engine.storage.recorder.accuracy_matrix_png",
+    "cl_lightning.engine.recorder.accuracy_matrix_png",
     "cl_lightning.methods.adapromptcl.task_groups_png",
     "cl_lightning.methods.meat.kept_share_png",
     "cl_lightning.methods.meat.token_masks_png",

@@ -13,7 +13,6 @@ from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead, normalized_logits
 from cl_lightning.nn.statistics import StatisticsKind
-from cl_lightning.nn.stored_state import store_inline
 
 
 class HasHeadOnFeatures(Protocol):
@@ -68,12 +67,6 @@ class ClassifierAlignment(ReplayCallback):
         self.mean_shrink, self.restart, self.first_task = mean_shrink, restart, first_task
         if restart:
             self.kept_head = HeadRestart()
-            store_inline(self, "kept_head")
-
-    @property
-    def unaligned(self) -> Tensor:
-        """With `restart`, the head's weights and biases before the latest alignment."""
-        return self.kept_head.unaligned
 
     def add_task(self, method: HasHeadOnFeatures, task: Task) -> None:
         self.statistics.add_classes(task.classes, method.backbone.width)

@@ -8,7 +8,6 @@ from cl_lightning.callbacks.head_restart import HeadRestart
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
-from cl_lightning.nn.stored_state import store_inline
 from cl_lightning.readouts.drift import Drift
 from cl_lightning.readouts.means import Discriminant
 
@@ -37,7 +36,6 @@ class LinearDiscriminant(BoundaryCallback):
     ) -> None:
         super().__init__()
         self.readout = Discriminant(shrinkage)
-        store_inline(self, "readout")
         self.drift = Drift(drift_ridge) if drift_ridge else None
         self.kept_head = HeadRestart() if restart else None
 

@@ -22,8 +22,7 @@ _FIGURES = (
 def print_results(results: Mapping[str, Any]) -> None:
     """Print the accuracy matrix and the figures derived from it."""
     names = results["evaluation_sets"]
-    # A file without "tasks" comes from a run in which each task had a set of its own.
-    rows = zip(results.get("tasks", names), results["accuracy_matrix"], strict=True)
+    rows = zip(results["tasks"], results["accuracy_matrix"], strict=True)
     print(f"Accuracy (%) on the {results['evaluation_split']} images")
     if len(names) <= DETAILED_TASKS:
         _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
@@ -68,7 +67,7 @@ def print_benchmark(figures: Mapping[str, Any]) -> None:
 
 
 def _print_figures(results: Mapping[str, Any]) -> None:
-    heads = {"own head": results, **results.get("readouts", {})}
+    heads = {"own head": results, **results["readouts"]}
     rows = [[x, *(_number(y[x]) for y in heads.values())] for x in _FIGURES if x in results]
     print()
     _print_table([["", *heads], *rows] if len(heads) > 1 else rows)

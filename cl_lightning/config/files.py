@@ -1,7 +1,6 @@
 """Finding and reading YAML configs."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import yaml
 
 from cl_lightning.core.errors import UserError, did_you_mean
 from cl_lightning.core.text import decode
+from cl_lightning.runs.migrations import upgrade_config
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -60,7 +60,7 @@ def read_layers(path: Path, within: tuple[Path, ...] = ()) -> list[dict[str, Any
     """Read a config: first the files under its `extends` key, in order, and then its own keys."""
     if path.resolve() in within:
         raise UserError(f"{path} extends itself, by way of {within[-1]}.")
-    config = read_yaml(path)
+    config = upgrade_config(read_yaml(path), path)
     bases = config.pop("extends", None) or []
     bases = bases if isinstance(bases, list) else [bases]
     found = [find_config(str(base), beside=path.parent) for base in bases]
@@ -132,15 +132,3 @@ _Loader.add_implicit_resolver(
 )
 _Loader.add_constructor("tag:yaml.org,2002:int", _decimal)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def written_config(run: Path) -> dict[str, Any]:
-    """Return the name and the logger from a run's `config.yaml`, as far as it has plain ones."""
-    found: dict[str, Any] = {}
-    with suppress(UserError, KeyError, TypeError):
-        written = read_yaml((run if run.is_dir() else run.parent) / "config.yaml")
-        if isinstance(written.get("experiment"), str):
-            found["experiment"] = written["experiment"]
-        if written["trainer"]["logger"] is False:
-            found["logger"] = False
-    return found

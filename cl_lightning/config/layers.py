@@ -26,9 +26,9 @@ from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
-from cl_lightning.engine.storage.run_folder import CONFIG, LAST
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.folder import CONFIG, LAST
 
 #: A key of `data` → the key that a layer which sets it clears first.
 _CLEARS = {

@@ -16,9 +16,9 @@ from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_devi
 from cl_lightning.core.task import Task
 from cl_lightning.data.loading import DealtImages, GlobalBatch
 from cl_lightning.engine.launch.ranks import Ranks
-from cl_lightning.engine.storage.checkpoint import Checkpoint
-from cl_lightning.engine.storage.recorder import Recorder
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import Checkpoint
 
 
 @contextmanager

@@ -31,9 +31,9 @@ from cl_lightning.contract.tiny import CLASSES, DEPTH, write_colours, write_tiny
 from cl_lightning.core.configured import class_path, describe
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Scenario, Task
-from cl_lightning.engine.storage.checkpoint import read_checkpoint
-from cl_lightning.engine.storage.run_folder import LAST
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import read_checkpoint
+from cl_lightning.runs.folder import LAST
 
 TASKS = 3
 #: The points that one class of three images may cost five others: 5 of their 25 test images.

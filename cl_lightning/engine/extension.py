@@ -12,17 +12,17 @@ from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.settings import Role
 from cl_lightning.core.tensors import coloured_images, hash_tensors
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.storage.checkpoint import (
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import (
     Checkpoint,
-    read_finished,
     rebuild_method,
     replay_tasks,
     restore,
 )
-from cl_lightning.engine.storage.run_config import changed_settings, flatten, keys_with
-from cl_lightning.engine.storage.stored_stream import find_earlier, own_stream
-from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.config import changed_settings, flatten, keys_with
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.run import Run
+from cl_lightning.runs.stored_stream import find_earlier, own_stream
 
 logger = logging.getLogger(__name__)
 
@@ -40,10 +40,10 @@ def take_over(
     parent: Checkpoint, config: dict[str, Any], method: Method, data: TaskStreamDataModule
 ) -> None:
     """Load the parent's state, unless the new settings would change what it has learned."""
-    changes = changed_settings(parent["config"], config, data)
+    changes = changed_settings(parent["config"], config)
     fixed = ("model.class_path", *keys_with(Role.LEARNED))
     # A readout may be left out, but not changed.
-    kept = tuple(f"trainer.readouts.{name}." for name in parent.get("readouts", ()))
+    kept = tuple(f"trainer.readouts.{name}." for name in parent["readouts"])
     now = flatten(config)
     if refused := [
         x for k, x in changes.items() if k in fixed or (k.startswith(kept) and k in now)
@@ -89,8 +89,8 @@ def inherit(
 def warn_of_unknown_images(parent: Checkpoint, data: TaskStreamDataModule) -> None:
     """Say if a folder comes again to a run that has no record of its files."""
     state = parent["run_state"]
-    streams = [*state.get("earlier_streams", ()), own_stream(parent)]
-    recorded = {x["task"] for x in state.get("images", ())}
+    streams = [*state["earlier_streams"], own_stream(parent)]
+    recorded = {x["task"] for x in state["images"]}
     roots = [
         x["data"]["root"] for x in streams if x["start"] < x["stop"] and x["start"] not in recorded
     ]
@@ -105,7 +105,7 @@ def warn_of_unknown_images(parent: Checkpoint, data: TaskStreamDataModule) -> No
 def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
     """On resume, check that the run began from `path`. If that is gone, there is nothing to ask."""
     if state.parent is None or (
-        path.exists() and hash_tensors(read_finished(path)["state_dict"]) != state.parent["sha256"]
+        path.exists() and Run.open(path).state_hash != state.parent["sha256"]
     ):
         raise UserError(
             f"{folder} holds a run that did not start from {path}. Choose another "

@@ -12,8 +12,8 @@ from cl_lightning.core.errors import UserError, check_choice, check_range
 from cl_lightning.core.settings import Count, Range, Role, Whole, check_fields, settings_with
 from cl_lightning.core.store import DEFAULT_MEGABYTES, FEATURES, Store, cache_folder
 from cl_lightning.engine.precision import FrozenPrecision
-from cl_lightning.engine.storage.run_folder import KeptCheckpoints
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.folder import KeptCheckpoints
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """The readouts that a run fits and scores beside its method's own head."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,11 +10,9 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.configured import rebuild
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.task import Task, classes_recur
-from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished
 from cl_lightning.methods.bases.method import Method, within
 from cl_lightning.readouts.base import Readout
 
@@ -87,18 +84,6 @@ class Panel:
         states = {name: readout.state_dict() for name, readout in self.readouts.items()}
         return move_data_to_device(states, "cpu")
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Load those of the readouts that the checkpoint holds."""
-        stored = checkpoint.get("readouts", {})
-        for name in self.readouts.keys() & stored.keys():
-            readout = self.readouts[name]
-            for task in checkpoint["tasks"][len(readout.tasks) :]:
-                readout.begin_task(Task(**task), stored[name]["width"])
-            try:
-                readout.load_learned_state(stored[name]["state_dict"])
-            except RuntimeError as error:
-                raise UserError(f"The stored readout '{name}' does not fit. {error}") from error
-
 
 @contextmanager
 def _features_once(method: Method, images: Tensor) -> Iterator[None]:
@@ -120,20 +105,3 @@ def _features_once(method: Method, images: Tensor) -> Iterator[None]:
     finally:
         for name in names:
             del vars(method)[name]
-
-
-def readouts_from(checkpoint: Checkpoint, allow_imports: Collection[str]) -> dict[str, Readout]:
-    """Build a checkpoint's readouts, with all that they had learned."""
-    panel = Panel(rebuild(checkpoint["config"]["trainer"].get("readouts"), allow_imports))
-    panel.restore(checkpoint)
-    return panel.readouts
-
-
-def load_readouts(run: str | Path, *, allow_imports: Collection[str] = ()) -> dict[str, Readout]:
-    """Load a run's readouts by name. Each maps the method's features to scores.
-
-    Args:
-        run: A run folder, or a checkpoint from the end of a task.
-        allow_imports: Modules of your own that their classes may come from.
-    """
-    return readouts_from(read_finished(run), allow_imports)

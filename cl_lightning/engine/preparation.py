@@ -21,13 +21,14 @@ from cl_lightning.data.streams.ledger import Ledger, entries_of, strangers
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
-from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.saving import users_callbacks
-from cl_lightning.engine.storage.checkpoint import Checkpoint, read_finished, restore
-from cl_lightning.engine.storage.run_config import refuse_changes
-from cl_lightning.engine.storage.user_code import code_hashes
 from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
+from cl_lightning.runs.config import refuse_changes
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.run import Run
+from cl_lightning.runs.user_code import code_hashes
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +56,11 @@ class Preparation:
 
     def start_from(self, path: Path) -> RunState:
         """Prepare a new run that follows the tasks of the run at `path`."""
-        parent = self.ranks.first(partial(read_finished, path))
+        parent = self.ranks.first(partial(Run.open, path)).checkpoint
         self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
-        self.ranks.each(partial(self.panel.restore, parent))
+        self.ranks.each(partial(restore_readouts, self.panel.readouts, parent))
         extension.warn_of_unknown_images(parent, self.data)
-        ledger = Ledger(parent["run_state"].get("images", ()), self.method.tasks)
+        ledger = Ledger(parent["run_state"]["images"], self.method.tasks)
         self.ranks.each(partial(self.data.leave_out, ledger))
         state = self.start_afresh()
         extension.inherit(state, parent, path, self.data, self.panel.readouts)
@@ -74,7 +75,7 @@ class Preparation:
         images = self._agreed_split_hash()
 
         def load() -> None:
-            refuse_changes(checkpoint["config"], self.config, self.data, self.folder)
+            refuse_changes(checkpoint["config"], self.config, self.folder)
             own = [x for x in state.images if x["task"] >= state.first_task]
             changed = strangers(self.data.portions, own) if own else []
             if changed or state.split_hash != images:
@@ -87,7 +88,7 @@ class Preparation:
                 )
             restore(self.method, checkpoint)
             _settle_decoding(self.method, self.data)
-            self.panel.restore(checkpoint)
+            restore_readouts(self.panel.readouts, checkpoint)
 
         self.ranks.each(load)
         training_state = checkpoint["training_state"]
@@ -122,6 +123,7 @@ class Preparation:
         splits: list[TaskSplit] = []
         ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
         ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
+        state.end_task = state.first_task + len(splits)
         state.images = [x for x in state.images if x["task"] < state.first_task] + entries_of(
             splits
         )

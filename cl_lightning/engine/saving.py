@@ -12,16 +12,16 @@ from lightning.pytorch import Callback, Trainer
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import DETAILED_TASKS, Task
+from cl_lightning.engine.disk_space import check_space, size_of
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
-from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.stage_driver import StageDriver, not_finite
-from cl_lightning.engine.storage.checkpoint import make_checkpoint
-from cl_lightning.engine.storage.disk_space import check_space, size_of
-from cl_lightning.engine.storage.recorder import Recorder
-from cl_lightning.engine.storage.run_config import flatten
-from cl_lightning.engine.storage.run_folder import kept_checkpoints, task_checkpoint
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import make_checkpoint
+from cl_lightning.runs.config import flatten
+from cl_lightning.runs.folder import kept_checkpoints, task_checkpoint
+from cl_lightning.runs.plan import RunState
 
 #: In a long stream, the work between two checkpoints of a task takes so many times as long as one.
 _SAVING_PAUSE = 20

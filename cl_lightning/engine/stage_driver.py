@@ -15,8 +15,8 @@ from cl_lightning.core.seeding import derive_seed, reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.passes import Passes
-from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.validation import has_stalled
+from cl_lightning.runs.plan import RunState
 
 
 @dataclass(eq=False)

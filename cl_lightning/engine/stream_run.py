@@ -16,22 +16,23 @@ from cl_lightning.core.task import DETAILED_TASKS, Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.engine import delivery, plan
+from cl_lightning.engine import delivery
 from cl_lightning.engine.boundary import TaskBoundary
 from cl_lightning.engine.novelty import learn_novelty
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
-from cl_lightning.engine.plan import RunState
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.saving import Saver
 from cl_lightning.engine.stage_driver import StageDriver
-from cl_lightning.engine.storage.recorder import Recorder
-from cl_lightning.engine.storage.results import make_results
 from cl_lightning.engine.tracking.forecast import Forecast
 from cl_lightning.engine.validation import check_stopping, validate
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
+from cl_lightning.runs import plan
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.results import make_results
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +62,6 @@ class StreamRun:
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
 
-    @property
-    def finished(self) -> bool:
-        return self.state.task >= self.state.first_task + len(self.splits)
-
     @cached_property
     def saver(self) -> Saver:
         parts = self.trainer, self.method, self.panel, self.passes, self.recorder
@@ -93,7 +90,7 @@ class StreamRun:
         self._clock = time.monotonic()
         if not self.splits:
             self.passes.ranks.first(self._publish)
-        while not self.finished:
+        while not state.finished:
             self.passes.ranks.poll()
             self._show_position()
             task, step, before = self._seen()[-1].task, state.step, self._work_done()
@@ -120,7 +117,9 @@ class StreamRun:
             "tf32": self.passes.execution.tf32,
             "shortcuts": self.options.shortcuts(self.passes.execution),
         }
-        return make_results(self.method, self.passes.data, self.state, self.experiment, arithmetic)
+        return make_results(
+            self.method, self.passes.data, self.state, self.config, self.experiment, arithmetic
+        )
 
     def _work_done(self) -> tuple[int, int]:
         """A step without training, a pass or a shared job is quicker to repeat than to save."""

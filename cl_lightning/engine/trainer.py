@@ -39,10 +39,8 @@ from cl_lightning.engine.precision import (
     settle_frozen,
 )
 from cl_lightning.engine.preparation import Preparation, fit_to_data
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.refusals import refuse_options, refuse_setup
-from cl_lightning.engine.storage.recorder import Recorder
-from cl_lightning.engine.storage.run_config import run_config
-from cl_lightning.engine.storage.run_folder import KeptCheckpoints
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking.announcement import announce
 from cl_lightning.engine.tracking.hardware import report_store
@@ -52,6 +50,8 @@ from cl_lightning.engine.tracking.wandb_run import sweep_trial
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.config import run_config
+from cl_lightning.runs.folder import KeptCheckpoints
 
 log = logging.getLogger(__name__)
 
@@ -322,12 +322,12 @@ class StreamTrainer(Trainer):
             options=self._options,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
         )
-        if run.finished and checkpoint:
+        if state.finished and checkpoint:
             log.info("%s is finished already.", folder)
             if accept_changed_code and state.code != code_before:
                 run.saver.save()
             return ranks.first(run.published)
-        state.experiment = experiment
+        state.experiment, state.uses_wandb = experiment, recorder.uses_wandb
         if splits:
             announce(run, folder, resumed=checkpoint is not None)
         else:
@@ -339,12 +339,14 @@ class StreamTrainer(Trainer):
         if not (isinstance(self.profiler, PassThroughProfiler) or self.profiler.filename):
             # Lightning would log each stage's report as a note, and those are not shown.
             self.profiler.dirpath, self.profiler.filename = folder, "profile"
-        full = {
+        full: dict[str, Any] = {
             "experiment": experiment,
             **({"start_from": str(parent)} if parent else {}),
             **config,
             "trainer": config["trainer"] | _without_wish(trainer_config) | own,
         }
+        if not state.uses_wandb:
+            full["trainer"].setdefault("logger", False)
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
         if self._options.compile is None and not passes.max_batches:

@@ -15,8 +15,8 @@ from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Batch
 from cl_lightning.data.streams.cutting import Labelled
 from cl_lightning.engine.passes import Passes, evaluating
-from cl_lightning.engine.plan import RunState
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.plan import RunState
 
 logger = logging.getLogger(__name__)
 

@@ -5,31 +5,28 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from cl_lightning.backbone.loading.names import loading_once
-from cl_lightning.config.files import written_config
 from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.core.task import Task, class_names_of
-from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.core.text import composed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.doubts import warn_of_twins
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.engine.extension import predict_alike
-from cl_lightning.engine.panel import readouts_from
-from cl_lightning.engine.plan import RunState
-from cl_lightning.engine.storage.checkpoint import (
-    Checkpoint,
-    method_from,
-    read_finished,
-    stored_detector,
-)
-from cl_lightning.engine.storage.recorder import Recorder
-from cl_lightning.engine.storage.results import make_results
-from cl_lightning.engine.storage.stored_stream import own_stream
+from cl_lightning.engine.options import Options
+from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.checkpoint import (
+    Checkpoint,
+    stored_detector,
+)
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.results import make_results
+from cl_lightning.runs.run import Run
+from cl_lightning.runs.stored_stream import own_stream
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +44,7 @@ def edit_run(
     """Write a run with other classes into a new folder, and return their names. `run` is only read.
 
     Args:
-        run: A run folder, or a checkpoint from the end of a task.
+        run: A finished run's folder, or a checkpoint from the end of a task.
         out: The new run folder.
         remove: The classes to forget.
         rename: New names by old ones, all at once. Classes that end with one name are merged.
@@ -58,12 +55,13 @@ def edit_run(
     run, out = (Path(x).expanduser().absolute() for x in (run, out))
     if (run if run.is_dir() else run.parent).resolve() == out.resolve():
         raise UserError(f"{out} holds the run to edit, which stays as it is. Give another --out.")
-    parent, remove = read_finished(run), [remove] if isinstance(remove, str) else list(remove)
+    opened = Run.open(run)
+    parent = opened.checkpoint
+    remove = [remove] if isinstance(remove, str) else list(remove)
     names = _new_names(parent["class_names"], remove, rename or {})
-    written = written_config(run)
     with loading_once():
-        method = method_from(parent, backbone, allow_imports)
-        readouts, old = readouts_from(parent, allow_imports), RunState(**parent["run_state"])
+        method = opened.method(backbone, allow_imports)
+        readouts, old = opened.readouts(allow_imports), opened.state
         labels = _drop_classes(method, readouts, names)
         kept = {labels[x]: name for x, name in reversed(list(enumerate(names))) if x in labels}
         tasks = [
@@ -73,23 +71,25 @@ def edit_run(
             split_hash=split_hash([]),
             first_task=len(tasks),
             task=len(tasks),
+            end_task=len(tasks),
             # The old accuracies hold only if no class has gone.
             counts=old.counts if len(kept) == len(names) else [],
             diagnostics=[{} for _ in tasks],
-            parent={"path": str(run), "sha256": hash_tensors(parent["state_dict"])},
+            parent={"path": str(run), "sha256": opened.state_hash},
             earlier_streams=[*old.earlier_streams, own_stream(parent)],
             code=old.code,
-            experiment=old.experiment or written.get("experiment"),
+            experiment=old.experiment,
+            uses_wandb=old.uses_wandb,
             images=[x | {"label": labels[x["label"]]} for x in old.images if x["label"] in labels],
             edit={"remove": remove, "rename": dict(rename or {})},
         )
         state.add_unmeasured_rows()
         checkpoint = _edited(parent, method, readouts, tasks, state)
-        edited = method_from(checkpoint, backbone, allow_imports)
+        edited = Run(out, checkpoint).method(backbone, allow_imports)
     if not predict_alike(method, edited):
         raise UserError(f"{type(method).__name__} reads its classes' names, so they cannot change.")
     warn_of_twins(edited.class_names, [x for x in parent["class_names"] if x in names])
-    _write(checkpoint, edited, state, written, out, overwrite)
+    _write(checkpoint, edited, state, out, overwrite)
     return edited.class_names
 
 
@@ -184,20 +184,25 @@ def _write(
     checkpoint: Checkpoint,
     method: Method,
     state: RunState,
-    before: dict[str, Any],
     out: Path,
     overwrite: bool,
 ) -> None:
     config = {"experiment": state.experiment, **checkpoint["config"]}
-    logs = {"logger": False} if "logger" in before else {}
+    logs = {} if state.uses_wandb else {"logger": False}
     config["trainer"] = config["trainer"] | logs | {"default_root_dir": str(out)}
     # Nothing is read, so the source need not be there any more.
     stream = {x: config["data"][x] for x in ("scenario", "validation_fraction", "online")}
     data = TaskStreamDataModule(root=out, **stream)
-    results = make_results(
-        method, data, state, state.experiment or type(method).__name__.lower(), {}
-    )
-    results["provenance"] |= {"seed": config["seed_everything"], "edit": state.edit}
+    trainer = checkpoint["config"]["trainer"]
+    shortcuts = settings_with(Role.SHORTCUT, Options)
+    arithmetic = {
+        "precision": trainer["precision"],
+        "tf32": bool(trainer.get("tf32")),
+        "shortcuts": {name: trainer[name] for name in shortcuts if name in trainer},
+    }
+    experiment = state.experiment or type(method).__name__.lower()
+    results = make_results(method, data, state, checkpoint["config"], experiment, arithmetic)
+    results["provenance"]["edit"] = state.edit
     with ExitStack() as exits:
         recorder = Recorder(out, [], exits)
         if recorder.open(overwrite):

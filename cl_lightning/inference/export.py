@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from cl_lightning.core.errors import RunError, UserError, first_line
 from cl_lightning.core.tensors import coloured_images
-from cl_lightning.engine.storage.run_folder import write_whole
 from cl_lightning.inference.predictor import Predictor, answers_of, confidences_of
+from cl_lightning.runs.folder import write_whole
 
 OPSET = 18
 #: The most that a confidence from the file may differ from the predictor's.

@@ -22,8 +22,8 @@ from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import least_side, make_transform
 from cl_lightning.data.sources.files import walk
 from cl_lightning.engine.precision import FrozenPrecision, frozen_for_use
-from cl_lightning.engine.storage.checkpoint import method_from, read_finished
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.run import Run
 
 Item = TypeVar("Item")
 
@@ -62,7 +62,7 @@ class Predictor:
     """A trained run that classifies images. It needs the checkpoint and the backbone's weights.
 
     Args:
-        run: A run folder, or a checkpoint from the end of a task.
+        run: A finished run's folder, or a checkpoint from the end of a task.
         task: The task that the images belong to. Only a task-incremental run takes one, and it
             needs one if it has several.
         backbone: Where the backbone's weights are now, if they have moved.
@@ -92,8 +92,9 @@ class Predictor:
         frozen_precision: FrozenPrecision | Literal["run"] | None = "run",
     ) -> None:
         check_setting("batch_size", batch_size, BatchSize)
-        checkpoint = read_finished(run)
-        self.method = method_from(checkpoint, backbone, allow_imports).to(device)
+        opened = Run.open(run)
+        checkpoint = opened.checkpoint
+        self.method = opened.method(backbone, allow_imports).to(device)
         self.batch_size, self._execution = batch_size, Execution()
         settings = checkpoint["config"]["trainer"]
         if narrow := frozen_for_use(frozen_precision, self.method.device, settings):
@@ -106,8 +107,8 @@ class Predictor:
             self.class_names = [name.removeprefix(prefix) for name in self.task.class_names]
         size, fraction = (checkpoint["preprocessing"][x] for x in ("image_size", "crop_fraction"))
         data = checkpoint["config"]["data"]
-        interpolation = data.get("interpolation", "bicubic")
-        framing, stretch = data.get("framing", "crop"), data.get("stretch_deep_images", False)
+        interpolation = data["interpolation"]
+        framing, stretch = data["framing"], data["stretch_deep_images"]
         self.preprocessing = {
             "image_size": size,
             "resize": round(size / fraction),

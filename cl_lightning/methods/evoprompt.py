@@ -13,7 +13,6 @@ from cl_lightning.core.settings import Count, Positive, Size
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
-from cl_lightning.methods.bases.released_losses import BATCH_AND_CLASSES
 from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
 from cl_lightning.nn.head import Reduction
 from cl_lightning.nn.prompt_memory import PromptMemory
@@ -35,7 +34,6 @@ class EvoPrompt(HeadMethod):
     """
 
     reads_queries = True
-    released_loss = BATCH_AND_CLASSES
 
     def __init__(
         self,

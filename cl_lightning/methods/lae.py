@@ -67,7 +67,7 @@ class LAE(HeadMethod):
         self.kind, self.ema_decay = replace(KINDS[module](size), blocks=blocks), ema_decay
         self.frozen_epochs = 3 * epochs // 5 if frozen_epochs is None else frozen_epochs
         fresh = self.kind.fresh(self.backbone).items()
-        # Checkpoints hold an adapter's biases as rows, [B, 1, size].
+        # An adapter's biases are rows, [B, 1, size], which broadcast over the tokens.
         self.online = WeightSet({name: x[:, None] if x.ndim == 2 else x for name, x in fresh})
         self.offline: RunningAverage | None = None
 

@@ -10,7 +10,6 @@ from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, S
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.first_task import FirstTaskMethod
 from cl_lightning.methods.bases.method import Callbacks
-from cl_lightning.methods.bases.released_losses import BATCH_ALONE
 from cl_lightning.nn.attachments.bottleneck import adaptformer
 from cl_lightning.readouts.ridge import ProjectionSize, Ridge
 
@@ -36,8 +35,6 @@ class RanPAC(FirstTaskMethod):
         lr: SGD's learning rate in the first epoch.
         weight_decay: The decay of all that trains.
     """
-
-    released_loss = BATCH_ALONE
 
     def __init__(
         self,
@@ -67,4 +64,4 @@ class RanPAC(FirstTaskMethod):
         return (logits / _SCORE_TEMPERATURE).softmax(1)
 
     def diagnostics(self) -> dict[str, Any]:
-        return {"ridge": float(f"{self.chosen_ridge:.6g}")}
+        return {"ridge": float(f"{self.classifier.chosen_ridge:.6g}")}

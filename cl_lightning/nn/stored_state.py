@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,23 +28,3 @@ def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
             module.append(torch.zeros_like(stored))
         elif isinstance(module, nn.ParameterDict):
             module[name] = torch.zeros_like(stored)
-
-
-def store_inline(parent: nn.Module, child: str) -> None:
-    """Store a child's tensors as if they were the parent's own, as released checkpoints do."""
-    parent.register_state_dict_post_hook(partial(_drop_name, child))
-    parent.register_load_state_dict_pre_hook(partial(_insert_name, child))
-
-
-def _drop_name(
-    child: str, parent: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any
-) -> None:
-    for name in below(state, f"{prefix}{child}."):
-        state[prefix + name] = state.pop(f"{prefix}{child}.{name}")
-
-
-def _insert_name(
-    child: str, parent: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any
-) -> None:
-    for name in parent.get_submodule(child).state_dict().keys() & below(state, prefix):
-        state[f"{prefix}{child}.{name}"] = state.pop(prefix + name)

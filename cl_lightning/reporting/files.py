@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.engine.storage.run_folder import write_whole
+from cl_lightning.runs.folder import write_whole
 
 logger = logging.getLogger(__name__)
 

@@ -1,22 +1,19 @@
 """Reading run folders for a report. No checkpoint is opened."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-import yaml
-
+from cl_lightning.config.files import read_yaml
 from cl_lightning.core.errors import UserError, first_line
 from cl_lightning.core.settings import Role
-from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.storage.results import FORMAT_VERSION
-from cl_lightning.engine.storage.run_config import describe_defaults, flatten, keys_with
-from cl_lightning.engine.storage.run_folder import CONFIG, PICTURE, RESULTS
-from cl_lightning.metrics.accuracy import mean
+from cl_lightning.metrics.curves import accuracy_curve
 from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
+from cl_lightning.runs.config import flatten, keys_with
+from cl_lightning.runs.folder import CONFIG, PICTURE, RESULTS
+from cl_lightning.runs.migrations import upgrade_config
+from cl_lightning.runs.results import read_results
 
 #: The figures of `results.json` that are averaged, with their names in a table.
 LABELS = {
@@ -32,9 +29,6 @@ LABELS = {
 COSTS = {"minutes": ("minutes", 1, 1), "stored_parameters": ("stored (M)", 1e6, 2)}
 #: The trainer's settings that make runs differ by more than their seeds.
 _OF_TRAINER = ("accumulate_grad_batches", "limit_train_batches", "check_val_every_n_epoch")
-
-
-_DATA_DEFAULTS = describe_defaults(TaskStreamDataModule)
 
 
 def label_of(metric: str) -> str:
@@ -79,20 +73,7 @@ class Run:
 
     def curve(self, pooled: bool = False) -> list[float | None]:
         """Return the accuracy after each task: the mean of the sets so far, or of their images."""
-        first = [
-            next((t for t, x in enumerate(c) if x is not None), 0)
-            for c in zip(*self.matrix, strict=True)
-        ]
-        if len(self.sets) == len(self.tasks):
-            first = list(range(len(self.sets)))
-        curve: list[float | None] = []
-        for task, row in enumerate(self.matrix):
-            begun = [index for index, start in enumerate(first) if start <= task]
-            values = [x for index in begun if (x := row[index]) is not None]
-            weights = [self.sizes[index] if pooled else 1 for index in begun]
-            whole = len(values) == len(begun) and any(weights)
-            curve.append(fmean(values, weights) if whole else None)
-        return curve
+        return accuracy_curve(self.matrix, self.sizes if pooled else [1] * len(self.sets))
 
     def pictures(self) -> dict[str, bytes]:
         """Return the accuracy matrix, and the method's own pictures."""
@@ -126,69 +107,61 @@ def _is_run(folder: Path) -> bool:
 
 
 def read_run(folder: Path) -> Run:
-    file = folder / CONFIG
+    file = folder / RESULTS if (folder / RESULTS).exists() else folder / CONFIG
     try:
-        config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
-        settings = _settings(config)
-        if not (folder / RESULTS).exists():
-            name, seed = str(config["experiment"]), int(config["seed_everything"])
-            return Run(folder, name, seed, False, settings, {}, {}, [], [], [])
-        file = folder / RESULTS
-        return _from_results(folder, json.loads(file.read_bytes()), config, settings)
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from error
+        if file.name == RESULTS:
+            return _from_results(folder, read_results(file))
+        config = upgrade_config(read_yaml(file), file)
+        name, seed = str(config["experiment"]), int(config["seed_everything"])
+        return Run(folder, name, seed, False, _settings(config), {}, {}, [], [], [])
     except KeyError as error:
         raise UserError(f"{file} is not from a cl-lightning run: it lacks {error}.") from error
-    except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(f"{file} is damaged: {first_line(error)}.") from error
 
 
-def _settings(config: dict[str, Any]) -> Any:
-    settings = flatten({name: config.get(name, {}) for name in ("model", "data")})
-    # A setting that is newer than a run counts as having had its default.
-    settings = flatten(_DATA_DEFAULTS, "data") | settings
-    trainer = config.get("trainer", {})
-    settings |= {f"trainer.{key}": trainer.get(key) for key in _OF_TRAINER}
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    settings = flatten({"model": config["model"], "data": config["data"]})
+    settings |= {f"trainer.{key}": config["trainer"].get(key) for key in _OF_TRAINER}
     return settings | dict.fromkeys(keys_with(Role.FREE))
 
 
-def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: Any) -> Run:
-    if (version := results["format_version"]) > FORMAT_VERSION:
-        raise UserError(f"{folder / RESULTS} has format {version}. Upgrade cl-lightning.")
+def _from_results(folder: Path, results: Any) -> Run:
     source, sets = results["provenance"], [str(x) for x in results["evaluation_sets"]]
-    tasks = [str(x) for x in results.get("tasks", sets)]
+    config = source["settings"]
+    tasks = [str(x) for x in results["tasks"]]
     matrix = [[_number(x) for x in row] for row in results["accuracy_matrix"]]
     if not sets or [len(row) for row in matrix] != [len(sets)] * len(tasks):
         raise ValueError("accuracy_matrix does not fit the tasks and evaluation_sets")
-    data = config.get("data", {})
+    data = config["data"] if config else {}
     conditions = {
         "backbone": source["weights"]["sha256"],
         "split": (source["split_hash"], results["evaluation_split"]),
         "scenario": results["scenario"],
         "image size": data.get("image_size"),
-        "position span": float(settings["data.position_span"]) if config else None,
-        "precision": source.get("precision", config.get("trainer", {}).get("precision")),
-        "TF32": source.get("tf32", False),
-        "shortcuts": source.get("shortcuts", {}),
+        "position span": float(data["position_span"]) if config else None,
+        "precision": source["precision"],
+        "TF32": source["tf32"],
+        "shortcuts": source["shortcuts"],
         # An unfinished run lists only the classes so far.
         "class order": source["class_order"] if results["finished"] else None,
     }
-    figures = {name: _number(results.get(name)) for name in (*LABELS, "stored_parameters")}
+    figures = {name: _number(results[name]) for name in (*LABELS, "stored_parameters")}
     figures |= {f"accuracy/{name}": x for name, x in zip(sets, matrix[-1], strict=True)}
-    for name, own in results.get("readouts", {}).items():
+    for name, own in results["readouts"].items():
         figures |= {f"readouts/{name}/{key}": _number(own.get(key)) for key in LABELS}
     # Where the seed draws the stream, only the classes tell one data set from another.
     drawn = data.get("shuffle_tasks") or data.get("borrowed_percent") or not config
     identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
     identity["images"] = sorted(source["class_order"]) if drawn else source["split_hash"]
-    identity |= {"method": results["method"], "code": source.get("code") or None}
+    identity |= {"method": results["method"], "code": source["code"] or None}
     figures["minutes"] = sum(sum(times.values()) for times in results["seconds"]) / 60
-    run = Run(
+    return Run(
         folder=folder,
         experiment=str(results["experiment"]),
         seed=int(source["seed"]),
         finished=bool(results["finished"]),
-        settings=settings if config else None,
+        settings=_settings(config) if config else None,
         conditions={name: repr(x) for name, x in conditions.items() if x is not None},
         figures=figures,
         tasks=tasks,
@@ -198,10 +171,6 @@ def _from_results(folder: Path, results: Any, config: dict[str, Any], settings: 
         split=str(results["evaluation_split"]),
         identity=identity,
     )
-    if "last_accuracy" not in results:  # The file is older than these figures.
-        figures["last_accuracy"] = figures["pooled_accuracy"]
-        figures["average_incremental_accuracy"] = mean(run.curve(pooled=True))
-    return run
 
 
 def _number(value: Any) -> float | None:

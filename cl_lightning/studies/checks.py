@@ -19,10 +19,10 @@ from cl_lightning.core.errors import UserError, listing
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.engine.side_work import SideTrainer
-from cl_lightning.engine.storage.run_folder import LAST, RESULTS, write_whole, writing
-from cl_lightning.engine.storage.stored_stream import data_arguments
-from cl_lightning.engine.storage.user_code import code_hashes
 from cl_lightning.engine.tracking.quiet import quiet_lightning
+from cl_lightning.runs.folder import LAST, RESULTS, write_whole, writing
+from cl_lightning.runs.stored_stream import data_arguments
+from cl_lightning.runs.user_code import code_hashes
 from cl_lightning.studies.plan import Job
 
 _STAMP = ".study"

@@ -132,7 +132,7 @@ def test_the_store_keeps_two_poolings_of_the_same_weights_apart(cli, config):
         saved_timm_model(DINOV3, global_pool=pooling)
         flags = [*flags_of(cl.NME), "--model.backbone=saved", "--overwrite"]
         cli("fit", "--config", config, *flags, f"--trainer.store_megabytes={megabytes}").ok()
-        return checkpoint()["state_dict"]["means"]
+        return checkpoint()["state_dict"]["classifier.means"]
 
     means("avg", 10)
     assert torch.equal(means("token", 10), means("token", 0))

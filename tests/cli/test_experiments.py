@@ -13,7 +13,7 @@ from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.sources.named.vtab import CLASSES as VTAB
 from cl_lightning.data.streams.cutting import number_tasks
 from tests.clip_helpers import write_tiny_clip
-from tests.formats.surface import printed
+from tests.formats.inputs import printed
 from tests.helpers import command, mostly_slow, results
 
 CLASSES = {"imagenet_r": 200, "cub200": 200, "core50": 50, "five_datasets": 50, "domainnet": 345}

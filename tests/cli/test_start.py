@@ -11,8 +11,14 @@ from cl_lightning.cli.commands import COMMANDS
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.config import outline
 from cl_lightning.config.mistakes import hints_of
-from tests.formats.surface import flags
+from tests.formats.inputs import printed
 from tests.helpers import command
+
+
+def flags(command):
+    """Return the flags that a command's help names."""
+    text = printed(command, "--help", "all")
+    return sorted(set(re.findall(r"(?m)^  (?:-\w\b[^,\n]*, )?(--[\w.]+)", text)))
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_run_of_format_1_keeps_whole_photos(cli, fit, scales):
     cli(*fit, "--data.reduced_decoding=false").ok()
     old = checkpoint(name=min(x.name for x in Path("run").glob("task*.ckpt")))
     del old["preprocessing"]["reduced_decoding"], old["config"]["data"]["reduced_decoding"]
-    torch.save(old, "run/last.ckpt")
+    torch.save(old | {"format_version": 1}, "run/last.ckpt")
     assert "Resuming" in cli(*fit).ok().err
     use(cli)
     assert not scales

@@ -53,7 +53,7 @@ def flip_bits(path):
         (lambda path: path.write_text("hello"), "not a PyTorch file"),
         (flip_bits, "wrong checksum"),
         (lambda path: torch.save([1], path), "not a cl-lightning checkpoint"),
-        (edit(lambda x: x.update(format_version=2)), "has format 2"),
+        (edit(lambda x: x.update(format_version=3)), "has format 3"),
         (edit(lambda x: x.pop("tasks")), "lacks tasks"),
         (edit(lambda x: x.update(extra=Trap())), "holds pickled objects"),
         (edit(lambda x: x["backbone"].update(sha256="0" * 64)), "other weights"),
@@ -120,7 +120,7 @@ def test_data_and_weights_may_move_but_not_change(cli, run, vit, colours):
 
 def test_a_run_that_stopped_inside_a_task_is_not_taken_for_a_model(cli, config):
     assert cli("fit", "--config", config, fault(10, "SIGTERM")).status == 143
-    cli("test", "--ckpt_path", "run").refused("inside a task", "task-001.ckpt")
+    cli("test", "--ckpt_path", "run").refused("is not finished", "task-001.ckpt")
     model = load_method("run/task-001.ckpt")
     assert model.class_names == ["class00", "class01"]
     assert not model.training

@@ -14,8 +14,7 @@ from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.loading import Seat
 from cl_lightning.data.streams.cutting import number_tasks
-from cl_lightning.engine import saving
-from cl_lightning.engine.storage import disk_space
+from cl_lightning.engine import disk_space, saving
 from tests.helpers import (
     COMMAND,
     assert_same_run,
@@ -63,15 +62,6 @@ def test_keep_checkpoints_holds_until_it_is_given_again(cli, config, keep, kept)
     cli(*fit, "--trainer.keep_checkpoints=1").ok()
     assert numbers() == kept[-1:]
     assert Path("run/task-mine.ckpt").exists()
-
-
-def test_a_run_from_before_pruning_keeps_all(cli, config, monkeypatch):
-    cli(*(fit := ["fit", "--config", config, "--model=NME"])).ok()
-    del (stored := checkpoint())["run_state"]["keep_checkpoints"]
-    torch.save(stored, "run/last.ckpt")
-    monkeypatch.setattr("cl_lightning.engine.storage.run_folder.DETAILED_TASKS", 0)
-    cli(*fit).ok()
-    assert numbers() == [1, 2, 3]
 
 
 def test_steps_that_cost_nothing_are_not_saved(cli, config, tmp_path):

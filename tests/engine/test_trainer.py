@@ -20,7 +20,7 @@ def test_the_run_folder_and_what_is_printed(cli, config):
         *("task-001.ckpt", "task-002.ckpt", "task-003.ckpt"),
     ]
     stored = results()
-    assert stored["format_version"] == checkpoint()["format_version"] == 1
+    assert stored["format_version"] == checkpoint()["format_version"] == 2
     assert stored["evaluation_sets"] == ["task-1", "task-2", "task-3"]
     assert stored["evaluation_sizes"] == [20, 5, 5]
     matrix = stored["accuracy_matrix"]
@@ -88,15 +88,6 @@ def test_changed_settings_images_or_weights_are_refused(cli, config, colours, vi
     Path("images/train/class00/0.png").unlink()
     cli(*fit, *moved).refused("other images")
     assert files_of("run") == before
-
-
-def test_a_setting_that_a_stored_run_predates_counts_as_its_default(cli, config):
-    cli("fit", "--config", config).ok()
-    stored = checkpoint()
-    del stored["config"]["model"]["init_args"]["head_lr"], stored["config"]["data"]["split_seed"]
-    torch.save(stored, "run/last.ckpt")
-    cli("fit", "--config", config).ok()
-    cli("fit", "--config", config, "--data.split_seed=1").refused("data.split_seed: 0 → 1")
 
 
 def test_files_of_unknown_origin_are_not_overwritten(cli, config):

@@ -8,8 +8,8 @@ from lightning.pytorch import Callback, callbacks
 
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
-from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.validation import has_stalled
+from cl_lightning.runs.plan import RunState
 from tests.custom import fault
 from tests.forking import on_two_ranks
 from tests.helpers import assert_same_run, checkpoint, logged, mostly_slow, results

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from lightning import Callback
 
-from cl_lightning.engine.storage.checkpoint import read_checkpoint
+from cl_lightning.runs.checkpoint import read_checkpoint
 from tests.custom import fault
 from tests.forking import start_ranks
 from tests.helpers import assert_same_run, results

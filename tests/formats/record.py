@@ -1,110 +1,136 @@
-"""Records what a release promises, once: `python -m tests.formats.record CHECKOUT FOLDER`.
+"""Records what a release stores, once: `python -m tests.formats.record CHECKOUT FOLDER`.
 
-CHECKOUT is a clone at the released commit. `test_releases.py` holds later versions to FOLDER.
+CHECKOUT holds the released code, which writes every file. The tests here hold later versions to
+FOLDER, so it is never made anew.
 """
 
-import inspect
 import json
 import os
-import re
 import shutil
+import signal
 import sys
-from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
 #: The same on every machine, since the stored runs name it.
 SCRATCH = Path("/tmp/format-1")
-KEPT = ("last.ckpt", "config.yaml", "results.json", "metrics.csv")
-#: Sizes that keep the files small, for the methods that have these arguments.
-SMALL = {
-    **{"epochs": 2, "warmup_epochs": 1, "prompt_length": 2, "context_length": 2, "pool_size": 4},
-    **{"blocks": [0, 1], "general_blocks": [0], "expert_blocks": [1], "expert_length": 2},
-    **{"top_k": 2, "components_per_task": 2, "projection_size": 32, "bottleneck": 4, "rank": 2},
-    **{"module_size": 2, "clip": "clip", "ridge": 10.0},
+KEPT = ("last.ckpt", "config.yaml", "results.json", "metrics.csv", ".study")
+
+TINY = {
+    "data": {"root": "images", "num_tasks": 2, "image_size": 8, "batch_size": 8},
+    "trainer": {"logger": False, "accelerator": "cpu"},
 }
-CALLBACKS = {"HiDePrompt": {"tii": {"epochs": 2, "image_epochs": 2}, "tap": {"epochs": 2}}}
-STOPPED = ("EvoPrompt", "SLCA", "PromptTuning")
+TRAINED = ["--model.epochs=2", "--data.augmentation.flip=0.5"]
+ADAPTER = [*TRAINED, "--model.bottleneck=4"]
+SLOW_LORA = ["--model=SlowLoRA", *TRAINED, "--model.rank=2", "--model.merged_rank=3"]
+RECIPE = "{optimizer: SGD, lr: 0.1, schedule: cosine, clip_norm: 0.5}"
+ALIGNMENT = "{class_path: ClassifierAlignment, epochs: 2, restart: true, statistics: variance}"
+DISCRIMINANT = "{class_path: LinearDiscriminant, restart: true}"
+#: The flags of `fit` for each finished run.
+RUNS = {
+    "SlowLoRA": [*SLOW_LORA, "--data.position_span=0.5"],
+    "APER": ["--model=APER", *ADAPTER],
+    "EASE": ["--model=EASE", *ADAPTER],
+    "FeCAM": ["--model=FeCAM"],
+    "SDLoRA": ["--model=SDLoRA", *TRAINED, "--model.rank=2"],
+    "TUNA": ["--model=TUNA", *ADAPTER, "--model.callbacks.alignment.epochs=2"],
+    "photos": ["--config=photos", "--data.root=photos"],
+    "copies": ["--config=photos", "--data.root=copies"],
+    "readouts": ["--model=LinearProbe", *TRAINED, "--trainer.readouts=[means, discriminant]"],
+    "recipe": ["--model=LinearProbe", *TRAINED, f"--model.recipe={RECIPE}"],
+    "alignment": ["--model=LinearProbe", *TRAINED, f"--model.callbacks.mine={ALIGNMENT}"],
+    "discriminant": ["--model=LinearProbe", *TRAINED, f"--model.callbacks.mine={DISCRIMINANT}"],
+    "int8": ["--model=NME", "--trainer.frozen_precision=int8"],
+}
+STUDY = {"experiments": {"means": "NME", "fecam": "FeCAM"}, "seeds": [1]}
 
 
-def record_run(method, folder):
-    from tests.formats import surface
-
-    name, takes = method.__name__, {}
-    for owner in method.__mro__[: 1 + ("kwargs" in str(inspect.signature(method))) * 9]:
-        takes |= inspect.signature(owner.__init__).parameters
-    arguments = {key: x for key, x in SMALL.items() if key in takes}
-    arguments |= {"backbone": str(SCRATCH / "vit"), "callbacks": CALLBACKS.get(name)}
-    path = name if method.__module__.startswith("cl_lightning") else f"{method.__module__}.{name}"
-    data = {"root": "images", "num_tasks": 2, "image_size": 8, "batch_size": 8}
-    data["scenario"] = "class" if "class" in method.scenarios else method.scenarios[0]
-    shutil.rmtree("images", ignore_errors=True)
-    surface.write_tasks("images", data["scenario"], range(2))
-    data["augmentation"] = {"min_crop_area": 0.5, "flip": 0.5}
-    config = {"model": {"class_path": path, "init_args": arguments}, "data": data}
-    config["trainer"] = {"default_root_dir": name, "logger": False, "accelerator": "cpu"}
-    Path("tiny.yaml").write_text(json.dumps(config))
-
-    def keep(target):
-        target.mkdir(parents=True)
-        for file in KEPT:
-            shutil.copy(Path(name, file), target)
-
-    def keep_within_a_stage(self, *_):
-        position = len(self.tasks), self.stage.name, self.stage_epoch
-        if name in STOPPED and position == (2, "train", 1):
-            keep(folder / "stopped" / name)
-
-    with mock.patch.object(method, "on_train_epoch_start", keep_within_a_stage):
-        surface.printed("fit", "--config=tiny.yaml")
-    keep(folder / "finished" / name)
-    return surface.predictions(name, "images")
+def keep(run, target):
+    target.mkdir(parents=True)
+    for name in KEPT:
+        with suppress(FileNotFoundError):
+            shutil.copy(Path(run, name), target)
 
 
-def write_lines(path, entries):
-    """Write a dictionary as JSON, with a line for each entry."""
-    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+def stopped(method, hook, condition, *arguments):
+    """Run a command line until a hook of the method finds `condition`, and press Ctrl-C there."""
+    from cl_lightning.cli.main import main
+
+    original = getattr(method, hook)
+
+    def stopping(self, *args):
+        if condition(self):
+            os.kill(os.getpid(), signal.SIGINT)
+        return original(self, *args)
+
+    with mock.patch.object(method, hook, stopping):
+        assert main(arguments) == 130
 
 
-def record(checkout, folder):
-    from cl_lightning.cli.listing import shipped_methods
-    from cl_lightning.cli.main import COMMANDS
-    from cl_lightning.config.files import bundled_configs
-    from tests.formats import surface
+def record(folder):
+    import cl_lightning as cl
+    from tests.formats import inputs
 
-    folder.mkdir()
-    shutil.copytree(surface.VIT, SCRATCH / "vit")
+    shutil.copytree(inputs.VIT, SCRATCH / "vit")
     os.chdir(SCRATCH)
-    surface.write_clip(Path("clip"))
-    guide = (checkout / "docs/writing-a-method.md").read_text()
-    example = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
-    (folder / "my_method.py").write_text(example)
-    sys.path.append(str(folder))
-    methods = [*shipped_methods(), __import__("my_method").PromptTuning]
-    write_lines(folder / "predictions.json", {x.__name__: record_run(x, folder) for x in methods})
-    write_lines(folder / "signatures.json", surface.signatures())
-    write_lines(folder / "flags.json", {name: surface.flags(name) for name in COMMANDS})
+    inputs.write_inputs()
+    Path("tiny.yaml").write_text(json.dumps(TINY))
+    Path("study.yaml").write_text(json.dumps(STUDY))
+    vit = f"--model.backbone={SCRATCH / 'vit'}"
 
-    configs = {name: surface.resolved(name) for name in bundled_configs()}
-    everywhere = set.intersection(*map(set, configs.values()))
-    usual = {
-        key: json.loads(Counter(json.dumps(x[key]) for x in configs.values()).most_common(1)[0][0])
-        for key in sorted(everywhere)
-    }
-    own = {
-        name: {key: x for key, x in config.items() if key not in usual or usual[key] != x}
-        for name, config in configs.items()
-    }
-    write_lines(folder / "configs.json", {"": usual} | own)
+    def fit(name, out):
+        return ["fit", "--config=tiny.yaml", *RUNS[name], vit, f"--trainer.default_root_dir={out}"]
+
+    def extend(out):
+        return [
+            "extend",
+            "--ckpt_path=runs/photos",
+            "--data.root=more",
+            f"--trainer.default_root_dir={out}",
+        ]
+
+    for name in RUNS:
+        inputs.printed(*fit(name, f"runs/{name}"))
+    inputs.printed(*extend("runs/extended"))
+    changes = ["--remove=class1", "--rename=class3=class2"]
+    inputs.printed("edit", "--ckpt_path=runs/extended", *changes, "--out=runs/edited")
+    predictions = {}
+    for run in sorted(Path("runs").iterdir()):
+        keep(run, folder / "finished" / run.name)
+        predictions[run.name] = inputs.predictions(run, "images")
+    lines = [f"{json.dumps(name)}: {json.dumps(found)}" for name, found in predictions.items()]
+    (folder / "predictions.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+    def in_second_epoch(method):
+        return (len(method.tasks), method.stage_epoch) == (2, 1)
+
+    def in_second_task(method):
+        return len(method.tasks) == 2
+
+    stopped(
+        cl.SlowLoRA, "on_train_epoch_start", in_second_epoch, *fit("SlowLoRA", "stopped/SlowLoRA")
+    )
+    stopped(cl.FeCAM, "add_task", in_second_task, *fit("FeCAM", "stopped/FeCAM"))
+    stopped(cl.WhitenedNME, "on_task_start", in_second_task, *extend("stopped/extended"))
+    for run in Path("stopped").iterdir():
+        keep(run, folder / run)
+
+    inputs.printed("study", "--config=study.yaml", "--config=tiny.yaml", vit, "--out=study")
+    for run in Path("study/runs").glob("*/"):
+        keep(run, folder / run)
+    for file in ("study/.study", "study/table.csv", "study.yaml", "tiny.yaml"):
+        shutil.copy(file, folder / file)
 
 
 if __name__ == "__main__":
     checkout, folder = (Path(x).absolute() for x in sys.argv[1:])
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["CL_LIGHTNING_CACHE"] = str(SCRATCH / "cache")
+    os.environ["PYTHONPATH"] = str(checkout)  # For the processes that the study starts.
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(checkout))
     try:
-        record(checkout, folder)
+        record(folder)
     finally:
         shutil.rmtree(SCRATCH)

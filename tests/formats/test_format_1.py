@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.surface import write_images
+from tests.formats.inputs import write_images
 from tests.helpers import checkpoint, results
 
 STORED = Path(__file__).with_name("format-1")

@@ -1,18 +1,17 @@
-"""The two promises, against what `record.py` took from each release. Its folders never change."""
+"""The runs that 78421ef stored, and the recipes of its configs. Its folder never changes."""
 
 import csv
 import json
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.formats import surface
+from tests.formats import inputs
 from tests.helpers import checkpoint, mostly_slow, results
 
 RELEASE = Path(__file__).with_name("78421ef")
-VIT = f"--model.backbone={surface.VIT}"
+VIT = f"--model.backbone={inputs.VIT}"
 
 _NUMPY_ORDER = {"data.class_order_seed": None, "data.class_order": "numpy:1993"}
 _CORE50 = {
@@ -42,10 +41,6 @@ CORRECTED = {
 }
 
 
-#: They are `loss(batch, task)` now. test_released_losses.py calls and overrides them as they were.
-RELEASED_LOSSES = [f"{x}.loss" for x in ("EvoPrompt", "HAT", "LwF", "MEAT", "RanPAC")]
-
-
 EVERYDAY = ("EvoPrompt", "HiDePrompt", "AdaPromptCL", "MEAT", "RanPAC", "PromptTuning")
 
 
@@ -63,9 +58,9 @@ def stored(monkeypatch):
 
     def copy(kind, method):
         shutil.copytree(RELEASE / kind / method, "run")
-        surface.write_tasks("images", results()["scenario"], range(2))
+        inputs.write_tasks("images", results()["scenario"], range(2))
         if method == "SliPrompts":
-            surface.write_clip(Path("clip"))
+            inputs.write_clip(Path("clip"))
 
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.syspath_prepend(RELEASE)
@@ -73,7 +68,7 @@ def stored(monkeypatch):
 
 
 def assert_predicts(run, method, tolerance):
-    found = surface.predictions(run, "images")
+    found = inputs.predictions(run, "images")
     assert found == [pytest.approx(x, abs=tolerance) for x in PREDICTIONS[method]]
 
 
@@ -94,7 +89,7 @@ def test_a_finished_run_predicts_the_same_and_is_extended(cli, stored, method):
     assert_predicts("run", method, 1e-4)
     assert "finished already" in fit(cli, "run").err
     flags = ["--ckpt_path=run", VIT, "--import=my_method", "--trainer.default_root_dir=next"]
-    new = surface.write_tasks("new", results()["scenario"], [2])
+    new = inputs.write_tasks("new", results()["scenario"], [2])
     done = cli("extend", *flags, f"--data.root={new}")
     if method == "JointTraining":
         done.refused("cannot be extended without")
@@ -114,7 +109,7 @@ def test_a_finished_run_has_a_class_renamed(cli, stored, method):
     cli("edit", *flags, "--out=edited").ok()
     assert checkpoint("edited")["class_names"][0] == f"{name} too"
     for found, wanted in zip(
-        surface.predictions("edited", "images"), PREDICTIONS[method], strict=True
+        inputs.predictions("edited", "images"), PREDICTIONS[method], strict=True
     ):
         assert {x.removesuffix(" too"): y for x, y in found.items()} == pytest.approx(
             wanted, abs=1e-4
@@ -141,24 +136,5 @@ def test_a_run_stopped_within_a_stage_ends_as_it_would_have(cli, stored, method)
     "name", mostly_slow(CONFIGS, *CORRECTED, "evoprompt_cifar", "esn/cifar_online")
 )
 def test_a_config_resolves_as_it_did(name):
-    wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), surface.resolved(name)
+    wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), inputs.resolved(name)
     assert {key: found.get(key, "gone") for key in wanted} == wanted
-
-
-def test_every_call_of_an_exported_name_still_binds():
-    for name, before in recorded("signatures").items():
-        if name in RELEASED_LOSSES:
-            continue
-        # No caller can see what a signature calls its `**kwargs`.
-        before, now = (
-            [re.sub(r"^\*\*.*", "**", x) for x in y] for y in (before, surface.arguments_of(name))
-        )
-        in_order = [x for x in before if not x.startswith("*")]
-        assert now[: len(in_order)] == in_order, name
-        assert set(before) <= set(now), name
-        assert all("=" in x or x.startswith("**") for x in set(now) - set(before)), name
-
-
-@pytest.mark.parametrize(("command", "flags"), recorded("flags").items())
-def test_every_flag_is_still_there(command, flags):
-    assert set(flags) <= set(surface.flags(command))

@@ -182,7 +182,7 @@ def test_a_checkpoint_cannot_make_us_import_a_module(cli, run, monkeypatch, keys
 
 
 def test_a_checkpoint_from_before_extensions_existed(cli, run):
-    stored = checkpoint()
+    stored = checkpoint() | {"format_version": 1}
     for key in ("parent", "earlier_streams"):
         del stored["run_state"][key]
     for key in ("extension", "task_name", "interpolation", "datasets", "drop_last"):

@@ -51,7 +51,7 @@ def edit(*flags, old="run", new="edited"):
 
 
 def counts(run):
-    return checkpoint(run)["state_dict"]["counts"].tolist()
+    return checkpoint(run)["state_dict"]["classifier.counts"].tolist()
 
 
 def assert_same_model(first, second):

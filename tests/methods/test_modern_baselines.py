@@ -33,7 +33,9 @@ def test_ranpac_without_adaptation_is_regression_on_all_data(cli, config, colour
     def hidden(split):
         files = sorted(colours.glob(f"{split}/*/*.png"))
         images = torch.stack([predictor.prepare(file) for file in files])
-        features = method.backbone(images).double().numpy() @ method.projection.double().numpy()
+        features = (
+            method.backbone(images).double().numpy() @ method.classifier.projection.double().numpy()
+        )
         return images, np.maximum(features, 0), [[x.parent.name == y for y in names] for x in files]
 
     _, inputs, targets = hidden("train")
@@ -75,7 +77,9 @@ def test_only_ranpacs_first_task_adapts(cli, config):
     first, last = (checkpoint(name=x)["state_dict"] for x in ("task-001.ckpt", "last.ckpt"))
     assert first["adapter.w_up"].any()
     assert torch.equal(first["adapter.w_up"], last["adapter.w_up"])
-    assert results()["diagnostics"]["ridge"] == pytest.approx(float(last["chosen_ridge"]), 1e-5)
+    assert results()["diagnostics"]["ridge"] == pytest.approx(
+        float(last["classifier.chosen_ridge"]), 1e-5
+    )
 
 
 def test_logits_are_divided_by_the_mean_norm_of_their_blocks():
@@ -91,7 +95,7 @@ def test_slca_aligns_anew_after_each_task_and_trains_as_if_it_did_not(cli, confi
     aligned, plain = (checkpoint(x)["state_dict"] for x in ("run", "plain"))
     rows = [torch.cat([x[f"head.weights.{task}"] for task in range(3)]) for x in (aligned, plain)]
     assert not torch.allclose(*rows)
-    assert torch.equal(aligned["callbacks.alignment.unaligned"][:, :-1], rows[1])
+    assert torch.equal(aligned["callbacks.alignment.kept_head.unaligned"][:, :-1], rows[1])
     assert all(torch.equal(aligned[key], x) for key, x in plain.items() if "backbone" in key)
 
     method = cl.load_method("run")

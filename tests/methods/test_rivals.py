@@ -46,8 +46,8 @@ def test_aper_is_simplecil_with_a_second_half_that_only_the_first_task_trains(fi
     assert states[0]["adapter.w_up"].any()
     assert unchanged(states[0], states[2], "adapter.", "means")
     assert len(logged("train/epoch")) == 2
-    torch.testing.assert_close(aper.means[:, :32], nme.means)
-    assert not torch.allclose(aper.means[:, 32:], nme.means, atol=1e-5)
+    torch.testing.assert_close(aper.classifier.means[:, :32], nme.classifier.means)
+    assert not torch.allclose(aper.classifier.means[:, 32:], nme.classifier.means, atol=1e-5)
 
     regrouped, _ = fit(cl.APER, "--data.num_tasks=2", "--data.first_task_classes=2", out="two")
     torch.testing.assert_close(regrouped(IMAGES), aper(IMAGES), atol=1e-4, rtol=0)

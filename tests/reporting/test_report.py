@@ -134,20 +134,21 @@ def test_an_unfair_comparison_is_named_everywhere(cli, copy, change, words):
         assert words in Path(f"out/report.{suffix}").read_text()
 
 
-@pytest.mark.parametrize(("line", "warns"), [("position_span: 0.5", True), ("", False)])
-def test_another_position_span_is_named_and_a_missing_one_is_the_whole(cli, copy, line, warns):
+def change_setting(folder, old, new):
+    text = (folder / "results.json").read_text()
+    assert old in text
+    (folder / "results.json").write_text(text.replace(old, new))
+
+
+def test_another_position_span_is_named(cli, copy):
     copy("a")
-    config = copy("b", {"seed": 2}) / "config.yaml"
-    text = config.read_text()
-    assert "position_span: 1.0" in text
-    config.write_text(text.replace("position_span: 1.0", line))
-    assert ("differ in position span" in cli("report", "runs").ok().err) == warns
+    change_setting(copy("b", {"seed": 2}), '"position_span": 1.0', '"position_span": 0.5')
+    assert "differ in position span" in cli("report", "runs").ok().err
 
 
 def test_runs_that_differ_in_more_than_their_seeds_are_never_averaged(cli, copy):
     copy("a"), copy("b", {"seed": 2})
-    config = copy("ablation", {"seed": 3}) / "config.yaml"
-    config.write_text(config.read_text().replace("radius: 0.4", "radius: 0.2"))
+    change_setting(copy("ablation", {"seed": 3}), '"radius": 0.4', '"radius": 0.2')
     copy("tuning", {"seed": 4}, evaluation_split="validation")
     lines = cli("report", "runs", "--out=out").ok().out.splitlines()[2:]
     assert sorted(line.split(" | ")[:2] for line in lines) == [

@@ -7,14 +7,15 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed, printable
-from cl_lightning.engine.storage.checkpoint import read_finished
 from cl_lightning.inference.editing import edit_run
+from cl_lightning.runs.run import Run
 
 
 def edit(given: Given) -> None:
     # Only a name with "=" in it makes the known classes matter here.
-    unclear = any(x.count("=") > 1 for x in given["rename"])
-    known = set(map(composed, read_finished(given["ckpt_path"])["class_names"] if unclear else ()))
+    known: set[str] = set()
+    if any(text.count("=") > 1 for text in given["rename"]):
+        known = set(map(composed, Run.open(given["ckpt_path"]).checkpoint["class_names"]))
     pairs = [_pair(text, known) for text in given["rename"]]
     if len(rename := dict(pairs)) < len(set(pairs)):
         raise UserError("--rename gives one class two new names.")

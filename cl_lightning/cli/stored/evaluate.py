@@ -21,13 +21,14 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.labelled import EarlierData, KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.data.streams.ledger import Ledger
-from cl_lightning.engine.panel import readouts_from
-from cl_lightning.engine.plan import RunState
 from cl_lightning.engine.precision import find_device, frozen_for_use
 from cl_lightning.engine.side_work import SideTrainer
-from cl_lightning.engine.storage.checkpoint import method_from, read_finished
-from cl_lightning.engine.storage.run_config import keys_with
-from cl_lightning.engine.storage.stored_stream import (
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.config import keys_with
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.run import Run
+from cl_lightning.runs.stored_stream import (
     StreamRecord,
     data_arguments,
     files_now,
@@ -35,8 +36,6 @@ from cl_lightning.engine.storage.stored_stream import (
     find_splits,
     own_stream,
 )
-from cl_lightning.methods.bases.method import Method
-from cl_lightning.readouts.base import Readout
 
 
 def evaluate(given: Given) -> None:
@@ -59,17 +58,18 @@ class Opened(NamedTuple):
 def opened_for_scoring(given: Given) -> Iterator[Opened]:
     """Load `--ckpt_path`, with its own images or those that the flags name."""
     modules = import_modules(given["import"])
-    checkpoint = read_finished(given["ckpt_path"])
+    run = Run.open(given["ckpt_path"])
+    checkpoint = run.checkpoint
     config, flags, stream = checkpoint["config"], section(given, "data"), own_stream(checkpoint)
     seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
-    method = method_from(checkpoint, given["model.backbone"], modules)
+    method = run.method(given["model.backbone"], modules)
     options, stored = section(given, "trainer"), config["trainer"]
     if "precision" not in options:
         options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
     device = find_device(options["accelerator"])
     options["frozen_precision"] = frozen_for_use(frozen_precision(given), device, stored)
     options.setdefault("devices", 1)
-    readouts = readouts_from(checkpoint, modules)
+    readouts = run.readouts(modules)
     try:
         trainer = SideTrainer(**options, readouts={**readouts})
     except ValueError as error:

@@ -10,7 +10,7 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 
 from cl_lightning.core.text import no_formula
-from cl_lightning.engine.storage.run_folder import writing
+from cl_lightning.runs.folder import writing
 
 _HEADER = ("step", "task", "name", "value")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from cl_lightning.engine.plan import EVALUATE, FIT, RunState
+from cl_lightning.runs.plan import EVALUATE, FIT, RunState
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
 
 from cl_lightning.core.errors import first_line
-from cl_lightning.engine.storage.run_folder import write_whole
+from cl_lightning.runs.folder import write_whole
+from cl_lightning.runs.migrations import upgrade_wandb_mark
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,7 @@ class _Sent:
     @classmethod
     def read(cls, path: Path) -> Self:
         with suppress(OSError, ValueError, TypeError):
-            stored = json.loads(path.read_bytes())
-            return cls(stored) if isinstance(stored, int) else cls(**stored)
+            return cls(**upgrade_wandb_mark(json.loads(path.read_bytes())))
         return cls()
 
     def covers(self, step: int, task: int, name: str) -> bool:

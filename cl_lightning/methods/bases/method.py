@@ -19,7 +19,6 @@ from cl_lightning.core.recipe_changes import GivenRecipe, changed, lay_changes, 
 from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Scenario, Task, class_names_of, classes_recur
-from cl_lightning.methods.bases.released_losses import ReleasedLoss
 from cl_lightning.nn.head import keep_columns
 from cl_lightning.nn.stored_state import regrow
 from cl_lightning.readouts.novelty import Detector, MeanDetector
@@ -60,8 +59,6 @@ class Method(Configured, LightningModule, ABC):
     has_calibrated_confidences: ClassVar[bool] = False
     #: Epochs per task, in a method that takes them.
     epochs: Annotated[int, Role.SHARED]
-    #: Another signature that `loss` had in a release.
-    released_loss: ClassVar[ReleasedLoss | None] = None
     plain_arguments = ("recipe",)
     #: What the trainer fits on the frozen feature, unless `novelty_detector` is another.
     mean_detector: MeanDetector
@@ -69,8 +66,6 @@ class Method(Configured, LightningModule, ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if init := vars(cls).get("__init__"):
             cls.__init__ = taking_recipe(init)  # type: ignore[method-assign]
-        if cls.released_loss and (loss := vars(cls).get("loss")):
-            cls.loss = cls.released_loss.around(loss)  # type: ignore[attr-defined]
         super().__init_subclass__(**kwargs)
 
     def __init__(

@@ -1,16 +1,14 @@
 """Methods whose classifier is a readout."""
 
 import logging
-from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.method import Callbacks, Method
-from cl_lightning.nn.stored_state import store_inline
 from cl_lightning.readouts.base import Readout
 
 logger = logging.getLogger(__name__)
@@ -24,17 +22,6 @@ class ReadoutMethod(Method):
     def __init__(self, backbone: str, classifier: Readout, callbacks: Callbacks | None) -> None:
         super().__init__(backbone, callbacks)
         self.classifier = classifier.set_width(self.feature_width)
-        store_inline(self, "classifier")
-
-    def __getattr__(self, name: str) -> Any:
-        """Find the classifier's tensors too, under the names that checkpoints give them."""
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            classifier = dict(self.named_children()).get("classifier", nn.Module())
-            if name not in (buffers := dict(classifier.named_buffers())):
-                raise
-            return buffers[name]
 
     def ignore_epochs(self, epochs: int | None) -> None:
         """Warn of an argument that a method without training takes for the command line's sake."""

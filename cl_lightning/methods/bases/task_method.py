@@ -16,7 +16,6 @@ from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, W
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks, Method
-from cl_lightning.methods.bases.released_losses import IMAGES_AND_TARGETS
 from cl_lightning.nn.head import GrowingHead, local_labels, spread
 from cl_lightning.nn.mixing import mix
 from cl_lightning.nn.weight_set import WeightSet
@@ -27,7 +26,6 @@ class TaskMethod(Method):
 
     scenarios = ("task",)
     takes_subclass_kwargs = True
-    released_loss = IMAGES_AND_TARGETS
 
     def __init__(
         self,

@@ -1,1 +1,0 @@
-"""The run folder: checkpoints, results, and the settings that they hold."""

@@ -1,0 +1,123 @@
+"""The settings that decide a run's results, and how two sets of them differ."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from cl_lightning.core.configured import PACKAGE, Configured, defaults_of, describe
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.settings import Role, settings_with
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.images.transforms import Augmentation
+from cl_lightning.data.streams.dataset_spec import DatasetSpec
+from cl_lightning.methods.bases.method import Method
+
+#: Those of Lightning's arguments that decide the results. It has no place to say so itself.
+LIGHTNING_SETTINGS = ("precision", "accumulate_grad_batches", "limit_train_batches")
+
+
+def run_config(
+    trainer: Trainer, method: Method, data: TaskStreamDataModule, own: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Describe a run in the form of a config file. `own` are the trainer's settings in use."""
+    every = trainer.check_val_every_n_epoch  # The patience counts validations.
+    return {
+        "seed_everything": run_seed(),
+        "model": describe(method),
+        "data": describe_data(data),
+        "trainer": {
+            **{name: getattr(trainer, name) for name in LIGHTNING_SETTINGS},
+            # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
+            **({"limit_train_batches": None} if repr(trainer.limit_train_batches) == "1.0" else {}),
+            **({"check_val_every_n_epoch": every} if every != 1 else {}),
+            **own,
+        },
+    }
+
+
+def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
+    """Describe a data module in the form of a config's `data` section."""
+    return _describe_arguments(data.init_args)
+
+
+def refuse_changes(stored: Mapping[str, Any], current: Mapping[str, Any], folder: object) -> None:
+    """Refuse to resume under settings that would change the results, naming their keys."""
+    if lines := changed_settings(stored, current).values():
+        raise UserError(
+            f"{folder} holds a run with other settings:\n  "
+            + "\n  ".join(lines)
+            + "\nTo resume it, restore them or give its config.yaml as --config. Or choose another "
+            "--trainer.default_root_dir, or replace it with --overwrite."
+        )
+
+
+def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, str]:
+    """Return a line for each setting that differs and would change the results, by its key."""
+    before, now = flatten(stored), flatten(current)
+    before = _defaults_of_own_classes(before, now) | before
+    free = keys_with(Role.FREE)
+    changed = [key for key in now | before if key not in free and before.get(key) != now.get(key)]
+    lines = {key: f"{key}: {before.get(key)} → {now.get(key)}" for key in changed}
+    orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
+    if not lines and orders[0] != orders[1]:
+        return {"model.callbacks": f"model.callbacks: the order {orders[0]} → {orders[1]}"}
+    return lines
+
+
+def _defaults_of_own_classes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's class may have gained an argument, which counts as having had its default."""
+    defaults: dict[str, Any] = {}
+    for key, path in now.items():
+        if not key.endswith(".class_path") or ".recipe." in key or before.get(key) != path:
+            continue
+        module, _, name = path.rpartition(".")
+        cls = getattr(sys.modules.get(module), name, None)
+        if module != PACKAGE and isinstance(cls, type):
+            defaults |= flatten(describe_defaults(cls), key.removesuffix(".class_path"))
+    return {key: value for key, value in defaults.items() if key in now}
+
+
+def without_places(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Blank the settings that may change on resume, such as where the images and weights lie."""
+    model, data = config["model"], config["data"]
+    free = keys_with(Role.FREE)
+    arguments = {k: None if f"model.{k}" in free else v for k, v in model["init_args"].items()}
+    return {
+        **config,
+        "model": model | {"init_args": arguments},
+        "data": {key: None if f"data.{key}" in free else value for key, value in data.items()},
+    }
+
+
+def keys_with(role: Role) -> list[str]:
+    """Return the keys of the model's and the data's settings that have a role."""
+    sections = {"model": Method, "data": TaskStreamDataModule}
+    return [f"{name}.{x}" for name, cls in sections.items() for x in settings_with(role, cls)]
+
+
+def describe_defaults(cls: type[Configured]) -> dict[str, Any]:
+    return _describe_arguments(defaults_of(cls))
+
+
+def _describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: describe(_plain(value)) for name, value in arguments.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return asdict(value) if isinstance(value, Augmentation | DatasetSpec) else value
+
+
+def flatten(value: Any, key: str = "") -> dict[str, Any]:
+    """Return nested settings under the dotted keys of the command line."""
+    if not isinstance(value, Mapping):
+        return {key: value}
+    flat: dict[str, Any] = {}
+    for name, item in value.items():
+        flat |= flatten(item, key if name == "init_args" else f"{key}.{name}".lstrip("."))
+    return flat

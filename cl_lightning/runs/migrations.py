@@ -1,0 +1,322 @@
+"""Brings what earlier releases stored into the present format. No other file knows an old shape.
+
+Files are upgraded as they are read, and never rewritten. A setting that an old run lacks gets the
+value that it had at that time, from the tables here, so that a default can change freely. The
+tables are history: add to them when a setting is added, and never change a value.
+
+The command line reads configs before it imports torch, so this module must not import it.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from cl_lightning.core.errors import UserError
+from cl_lightning.metrics.curves import accuracy_curve
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+#: Of checkpoints, `results.json` and `config.yaml` alike.
+FORMAT_VERSION = 2
+
+Stored = dict[str, Any]
+
+#: The keys of `data` that a run of format 1 may lack.
+FORMAT_1_DATA: Stored = {
+    "interpolation": "bicubic",
+    "drop_last": False,
+    "datasets": None,
+    "task_order": None,
+    "shuffle_tasks": False,
+    "borrowed_percent": 0,
+    "pure_datasets": 0,
+    "vtab_split": "val200",
+    "extension": False,
+    "task_name": None,
+    "augment_on_device": False,
+    "class_order": None,
+    "max_classes": None,
+    "reduced_decoding": None,
+    "classes_per_task": None,
+    "monitor_fraction": 0.0,
+    "framing": "crop",
+    "stretch_deep_images": False,
+    "path_column": None,
+    "label_column": None,
+    "split_column": None,
+    "image_folder": None,
+    "image_suffix": None,
+    "encoding": None,
+    "position_span": 1.0,
+}
+FORMAT_1_AUGMENTATION: Stored = {"shift": 0.0}
+#: The arguments that a method, a callback or a readout may lack.
+FORMAT_1_ARGUMENTS: dict[str, Stored] = {
+    "cl_lightning.EvoPrompt": {"first_task_epochs": None},
+    "cl_lightning.SLCA": {"fresh_norm": False},
+    "cl_lightning.ClassifierAlignment": {
+        "weight_decay": 0.0,
+        "logit_norm": None,
+        "mean_shrink": 0.0,
+        "restart": False,
+        "rank": 64,
+        "first_task": False,
+    },
+    "cl_lightning.LinearDiscriminant": {"drift_ridge": None, "restart": False},
+    "cl_lightning.TaskInference": {"rank": 64},
+}
+#: The trainer's settings that `config.yaml` left out as defaults, and whose defaults have changed.
+FORMAT_1_TRAINER: Stored = {"compile": False, "sync_every_n_steps": 1}
+FORMAT_1_PREPROCESSING: Stored = {"position_span": 1.0, "reduced_decoding": False}
+#: The fields of `RunState` that a checkpoint may lack.
+FORMAT_1_STATE: Stored = {
+    "parent": None,
+    "earlier_streams": [],
+    "readout_counts": {},
+    "best": None,
+    "waited": 0,
+    "code": {},
+    "experiment": None,
+    "images": [],
+    "delivery": {},
+    "edit": None,
+    "keep_checkpoints": "all",
+    "content_hash": None,
+}
+#: The trainer's settings that decided the results. `config.yaml` holds others beside them.
+_FORMAT_1_DECISIVE = (
+    "precision",
+    "accumulate_grad_batches",
+    "limit_train_batches",
+    "check_val_every_n_epoch",
+    "tf32",
+    "readouts",
+    "query_once",
+    "keep_patches",
+    "frozen_precision",
+)
+#: The `split_hash` of a run that had nothing to learn: an edit, or an extension by no new image.
+_NO_IMAGES = hashlib.sha256().hexdigest()
+
+
+def upgrade_checkpoint(checkpoint: Stored, path: Path) -> Stored:
+    """Return the checkpoint that was read from `path` in the present format."""
+    for version in _versions_from(checkpoint["format_version"], path):
+        checkpoint = _CHECKPOINT_STEPS[version](checkpoint, path.parent)
+    return checkpoint | {"format_version": FORMAT_VERSION}
+
+
+def upgrade_results(results: Stored, path: Path) -> Stored:
+    """Return the `results.json` that was read from `path` in the present format."""
+    for version in _versions_from(results["format_version"], path):
+        results = _RESULTS_STEPS[version](results, path.parent)
+    return results | {"format_version": FORMAT_VERSION}
+
+
+def upgrade_config(config: Stored, path: Path) -> Stored:
+    """Return a run's `config.yaml` as present settings. A config written by hand stays as it is."""
+    config = dict(config)
+    written_in = config.pop(
+        "format_version", 1 if _is_config_of_format_1(config) else FORMAT_VERSION
+    )
+    for version in _versions_from(written_in, path):
+        config = _CONFIG_STEPS[version](config)
+    return config
+
+
+def upgrade_tensors(method: "nn.Module", state: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """Give stored tensors their present names. `method` has been grown to the stored tasks.
+
+    Format 1 stored some children's tensors as their parent's own. Users' subclasses did so too,
+    under any name, so only the built method can tell which tensors those are.
+    """
+    from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
+    from cl_lightning.callbacks.linear_discriminant import LinearDiscriminant
+    from cl_lightning.methods.bases.readout_method import ReadoutMethod
+
+    inlined: dict[type[nn.Module], str] = {
+        ReadoutMethod: "classifier",
+        LinearDiscriminant: "readout",
+        ClassifierAlignment: "kept_head",
+    }
+    upgraded = dict(state)
+    for path, module in method.named_modules():
+        prefix = f"{path}." if path else ""
+        for base, child in inlined.items():
+            if not (isinstance(module, base) and hasattr(module, child)):
+                continue
+            for name in module.get_submodule(child).state_dict():
+                old_name, new_name = f"{prefix}{name}", f"{prefix}{child}.{name}"
+                if old_name in upgraded and new_name not in upgraded:
+                    upgraded[new_name] = upgraded.pop(old_name)
+    return upgraded
+
+
+def upgrade_wandb_mark(mark: Any) -> Stored:
+    """Return the content of `.wandb-step`, which format 1 could hold as a bare step."""
+    return {"step": mark} if isinstance(mark, int) else mark
+
+
+def _versions_from(version: Any, path: Path) -> range:
+    if not isinstance(version, int) or version < 1:
+        raise UserError(f"{path} is damaged: its format_version is {version!r}.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {version}, but this version of cl-lightning reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade cl-lightning."
+        )
+    return range(version, FORMAT_VERSION)
+
+
+# From format 1 to format 2.
+
+
+def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
+    state = deepcopy(FORMAT_1_STATE) | checkpoint["run_state"]
+    state["earlier_streams"] = [
+        stream | {"data": _data_1_to_2(stream["data"])} for stream in state["earlier_streams"]
+    ]
+    state["end_task"] = _end_task(checkpoint, state, folder)
+    # The checkpoint does not say whether W&B was on. Only a sign of it in the folder keeps it on.
+    state["uses_wandb"] = (folder / ".wandb-step").exists()
+    if state["experiment"] is None:
+        name = _read_if_possible(folder / "config.yaml", yaml.safe_load).get("experiment")
+        state["experiment"] = name if isinstance(name, str) else None
+    return (
+        {"readouts": {}, "novelty": {"tasks": 0, "state_dict": {}}}
+        | checkpoint
+        | {
+            "config": _settings_1_to_2(checkpoint["config"]),
+            "preprocessing": FORMAT_1_PREPROCESSING | checkpoint["preprocessing"],
+            "run_state": state,
+        }
+    )
+
+
+def _end_task(checkpoint: Stored, state: Stored, folder: Path) -> int:
+    """Work out how many tasks the model has once its run is finished, which was not stored."""
+    first_task = state["first_task"]
+    if state["split_hash"] == _NO_IMAGES:
+        return int(first_task)
+    at_least = [
+        len(checkpoint["tasks"]),
+        first_task + (checkpoint["config"]["data"]["num_tasks"] or 1),
+        # The files of all tasks were recorded before the first began.
+        *(entry["task"] + 1 for entry in state["images"]),
+    ]
+    results = _read_if_possible(folder / "results.json", json.loads)
+    if results.get("provenance", {}).get("split_hash") == state["split_hash"]:
+        tasks_done = len(results["accuracy_matrix"])
+        at_least.append(tasks_done if results["finished"] else tasks_done + 1)
+    return int(max(at_least))
+
+
+def _is_config_of_format_1(config: Stored) -> bool:
+    """Tell a run's config, which had no version, by keys that every run wrote out."""
+    written_out = {
+        "model": {"class_path", "init_args"},
+        "data": {"source", "root", "scenario", "split_seed", "crop_fraction", "augmentation"},
+        "trainer": {"precision", "accumulate_grad_batches", "limit_train_batches"},
+    }
+    for section, keys in written_out.items():
+        if not (isinstance(config.get(section), dict) and keys <= config[section].keys()):
+            return False
+    return isinstance(config["model"]["init_args"], dict)
+
+
+def _config_1_to_2(config: Stored) -> Stored:
+    return _settings_1_to_2(config | {"trainer": FORMAT_1_TRAINER | config["trainer"]})
+
+
+def _settings_1_to_2(config: Stored) -> Stored:
+    model = _arguments_1_to_2(config["model"])
+    model["init_args"] = _filled(model["init_args"], {"recipe": None})
+    return config | {
+        "model": model,
+        "data": _data_1_to_2(config["data"]),
+        "trainer": _arguments_1_to_2(config["trainer"]),
+    }
+
+
+def _data_1_to_2(data: Stored) -> Stored:
+    data = _filled(data, FORMAT_1_DATA)
+    if isinstance(data["augmentation"], dict):
+        data["augmentation"] = _filled(data["augmentation"], FORMAT_1_AUGMENTATION)
+    return data
+
+
+def _arguments_1_to_2(value: Any) -> Any:
+    """Fill in the arguments of each class that is described in `value`."""
+    if not isinstance(value, dict):
+        return value
+    value = {key: _arguments_1_to_2(item) for key, item in value.items()}
+    if isinstance(value.get("init_args"), dict):
+        old_defaults = FORMAT_1_ARGUMENTS.get(str(value.get("class_path")), {})
+        value["init_args"] = _filled(value["init_args"], old_defaults)
+    return value
+
+
+def _results_1_to_2(results: Stored, folder: Path) -> Stored:
+    stored = results["provenance"]
+    settings = _settings_beside(results, folder)
+    provenance = {
+        "precision": settings and settings["trainer"]["precision"],
+        "tf32": False,
+        "shortcuts": {},
+        "code": {},
+        "code_commit": None,
+        "content_hash": None,
+        "settings": settings,
+    } | stored
+    curve = accuracy_curve(results["accuracy_matrix"], results["evaluation_sizes"])
+    measured = [accuracy for accuracy in curve if accuracy is not None]
+    added = {
+        "tasks": results["evaluation_sets"],
+        "readouts": {},
+        "pooled_curve": curve,
+        "last_accuracy": results["pooled_accuracy"],
+        "average_incremental_accuracy": fmean(measured) if curve and measured == curve else None,
+    }
+    return _filled(results, added) | {"provenance": provenance}
+
+
+def _settings_beside(results: Stored, folder: Path) -> Stored | None:
+    """Return the settings in the folder's `config.yaml`, unless it is plainly another run's."""
+    config = _read_if_possible(folder / "config.yaml", yaml.safe_load)
+    if not _is_config_of_format_1(config) or "format_version" in config:
+        return None
+    seed = results["provenance"]["seed"]
+    if (config["model"]["class_path"], config.get("seed_everything")) != (results["method"], seed):
+        return None
+    trainer = {key: value for key, value in config["trainer"].items() if key in _FORMAT_1_DECISIVE}
+    if not trainer.get("tf32"):
+        trainer.pop("tf32", None)
+    sections = {"model": config["model"], "data": config["data"], "trainer": trainer}
+    return _settings_1_to_2({"seed_everything": seed, **sections})
+
+
+def _filled(stored: Stored, old_defaults: Stored) -> Stored:
+    """Add the missing keys after the stored ones, whose order can matter."""
+    return stored | {key: value for key, value in old_defaults.items() if key not in stored}
+
+
+def _read_if_possible(path: Path, parse: Callable[[bytes], Any]) -> Stored:
+    """Read a file that lies beside the one being upgraded, which must open without it too."""
+    try:
+        content = parse(path.read_bytes())
+    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+#: By the format that a step starts from.
+_CHECKPOINT_STEPS = {1: _checkpoint_1_to_2}
+_RESULTS_STEPS = {1: _results_1_to_2}
+_CONFIG_STEPS = {1: _config_1_to_2}

@@ -1,0 +1,117 @@
+"""The flat plan of a stream, and where a run stands in it."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.stage import Stage
+from cl_lightning.runs.folder import KeptCheckpoints
+
+START, END, READOUTS, EVALUATE = "start", "end", "readouts", "evaluate"
+#: Each stage has two steps, named "fit:STAGE" and "after:STAGE".
+FIT, AFTER = "fit", "after"
+
+
+def steps_of(own: Sequence[Stage], added: Sequence[Stage], readouts: bool) -> list[str]:
+    """Return the names of a task's steps, given the method's stages and its callbacks'."""
+    names = [stage.name for stage in (*own, *added)]
+    if len(set(names)) < len(names):
+        raise UserError(f"The stages of a task need different names, but are called {names}.")
+    steps = [f"{kind}:{name}" for name in names for kind in (FIT, AFTER)]
+    last = [READOUTS, EVALUATE] if readouts else [EVALUATE]
+    return [START, *steps[: 2 * len(own)], END, *steps[2 * len(own) :], *last]
+
+
+@dataclass
+class RunState:
+    """What a run remembers apart from the model. Checkpoints store it as a dictionary.
+
+    Attributes:
+        split_hash: Identifies the stream's images.
+        first_task: The number of tasks that the model knew before this run.
+        task: With `step` and `epoch`, the next thing to do.
+        global_step: Optimiser steps so far.
+        counts: The rows of the accuracy matrix, as (correct, total).
+        diagnostics: For each row, what the method measured on the evaluation images.
+        seconds: For each task of this run, the time spent in each step.
+        trainable_parameters: The most values that any one stage has trained.
+        metrics_bytes: The length of `metrics.csv`. Later rows belong to work that is repeated.
+        run_id: Names the run in Weights & Biases.
+        parent: The `path` of the run that this one extends, and the `sha256` of its state.
+        earlier_streams: Where the tasks before `first_task` came from, as `StreamRecord`s.
+        readout_counts: The rows of each readout's accuracy matrix.
+        best, waited: Within a stage, the best validation so far, and how many have followed it.
+        code: A hash of each of the user's own modules that the run uses.
+        experiment: The run's name, which its extensions keep.
+        images: The files of all tasks, as entries of a `Ledger`.
+        delivery: In an extension, (correct, total) on old classes before and after, and on new.
+        edit: What `edit` has removed and renamed, if it made this run.
+        keep_checkpoints: The trainer's setting.
+        end_task: The number of tasks that the model knows once this run is finished.
+        uses_wandb: Whether the run logs to Weights & Biases, and so its extensions do.
+        content_hash: Identifies the bytes of the stream's files, where they are known.
+    """
+
+    split_hash: str
+    first_task: int
+    task: int
+    step: str = START
+    epoch: int = 0
+    global_step: int = 0
+    counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    diagnostics: list[dict[str, Any]] = field(default_factory=list)
+    seconds: list[dict[str, float]] = field(default_factory=list)
+    trainable_parameters: int = 0
+    metrics_bytes: int = 0
+    run_id: str = field(default_factory=lambda: secrets.token_hex(6))
+    parent: dict[str, str] | None = None
+    earlier_streams: list[Any] = field(default_factory=list)
+    readout_counts: dict[str, list[list[tuple[int, int]]]] = field(default_factory=dict)
+    best: float | None = None
+    waited: int = 0
+    code: dict[str, str] = field(default_factory=dict)
+    experiment: str | None = None
+    images: list[Any] = field(default_factory=list)
+    delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
+    edit: dict[str, Any] | None = None
+    keep_checkpoints: KeptCheckpoints = "auto"
+    end_task: int | None = None
+    uses_wandb: bool = False
+    content_hash: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.task == self.end_task
+
+    def task_number(self) -> int:
+        """Return the number of the present task, from 1."""
+        return self.task + 1
+
+    def advance(self, steps: Sequence[str]) -> None:
+        """Move to the step after the present one."""
+        self.epoch, self.best, self.waited = 0, None, 0
+        if self.step == EVALUATE:
+            self.task, self.step = self.task + 1, START
+        else:
+            self.step = steps[steps.index(self.step) + 1]
+
+    def add_row(self, readout: str | None, measured: Mapping[int, tuple[int, int]]) -> None:
+        """Record counts by task, for a readout or the method. Earlier rows may be unmeasured."""
+        rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
+        self._fill_up(rows)
+        rows.append([measured.get(task, (0, 0)) for task in range(self.task + 1)])
+
+    def add_unmeasured_rows(self) -> None:
+        """Give each finished task a row, even if nothing was measured after it."""
+        self._fill_up(self.counts)
+
+    def _fill_up(self, rows: list[list[tuple[int, int]]]) -> None:
+        rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
+
+    def add_seconds(self, seconds: float) -> None:
+        """Book time on the present step."""
+        if len(self.seconds) <= self.task - self.first_task:
+            self.seconds.append({})
+        self.seconds[-1][self.step] = self.seconds[-1].get(self.step, 0.0) + seconds

@@ -1,0 +1,147 @@
+"""The content of `results.json`."""
+
+import json
+import platform
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from cl_lightning.core.configured import class_path
+from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.metrics.accuracy import AccuracyMatrix, percent
+from cl_lightning.runs.config import without_places
+from cl_lightning.runs.migrations import FORMAT_VERSION, upgrade_results
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.user_code import file_of
+
+_PACKAGES = (
+    "cl-lightning",
+    "torch",
+    "torchvision",
+    "lightning",
+    "timm",
+    "POT",
+    "pillow",
+    "numpy",
+    "scikit-learn",
+)
+
+
+def make_results(
+    method: Method,
+    data: TaskStreamDataModule,
+    state: RunState,
+    config: dict[str, Any],
+    experiment: str,
+    arithmetic: dict[str, Any],
+) -> dict[str, Any]:
+    """Collect the results after the method's latest task."""
+    matrix = AccuracyMatrix(state.counts, method.tasks)
+    readouts = {name: AccuracyMatrix(x, method.tasks) for name, x in state.readout_counts.items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": experiment,
+        "method": class_path(type(method)),
+        "scenario": data.scenario,
+        "finished": len(state.counts) == state.end_task,
+        "evaluation_split": data.evaluation_split,
+        "tasks": [task.name for task in method.tasks],
+        "evaluation_sets": matrix.sets,
+        "evaluation_sizes": matrix.sizes,
+        "accuracy_matrix": matrix.square,
+        **matrix.summary(),
+        "pooled_curve": matrix.pooled_curve,
+        "forgetting_released": matrix.forgetting_released,
+        "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
+        **({"extension": _extension(state.delivery)} if state.delivery.get("new") else {}),
+        "diagnostics": state.diagnostics[-1] | method.diagnostics(),
+        "diagnostics_per_task": state.diagnostics,
+        "trainable_parameters": state.trainable_parameters,
+        "stored_parameters": sum(x.numel() for x in method.learned_state().values()),
+        "seconds": [{} for _ in range(state.first_task)] + state.seconds,
+        "provenance": {
+            "weights": {"name": method.backbone.name, "sha256": method.backbone.weights_hash},
+            "split_hash": state.split_hash,
+            "content_hash": state.content_hash,
+            "test_split": data.test_split,
+            "skipped_images": data.skipped_images,
+            "class_order": method.class_names,
+            "online": data.online,
+            "seed": config["seed_everything"],
+            "versions": {"python": platform.python_version()}
+            | {name: _version(name) for name in _PACKAGES},
+            "commit": _commit(),
+            "code": state.code,
+            "code_commit": _code_commit(*state.code),
+            **arithmetic,
+            "parent": state.parent,
+            "settings": without_places(config),
+        },
+    }
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """Read the `results.json` of any release, in the present format."""
+    try:
+        return upgrade_results(json.loads(path.read_bytes()), path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except KeyError as error:
+        raise UserError(f"{path} is not from a cl-lightning run: it lacks {error}.") from error
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {first_line(error)}.") from error
+
+
+def _extension(counts: dict[str, tuple[int, int]]) -> dict[str, Any]:
+    before, after, new = (counts.get(x, (0, 0)) for x in ("old_before", "old_after", "new"))
+    # A run that was resumed after some of the old images had gone has scored others before.
+    comparable = percent(*before) if before[1] == after[1] else None
+    return {
+        "old_classes": {"images": after[1], "before": comparable, "after": percent(*after)},
+        "new_classes": {"images": new[1], "before": None, "after": percent(*new)},
+    }
+
+
+@cache
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+@cache
+def _commit() -> str | None:
+    """Return the commit of the checkout or git URL that the package comes from, if any."""
+    checkout = Path(__file__).parents[2]
+    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
+        if (checkout / ".git").exists():
+            return _describe(checkout)
+        origin = metadata.distribution("cl-lightning").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    return None
+
+
+@cache
+def _code_commit(*modules: str) -> str | None:
+    """Return the commit of the repository that holds the user's code, if any does."""
+    for file in filter(None, (file_of("__main__" if "__main__" in x else x) for x in modules)):
+        with suppress(OSError, subprocess.SubprocessError):
+            _git(file.parent, "ls-files", "--error-unmatch", "--", file.name)
+            return _describe(file.parent)
+    return None
+
+
+def _describe(folder: Path) -> str:
+    return _git(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    done = subprocess.run(
+        ["git", *arguments], cwd=folder, capture_output=True, text=True, check=True
+    )
+    return done.stdout.strip()

@@ -1,0 +1,1 @@
+{"experiments": {"means": "NME", "fecam": "FeCAM"}, "seeds": [1]}

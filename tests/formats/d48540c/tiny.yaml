@@ -1,0 +1,1 @@
+{"data": {"root": "images", "num_tasks": 2, "image_size": 8, "batch_size": 8}, "trainer": {"logger": false, "accelerator": "cpu"}}

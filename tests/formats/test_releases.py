@@ -49,6 +49,8 @@ def recorded(name):
 
 
 CONFIGS, PREDICTIONS = recorded("configs"), recorded("predictions")
+#: How a run is executed is no part of its recipe.
+EXECUTION = ("data.augment_on_device", "trainer.compile", "trainer.sync_every_n_steps")
 USUAL = CONFIGS.pop("")
 
 
@@ -135,6 +137,7 @@ def test_a_run_stopped_within_a_stage_ends_as_it_would_have(cli, stored, method)
 @pytest.mark.parametrize(
     "name", mostly_slow(CONFIGS, *CORRECTED, "evoprompt_cifar", "esn/cifar_online")
 )
-def test_a_config_resolves_as_it_did(name):
+def test_a_config_has_the_recipe_that_it_had(name):
     wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), inputs.resolved(name)
+    wanted = {key: value for key, value in wanted.items() if key not in EXECUTION}
     assert {key: found.get(key, "gone") for key in wanted} == wanted

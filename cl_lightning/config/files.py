@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from cl_lightning.config.variables import expand_variables
 from cl_lightning.core.errors import UserError, did_you_mean
 from cl_lightning.core.text import decode
 from cl_lightning.runs.migrations import upgrade_config
@@ -13,6 +14,12 @@ from cl_lightning.runs.migrations import upgrade_config
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+
+#: What to say when PyYAML names one of these characters.
+_HINTS = {
+    "'\\t'": " Indent with spaces, not tabs.",
+    "'`'": " Remove the ``` lines of Markdown around the settings.",
+}
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, and beside it in a checkout.
@@ -61,11 +68,18 @@ def read_layers(path: Path, within: tuple[Path, ...] = ()) -> list[dict[str, Any
     if path.resolve() in within:
         raise UserError(f"{path} extends itself, by way of {within[-1]}.")
     config = upgrade_config(read_yaml(path), path)
+    if not is_written_by_a_run(path):  # A run records what it used, so its values are literal.
+        config = expand_variables(config, path)
     bases = config.pop("extends", None) or []
     bases = bases if isinstance(bases, list) else [bases]
     found = [find_config(str(base), beside=path.parent) for base in bases]
     layers = [x for base in found for x in read_layers(base, (*within, path.resolve()))]
     return [*layers, config]
+
+
+def is_written_by_a_run(config: Path) -> bool:
+    """Tell whether a config is the one that a run has written into its folder."""
+    return config.name == "config.yaml" and config.with_name("last.ckpt").is_file()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -93,7 +107,7 @@ def parse_yaml(text: str, source: str) -> Any:
         raise UserError(f"{source} is nested more than {MAX_DEPTH} levels deep.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = "".join(text for found, text in _HINTS.items() if found in str(error.problem))
         raise UserError(f"{source}{line}: {error.problem}.{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source} is not YAML text: {error}") from error

@@ -13,7 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import cl_lightning
 from cl_lightning.config.layers import Layers
 from cl_lightning.config.mistakes import name_mistake
-from cl_lightning.core.errors import CLLightningError, UserError, check_range
+from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
@@ -78,14 +78,30 @@ class FitParser(LightningCLI):
         check_range("seed_everything", self.config.seed_everything, at_least=0, below=2**32)
 
     def instantiate_classes(self) -> None:
+        # jsonargparse reports whatever a constructor raises as a value of the wrong type.
+        raised: list[tuple[type, Exception]] = []
+
+        def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return cls(*args, **kwargs)
+            except Exception as error:
+                raised.append((cls, error))
+                raise
+
         try:
-            super().instantiate_classes()
+            built = self.parser.instantiate(self.config, instantiators=[(construct, object, True)])
+        except Exception as error:
+            if not raised:
+                raise UserError(str(error)) from error
+            cls, cause = raised[0]
+            if isinstance(cause, ValueError | TypeError | OSError | MisconfigurationException):
+                raise UserError(f"{cls.__name__} cannot be built: {cause}") from cause
+            raise cause from None
+        self.config_init, self.datamodule, self.model = built, built.data, built.model
+        try:
+            self.trainer = self.instantiate_trainer()
         except (ValueError, TypeError, MisconfigurationException) as error:
-            # jsonargparse wraps what a constructor raises; Lightning's trainer raises these.
-            cause: BaseException | None = error
-            while cause and not isinstance(cause, CLLightningError):
-                cause = cause.__cause__
-            raise cause or UserError(str(error)) from None
+            raise UserError(str(error)) from error
 
     def trainer_config(self) -> dict[str, Any]:
         """Return the trainer's settings that differ from the defaults, as plain data."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.config.files import find_config, parse_yaml, read_layers
+from cl_lightning.config.files import find_config, is_written_by_a_run, parse_yaml, read_layers
 from cl_lightning.config.outline import nested, pairs
 from cl_lightning.core.configured import (
     Entry,
@@ -202,7 +202,7 @@ class _ModelSettings:
 
 def _is_of_its_folder(config: Path, arguments: Sequence[str]) -> bool:
     """Tell whether a config is a run's own, which then goes on where it now lies."""
-    if config.name != CONFIG or not config.with_name(LAST).is_file():
+    if not is_written_by_a_run(config):
         return False
     # If it names no folder, another seed or name leads to a new one.
     renamed = any(x.startswith(("--seed_everything", "--experiment")) for x in arguments)

@@ -15,9 +15,8 @@ from cl_lightning.config.outline import pairs
 from cl_lightning.core.configured import import_class
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean
 from cl_lightning.methods.bases.method import Method
-from cl_lightning.studies.spec import Search, Study, as_flag, as_text, refuse_own_flag
+from cl_lightning.studies.spec import MAX_RUNS, Search, Study, as_flag, as_text, refuse_own_flag
 
-MAX_RUNS = 10_000
 #: The share of the training images on which a search is scored, unless the configs name one.
 VALIDATION_FRACTION = 0.2
 _LONGEST_NAME = 120

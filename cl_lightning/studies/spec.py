@@ -9,9 +9,12 @@ from typing import Any
 
 from cl_lightning.config.files import find_config, parse_yaml, read_yaml
 from cl_lightning.config.outline import method_summaries
+from cl_lightning.config.variables import expand_variables
 from cl_lightning.core.errors import UserError, check_choice, check_range, did_you_mean, listing
 from cl_lightning.core.settings import typed
 from cl_lightning.reporting.runs import COSTS, LABELS
+
+MAX_RUNS = 10_000
 
 _KEYS = (
     *("experiments", "data", "set", "search", "seeds"),
@@ -97,6 +100,11 @@ def read_study(name: str, executor: str | None = None) -> Study:
     """
     path = find_config(name, study=True)
     content = read_yaml(path)
+    # The executor's lines are for a shell on another machine, so they keep their variables.
+    flags = {
+        key: content[key] for key in ("experiments", "data", "set", "search") if key in content
+    }
+    content = content | expand_variables(flags, path)
     if executor is not None:
         content = content | {"executor": parse_yaml(executor, "--executor")}
     try:
@@ -239,7 +247,11 @@ def _search(value: Any, key: str, prefix: str = "") -> Search:
 def _seeds(value: Any) -> list[int]:
     if isinstance(value, int) and value > 1:
         raise UserError(f"seeds is {value}, which may be a number of seeds or one. Give a list.")
-    seeds = [typed("an entry of seeds", x, int) for x in _items(value)]
+    entries = _items(value)
+    if len(entries) > MAX_RUNS:
+        raise UserError(f"There are {len(entries):,} seeds, but at most {MAX_RUNS:,} runs.")
+    # `typed` builds a parser, which takes a millisecond, so numbers go past it.
+    seeds = [x if type(x) is int else typed("an entry of seeds", x, int) for x in entries]
     for seed in seeds:
         check_range("an entry of seeds", seed, at_least=0, below=2**32)
     if not seeds or len(set(seeds)) < len(seeds) or None in seeds:

@@ -36,6 +36,7 @@ def cells(text, *flags, only=()):
         (TINY | {"search": {"model.lr": [0.1, -1]}}, ["No run was started", "lr is -1"]),
         (TINY | {"search": {f"data.k{x}": [*range(10)] for x in range(9)}}, ["10,000"]),
         (TINY | {"seeds": 3}, ["number of seeds"]),
+        (TINY | {"seeds": [*range(10_001)]}, ["10,001 seeds", "10,000"]),
         (TINY | {"seeds": [1, 1]}, ["different"]),
         (TINY | {"set": {"data.num_task": 2}}, ["'data.num_tasks'"]),
         (TINY | {"set": {"seed_everything": 2}}, ["`seeds`"]),
@@ -139,3 +140,14 @@ def test_a_flag_replaces_the_files_executor(cli):
     assert read_study("studies/evoprompt", "slurm").executor == {"kind": "slurm"}
     flags = ["--config=studies/evoprompt", "--out=out", "--executor={kind: slurm, time: long}"]
     cli("study", *flags).refused("executor.time")
+
+
+def test_a_study_expands_variables_in_its_flags_but_not_in_its_shell_lines(
+    cli, write_study, colours, monkeypatch
+):
+    executor = {"kind": "slurm", "setup": ["echo ${SLURM_JOB_ID}"]}
+    study = write_study(**TINY, set={"data.root": "${IMAGES}"}, executor=executor)
+    cli(*study, "--dry_run").refused("set.data.root", "IMAGES is not set")
+    monkeypatch.setenv("IMAGES", str(colours))
+    cli(*study, "--dry_run").ok()
+    assert read_study("study.yaml").executor == executor

@@ -28,7 +28,6 @@ from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
-from cl_lightning.runs.folder import CONFIG, LAST
 
 #: A key of `data` → the key that a layer which sets it clears first.
 _CLEARS = {

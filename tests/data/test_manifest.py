@@ -119,12 +119,6 @@ def test_settings_name_the_columns_the_folder_and_the_suffix():
         read(text, **layout | {"label_column": "arts"})
 
 
-@pytest.mark.parametrize("column", ["fold", "is_valid", "Subset"])
-def test_a_column_that_may_hold_rows_out_is_asked_about(caplog, column):
-    assert read(f"path,label,{column}\nim/a.png,x,0\nim/c.png,x,1\n").test is None
-    assert f"--data.split_column '{column}'" in caplog.text
-
-
 def test_labels_in_a_guessed_encoding_are_shown(caplog):
     text = "path,label\nim/a.png,кошка\n"
     assert read(text, "utf-16").classes == ["кошка"]

@@ -3,12 +3,13 @@
 import csv
 import io
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
-from cl_lightning.core.text import decoded
+from cl_lightning.core.text import composed, decoded
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.sources.manifest_columns import Columns, ManifestLayout
@@ -21,6 +22,13 @@ logger = logging.getLogger(__name__)
 HEADER_ROWS = 50
 MAX_MEGABYTES = 256
 
+#: What spreadsheets and table libraries write for a missing value. "NA" may be a name.
+_MISSING = re.compile(r"(?i:#?n/a)|#(REF|VALUE|NULL|NUM|DIV/0)!|#NAME\?|NaN|<NA>|\\N")
+#: These may be classes, but are no tasks or domains.
+_NO_PART = ("nan", "null", "none", "-", "--", "?")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+#: A zero-width space, a soft hyphen and a byte-order mark.
+_INVISIBLE = re.compile("[\u200b\xad\ufeff]")
 _END = "\uffff"
 _EXPECTED = "a CSV file with the columns path and label, and optionally split, task and domain"
 
@@ -57,6 +65,8 @@ def read_manifest(
             f"{path} has no row that can be used; row {number}: {fault}. Paths start at "
             f"{finder.folder}, or at --data.image_folder."
         )
+    if layout.strict_manifest:
+        faults += _stray_names(rows)
     names = {y for x in rows for y in (x.sample.class_name, x.sample.domain, x.task) if y}
     if encoding and (guessed := sorted(x for x in names if not x.isascii())):
         logger.warning(
@@ -65,6 +75,40 @@ def read_manifest(
             *(path, encoding, listing(guessed, limit=5)),
         )
     return check_rows(str(path), rows, faults)
+
+
+def _stray_names(rows: Sequence[Row]) -> list[tuple[int, str]]:
+    """Find the cells that would become a class, task or domain, although they name none."""
+    columns: dict[str, list[str | None]] = {
+        "label": [row.sample.class_name for row in rows],
+        "task": [row.task for row in rows],
+        "domain": [row.sample.domain for row in rows],
+    }
+    faults = []
+    for column, cells in columns.items():
+        stray = _faults_of_names(column, [name for name in dict.fromkeys(cells) if name])
+        for row, cell in zip(rows, cells, strict=True):
+            if cell in stray:
+                faults.append((row.number, f"the {column} is {cell!r}, {stray[cell]}"))
+    return faults
+
+
+def _faults_of_names(column: str, names: Sequence[str]) -> dict[str, str]:
+    """Say what is wrong with some of a column's distinct values."""
+    mostly_numbers = 2 * sum(name.isdecimal() for name in names) > len(names)
+    by_look: dict[str, str] = {}
+    faults = {}
+    for name in names:
+        first = by_look.setdefault(composed(" ".join(_INVISIBLE.sub("", name).split())), name)
+        if _MISSING.fullmatch(name) or (column != "label" and name.lower() in _NO_PART):
+            faults[name] = "which marks a missing value. Fill it in, or remove the row"
+        elif _CONTROL.search(name):
+            faults[name] = "which holds a control character"
+        elif composed(first) != composed(name):
+            faults[name] = f"which differs from {first!r} only in spaces or invisible characters"
+        elif column == "task" and mostly_numbers and not name.isdecimal():
+            faults[name] = "but the other tasks are numbers. Number all of them, or none"
+    return faults
 
 
 def _read(path: Path) -> bytes:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from cl_lightning.core.errors import UserError, did_you_mean, listing
-from cl_lightning.data.sources.split_names import split_called, split_mentioned
+from cl_lightning.data.sources.split_names import HELD_OUT, Split, split_called, split_mentioned
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +19,15 @@ _PATHS = (
     *("image", "img", "imageid", "imgid", "id"),
 )
 _LABELS = ("class", "classname", "category", "labels", "labelname", "target")
+#: Names that mean the label if the manifest has no other column that could.
+_KINDS = ("breed", "species", "diagnosis", "classid", "labelid", "categoryid", "categoryname")
 _SPLITS = ("subset", "set", "phase", "fold", "partition", "usage", "datasplit", "splitname")
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_DECIMAL = re.compile(r"\d+\.0+|\d+(\.\d+)?[eE]\+?\d\d?")
+#: A column with more distinct values is not one of splits.
+_MOST_SPLITS = 6
+#: The value of `split_column` that says that no column holds rows out.
+NO_COLUMN = "none"
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class ManifestLayout:
     image_folder: str | None = None
     image_suffix: str | None = None
     encoding: str | None = None
+    strict_manifest: bool = True
 
     def header_rank(self, cells: Sequence[str]) -> int:
         """Say how much a row looks like the header: 0 if it has no column of paths."""
@@ -50,24 +59,32 @@ class Columns:
         self, file: Path, header: list[str], rows: Sequence[list[str]], layout: ManifestLayout
     ) -> None:
         self.file, self.header, self.rows = file, header, rows
+        self.strict = layout.strict_manifest
         self.names = names = [_plain(x) for x in header]
         if twice := [name for name in COLUMNS if names.count(name) > 1]:
             raise UserError(f"{file} has two columns called '{twice[0]}'.")
         self.places = {name: names.index(name) for name in COLUMNS if name in names}
-        for name in COLUMNS[:3]:
-            if given := getattr(layout, f"{name}_column"):
+        without_split = layout.split_column == NO_COLUMN and NO_COLUMN not in names
+        named = {"path": layout.path_column, "label": layout.label_column}
+        if without_split:
+            self.places.pop("split", None)
+        else:
+            named["split"] = layout.split_column
+        for name, given in named.items():
+            if given:
                 self.places = {k: x for k, x in self.places.items() if names[x] != _plain(given)}
                 self.places[name] = self._place_of(given, name)
         if "path" not in self.places:
             self.places["path"] = next(names.index(x) for x in _PATHS if x in names)
         # Passed over as an extra column, a misspelt `split` would train on test images.
-        for name in (x for x in COLUMNS[2:] if x not in self.places):
+        optional = ("task", "domain") if without_split else ("split", "task", "domain")
+        for name in (x for x in optional if x not in self.places):
             if near := [header[x] for x in self._others() if _is_slip(names[x], name)]:
                 raise UserError(
                     f"{file} has a column '{near[0]}'.{did_you_mean(near[0], [name])} "
                     "If not, give it a name that differs more."
                 )
-        if "split" not in self.places:
+        if "split" not in self.places and not without_split:
             self._find_split()
         #: The columns of a one-hot label.
         self.hot: list[int] = []
@@ -84,6 +101,10 @@ class Columns:
             split := split_mentioned(self.header[self.places["split"]])
         ):
             row["split"] = split if truth else "test" if split == "train" else "train"
+        if self.strict and _DECIMAL.fullmatch(task := row.get("task", "")):
+            # Table libraries write whole numbers so, in a column that once had a gap.
+            number = float(task)
+            row["task"] = str(int(number)) if number.is_integer() else task
         return row
 
     def _place_of(self, given: str, name: str) -> int:
@@ -101,41 +122,98 @@ class Columns:
         return {cells[place] for cells in self.rows if cells[place : place + 1]} - {""}
 
     def _find_split(self) -> None:
-        """Know a column of splits by what it holds, or else ask about one by its name."""
-        for place in (x for x in self._others() if self.names[x] not in _LABELS):
-            if len(values := self._values(place)) <= 6:
-                split_of = split_mentioned if self.names[place] in _SPLITS else split_called
-                splits = [split_of(x) for x in values]
-                if 2 * splits.count(None) < len(splits) and {"test", "val"} & set(splits):
-                    logger.info("The column '%s' is read as the split.", self.header[place])
-                    self.places["split"] = place
-                    return
-        for place in self._others():
-            name = self.header[place]
-            flags = split_mentioned(name) and "label" in self.places
-            if (self.names[place] in _SPLITS or flags) and len(self._values(place)) > 1:
-                logger.warning(
-                    "The column '%s' of %s is ignored, so any row may train. If it holds rows out, "
-                    "pass --data.split_column '%s', with the values train and test.",
-                    *(name, self.file, name),
-                )
+        """Read the one column that holds only names of splits. Ask about any that comes close."""
+        others = [place for place in self._others() if self.names[place] not in _LABELS]
+        certain = [place for place in others if self._holds_splits(place)]
+        if self.strict and len(certain) != 1:
+            doubtful = certain or [place for place in others if self._may_hold_splits(place)]
+            if doubtful:
+                self._ask_about_split(doubtful[0])
+        if certain:
+            logger.info("The column '%s' is read as the split.", self.header[certain[0]])
+            self.places["split"] = certain[0]
+
+    def _holds_splits(self, place: int) -> bool:
+        values = self._values(place)
+        if len(values) > _MOST_SPLITS:
+            return False
+        if self.names[place] in _SPLITS:
+            # The name settles it, so a stray value is a fault of its row.
+            return _are_mostly_splits([split_mentioned(value) for value in values])
+        splits = [split_called(value) for value in values]
+        if not self.strict:
+            return _are_mostly_splits(splits)
+        return "train" in splits and None not in splits and _are_mostly_splits(splits)
+
+    def _may_hold_splits(self, place: int) -> bool:
+        values = self._values(place)
+        if self.names[place] in _SPLITS:
+            return len(values) > 1
+        if split_mentioned(self.header[place]) and "label" in self.places:
+            return bool(values) and all(value.lower() in _TRUTHS for value in values)
+        splits = [split_called(value) for value in values]
+        has_both_sides = "train" in splits and any(split in HELD_OUT for split in splits)
+        return has_both_sides or _are_mostly_splits(splits)
+
+    def _ask_about_split(self, place: int) -> NoReturn:
+        name, values = self.header[place], sorted(self._values(place))
+        raise UserError(
+            f"{self.file} has a column '{name}' of {listing(values, limit=5)}, which may say which "
+            f"rows are held out. If it does, pass --data.split_column '{name}'; its values must be "
+            f"train and test, or true and false. If no column does, pass --data.split_column "
+            f"{NO_COLUMN}."
+        )
 
     def _find_label(self) -> None:
         others = self._others()
-        named = [x for x in others if self.names[x] in _LABELS]
-        binary = [] if named else [x for x in others if self._values(x) <= {"0", "1"}]
-        # Beside other columns, flags count as a label only if each row sets exactly one.
-        ones = (sum(cells[x : x + 1] == ["1"] for x in binary) for cells in self.rows)
-        if binary[1:] and (binary == others or all(count == 1 for count in ones)):
-            self.hot = binary
-        elif len(named or others) == 1:
-            [self.places["label"]] = named or others
-            logger.info("The column '%s' is read as the label.", self.header[self.places["label"]])
+        named = [place for place in others if self.names[place] in _LABELS]
+        hot = [] if named else self._one_hot_columns(others)
+        if len(others) == 1 and (self.names[others[0]] in _KINDS or not self.strict):
+            named = others
+        if hot:
+            self.hot = hot
+        elif len(named) == 1:
+            self.places["label"] = named[0]
+            logger.info("The column '%s' is read as the label.", self.header[named[0]])
+        elif len(others) == 1:
+            name = self.header[others[0]]
+            raise UserError(
+                f"{self.file} has no column 'label'. If '{name}' holds the classes, pass "
+                f"--data.label_column '{name}'."
+            )
         else:
             raise UserError(
                 f"{self.file} has no column 'label'. Name one with --data.label_column; it has: "
                 f"{listing(self.header, limit=20)}."
             )
+
+    def _one_hot_columns(self, others: list[int]) -> list[int]:
+        """Return the columns of 0 and 1 that together are the label, if there are such."""
+        binary = [place for place in others if self._values(place) <= {"0", "1"}]
+        if len(binary) < 2:
+            return []
+        if binary == others:
+            return binary
+        # Beside other columns, flags count as a label only if each row sets exactly one.
+        for cells in self.rows:
+            if sum(cells[place : place + 1] == ["1"] for place in binary) != 1:
+                return []
+        for place in others:
+            groups_rows = 1 < len(self._values(place)) < len(self.rows)
+            if self.strict and place not in binary and groups_rows:
+                name = self.header[place]
+                raise UserError(
+                    f"{self.file} has no column 'label'. The classes may be in '{name}', or be the "
+                    f"columns {listing(self.header[x] for x in binary)}. For the first, pass "
+                    f"--data.label_column '{name}'; for the second, --data.strict_manifest false."
+                )
+        return binary
+
+
+def _are_mostly_splits(splits: Sequence[Split | None]) -> bool:
+    """Tell whether a column's distinct values are few, mostly splits, and hold some rows out."""
+    holds_out = any(split in HELD_OUT for split in splits)
+    return holds_out and len(splits) <= _MOST_SPLITS and 2 * splits.count(None) < len(splits)
 
 
 def _plain(name: str) -> str:

@@ -26,6 +26,10 @@ class MissingData(UserError):
     """A data set is not where it should be. The message says where to fetch it."""
 
 
+class StaleRun(UserError):
+    """A folder holds a run that the command would not give. Nothing else is wrong with it."""
+
+
 class RunError(CLLightningError):
     """A run cannot go on. Its last checkpoint is intact."""
 

@@ -21,19 +21,9 @@ from cl_lightning.runs.checkpoint import (
 )
 from cl_lightning.runs.config import changed_settings, flatten, keys_with
 from cl_lightning.runs.plan import RunState
-from cl_lightning.runs.run import Run
 from cl_lightning.runs.stored_stream import find_earlier, own_stream
 
 logger = logging.getLogger(__name__)
-
-
-def refuse_same_folder(parent: Path, folder: Path) -> None:
-    """Keep a run from writing into the one that it starts from."""
-    if (parent if parent.is_dir() else parent.parent).resolve() == folder.resolve():
-        raise UserError(
-            f"{folder} holds the run to extend, which stays as it is. Give another "
-            "--trainer.default_root_dir."
-        )
 
 
 def take_over(
@@ -99,17 +89,6 @@ def warn_of_unknown_images(parent: Checkpoint, data: TaskStreamDataModule) -> No
             "The run has learned from %s before, but is too old to know which files. Those that "
             "are still there count twice; give only the new ones.",
             data.root,
-        )
-
-
-def refuse_other_parent(state: RunState, path: Path, folder: Path) -> None:
-    """On resume, check that the run began from `path`. If that is gone, there is nothing to ask."""
-    if state.parent is None or (
-        path.exists() and Run.open(path).state_hash != state.parent["sha256"]
-    ):
-        raise UserError(
-            f"{folder} holds a run that did not start from {path}. Choose another "
-            "--trainer.default_root_dir."
         )
 
 

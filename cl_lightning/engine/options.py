@@ -50,9 +50,9 @@ class Options:
                 "torch.compile."
             )
 
-    def shortcuts(self, execution: Execution) -> dict[str, Any]:
+    def shortcuts(self, frozen_precision: FrozenPrecision | None) -> dict[str, Any]:
         """Return the settings in use that change the arithmetic, and so the results."""
-        settled = replace(self, frozen_precision=execution.frozen_precision)
+        settled = replace(self, frozen_precision=frozen_precision)
         values = {name: getattr(settled, name) for name in settings_with(Role.SHORTCUT, Options)}
         return {name: x for name, x in values.items() if x != getattr(Options, name)}
 

@@ -17,7 +17,7 @@ from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.doubts import refuse_wrapper, warn_of_twins
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
-from cl_lightning.data.streams.ledger import Ledger, entries_of, strangers
+from cl_lightning.data.streams.ledger import Ledger, entries_of
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -25,10 +25,9 @@ from cl_lightning.engine.saving import users_callbacks
 from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
-from cl_lightning.runs.config import refuse_changes
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.run import Run
-from cl_lightning.runs.user_code import code_hashes
+from cl_lightning.runs.staleness import StoredInputs, content_hash
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,6 @@ class Preparation:
     data: TaskStreamDataModule
     ranks: Ranks
     config: dict[str, Any]
-    folder: Path
 
     def start_afresh(self) -> RunState:
         """Prepare a new run, which follows the tasks that the method has learned already."""
@@ -52,7 +50,13 @@ class Preparation:
         initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
         method.load_learned_state(initial)
         known = len(method.tasks)
-        return RunState(images, known, known, diagnostics=[{} for _ in method.tasks])
+        return RunState(
+            split_hash=images,
+            content_hash=content_hash(self.data.portions),
+            first_task=known,
+            task=known,
+            diagnostics=[{} for _ in method.tasks],
+        )
 
     def start_from(self, path: Path) -> RunState:
         """Prepare a new run that follows the tasks of the run at `path`."""
@@ -67,25 +71,11 @@ class Preparation:
         return state
 
     def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
-        """Check that the folder's checkpoint belongs to this very run, and load it."""
+        """Load the folder's checkpoint, which `check_current` has passed."""
         state = RunState(**checkpoint["run_state"])
-        self.ranks.first(partial(_refuse_edited, state, self.folder))
-        earlier = [Task(**x) for x in checkpoint["tasks"][: state.first_task]]
-        self.ranks.each(partial(self.data.leave_out, Ledger(state.images, earlier)))
-        images = self._agreed_split_hash()
 
         def load() -> None:
-            refuse_changes(checkpoint["config"], self.config, self.folder)
-            own = [x for x in state.images if x["task"] >= state.first_task]
-            changed = strangers(self.data.portions, own) if own else []
-            if changed or state.split_hash != images:
-                examples = f", such as {listing(changed, limit=3)}" if changed else ""
-                raise UserError(
-                    f"{self.folder} holds a run on other images than data.root has now: files were "
-                    f"added, removed, renamed or changed{examples}. Restore them to resume it, or "
-                    "choose another --trainer.default_root_dir, or replace it with --overwrite. "
-                    "`extend` learns new images into a new run."
-                )
+            StoredInputs.of_checkpoint(checkpoint).cut_stream(self.data)
             restore(self.method, checkpoint)
             _settle_decoding(self.method, self.data)
             restore_readouts(self.panel.readouts, checkpoint)
@@ -98,24 +88,6 @@ class Preparation:
             if stored := training_state["callbacks"].get(callback.state_key):
                 callback.load_state_dict(stored)
         return state
-
-    def settle_code(self, state: RunState, accept_changes: bool) -> None:
-        """Record the user's code, and refuse to go on from work that other code has done."""
-        parts = [*self.method.modules(), *self.panel.readouts.values(), self.data.source]
-        now = self.ranks.first(partial(code_hashes, self.config, parts))
-        edited = [name for name, before in state.code.items() if now.get(name, before) != before]
-        has_learned = state.global_step or state.task > state.first_task
-
-        def refuse() -> None:
-            raise UserError(
-                f"{self.folder} holds a run from before {listing(edited)} was edited, so its "
-                "numbers are not those of the present code. --overwrite starts it again. If the "
-                "edit changes no result, --accept_changed_code keeps it."
-            )
-
-        if edited and has_learned and not accept_changes:
-            self.ranks.first(refuse)
-        state.code = now
 
     def splits(self, state: RunState, validates: bool) -> list[TaskSplit]:
         """Return this run's tasks. Of earlier runs' tasks, keep those that every rank finds."""
@@ -175,14 +147,6 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
     _settle_decoding(method, data)
-
-
-def _refuse_edited(state: RunState, folder: Path) -> None:
-    if state.edit:
-        raise UserError(
-            f"{folder} holds a run that `edit` made, so there is nothing to resume. `extend` goes "
-            "on from it, into another folder."
-        )
 
 
 def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:

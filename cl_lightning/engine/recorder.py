@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,10 @@ from cl_lightning.engine.tracking import wandb_run
 from cl_lightning.engine.tracking.csv_logger import MetricsFile
 from cl_lightning.engine.tracking.wandb_logger import StreamWandbLogger, warn_of_failure
 from cl_lightning.plots.accuracy_matrix import accuracy_matrix_png
-from cl_lightning.runs.checkpoint import Checkpoint, read_checkpoint
-from cl_lightning.runs.folder import CONFIG, LAST, METRICS, PICTURE, RESULTS, RunFolder
+from cl_lightning.runs.checkpoint import Checkpoint, read_checkpoint, read_last
+from cl_lightning.runs.folder import CONFIG, LAST, METRICS, PICTURE, RESULTS, RunFolder, writing
 from cl_lightning.runs.migrations import FORMAT_VERSION
 from cl_lightning.runs.plan import RunState
-from cl_lightning.runs.results import read_results
 
 #: Seconds between two pictures of the matrix. A quick task takes less time than drawing one.
 _DRAWING_PAUSE = 30
@@ -39,7 +38,8 @@ class Recorder:
     """
 
     def __init__(self, path: Path, loggers: list[Logger] | None, exits: ExitStack) -> None:
-        self.folder = RunFolder(path)
+        #: The run folder, and where the run is written: there, or in the folder's replacement.
+        self.home = self.folder = RunFolder(path)
         #: Empty until `start`, and on other ranks.
         self.loggers: list[Logger] = []
         self._wanted = loggers
@@ -52,15 +52,40 @@ class Recorder:
     def uses_wandb(self) -> bool:
         return self._wanted is None or any(isinstance(x, WandbLogger) for x in self._wanted)
 
-    def open(self, overwrite: bool = False) -> Checkpoint | None:
-        """Lock the folder, and return the checkpoint to resume from, if any."""
-        self._exits.callback(self.folder.release)
-        self.folder.claim(overwrite)
-        last = self.folder.path / LAST
-        try:
-            return read_checkpoint(last) if last.exists() and not overwrite else None
-        except UserError as error:
-            raise UserError(f"{error}{self.folder.fallback()}") from error
+    def open(self) -> Checkpoint | None:
+        """Lock the folder. Return the checkpoint of a replacement that was stopped, if any."""
+        self._exits.callback(self.home.release)
+        self.home.claim()
+        stopped = self.home.replacement
+        if self.home.is_half_replaced:
+            self.home.finish_replacing()
+            stopped = self.home
+        with suppress(UserError):
+            return read_checkpoint(stopped.path / LAST)
+        return None
+
+    def last_checkpoint(self) -> Checkpoint | None:
+        """Return the checkpoint of the run that the folder holds, if it holds one."""
+        self.home.refuse_remains()
+        return read_last(self.home)
+
+    def resume_replacement(self) -> None:
+        if self.home.replacement.path.is_dir():
+            self.folder = self.home.replacement
+
+    def begin(self, aside: bool = False) -> None:
+        """Make room for a new run. If the folder holds one, or with `aside`, write beside it."""
+        self.home.discard_replacement()
+        if aside or self.home.run_files():
+            self.folder = self.home.replacement
+            with writing(self.folder.path):
+                self.folder.path.mkdir()
+
+    def finish(self) -> None:
+        """If the finished run was written beside another, put it in that one's place."""
+        if self.folder is not self.home:
+            self.home.replace()
+            self.folder = self.home
 
     def start(self, state: RunState, config: dict[str, Any], experiment: str) -> None:
         """Write the config if this is a new run, and start the loggers."""
@@ -100,7 +125,7 @@ class Recorder:
             return StreamWandbLogger(
                 own.experiment, path, state.task_number, internals.prefix_of(own)
             )
-        run = wandb_run.start_wandb(path, state.run_id, experiment)
+        run = wandb_run.start_wandb(self.home.path, state.run_id, experiment)
         if tags:
             run.tags = (*(run.tags or ()), *tags)
         tracker = StreamWandbLogger(run, path, state.task_number)
@@ -164,10 +189,3 @@ class Recorder:
     def upload_checkpoint(self) -> None:
         for tracker in self._trackers:
             tracker.log_checkpoint(self.folder.path / LAST)
-
-    def published(self) -> dict[str, Any] | None:
-        """Return the stored `results.json`, or None if it is missing or damaged."""
-        try:
-            return read_results(self.folder.path / RESULTS)
-        except UserError:
-            return None

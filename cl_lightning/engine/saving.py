@@ -74,7 +74,9 @@ class Saver:
         self.passes.ranks.first(self.prune)
 
     def prune(self) -> None:
-        self.recorder.folder.prune(self._kept(self.state.task), self.state.task)
+        state = self.state
+        kept = self._kept(state.task) | set(range(1, state.kept_up_to + 1))
+        self.recorder.folder.prune(kept, state.task)
 
     @contextmanager
     def checking_space(self, last: Task) -> Iterator[None]:

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
+from pathlib import Path
 
 import torch
 
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.core.errors import MissingData, StaleRun, UserError
+from cl_lightning.data.datamodule import DEFAULT_ROOT, TaskStreamDataModule
 from cl_lightning.data.loading import Seat
 from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine.launch.ranks import Ranks
@@ -20,6 +22,10 @@ from cl_lightning.engine.tracking import hardware
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import read_checkpoint, read_last
+from cl_lightning.runs.folder import LAST, RESULTS, RunFolder
+from cl_lightning.runs.results import read_results, read_results_of
+from cl_lightning.runs.staleness import RunStatus, StoredInputs
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +41,47 @@ class SideTrainer(StreamTrainer):
         data.portions = data.index(seed)
         splits = checked_splits(model, data, validates=self._options.validates)
         self._panel.check(model, [split.task for split in splits])
+
+    def status(
+        self,
+        model: Method,
+        data: TaskStreamDataModule,
+        start_from: str | Path | None = None,
+        accept_changed_code: bool = False,
+    ) -> RunStatus:
+        """Say what `fit` would find in the run folder. Nothing is locked or written.
+
+        Images that are gone leave a run standing. A damaged `last.ckpt` is a `UserError`.
+        """
+        assert self._folder is not None, "The trainer needs a default_root_dir."
+        folder = RunFolder(self._folder.absolute())
+        parent = None if start_from is None else Path(start_from).expanduser().absolute()
+        if folder.is_half_replaced:
+            return RunStatus("unfinished")
+
+        def check(stored: StoredInputs) -> None:
+            has_images = bool(data.portions) or _set_up_if_present(data)
+            self._check_current(
+                stored, folder.path, model, data, parent, accept_changed_code, has_images
+            )
+
+        with suppress(UserError):  # It is missing or damaged, or was begun by another command.
+            check(StoredInputs.of_checkpoint(read_checkpoint(folder.replacement.path / LAST)))
+            return RunStatus("unfinished")
+        checkpoint, results_file = read_last(folder), folder.path / RESULTS
+        if checkpoint is not None:
+            stored = StoredInputs.of_checkpoint(checkpoint)
+            results = read_results_of(checkpoint, results_file)
+        elif results_file.exists():
+            results = read_results(results_file)
+            stored = StoredInputs.of_results(results)
+        else:
+            return RunStatus("missing")
+        try:
+            check(stored)
+        except StaleRun as error:
+            return RunStatus("stale", [str(error)])
+        return RunStatus("finished" if results and results["finished"] else "unfinished")
 
     @contextmanager
     def passes(self, model: Method, data: TaskStreamDataModule) -> Iterator[Passes]:
@@ -53,6 +100,17 @@ class SideTrainer(StreamTrainer):
         with self.passes(model, data) as passes:
             if passes.execution.plain.store:
                 _fill_store(model, passes, self._options)
+
+
+def _set_up_if_present(data: TaskStreamDataModule) -> bool:
+    # Checked first, so that a data set is not downloaded into a folder that was removed.
+    if data.root != DEFAULT_ROOT.expanduser() and not data.root.exists():
+        return False
+    try:
+        data.setup()
+    except MissingData:
+        return False
+    return True
 
 
 @torch.no_grad()

@@ -31,8 +31,10 @@ from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
 from cl_lightning.runs import plan
+from cl_lightning.runs.checkpoint import Checkpoint
+from cl_lightning.runs.folder import RESULTS
 from cl_lightning.runs.plan import RunState
-from cl_lightning.runs.results import make_results
+from cl_lightning.runs.results import make_results, read_results_of
 
 logger = logging.getLogger(__name__)
 
@@ -102,20 +104,19 @@ class StreamRun:
             elif self._work_done() != before:
                 self.saver.save_within_task()
 
-    def published(self) -> dict[str, Any]:
-        """Return a finished run's `results.json`, and mend what a loss or a kill has left."""
+    def publish_again(self, checkpoint: Checkpoint) -> None:
+        """Repair what a loss or a kill has left of a finished run."""
         self.saver.prune()
-        if (results := self.recorder.published()) is None:
+        if read_results_of(checkpoint, self.recorder.folder.path / RESULTS) is None:
             logger.info("Writing results.json again, from the checkpoint.")
-            self.recorder.write_results(results := self.results())
-        return results
+            self.recorder.write_results(self.results())
 
     def results(self) -> dict[str, Any]:
         arithmetic = {
             "world_size": self.trainer.world_size,
             "precision": self.trainer.precision,
             "tf32": self.passes.execution.tf32,
-            "shortcuts": self.options.shortcuts(self.passes.execution),
+            "shortcuts": self.options.shortcuts(self.passes.execution.frozen_precision),
         }
         return make_results(
             self.method, self.passes.data, self.state, self.config, self.experiment, arithmetic

@@ -4,7 +4,8 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,13 +19,13 @@ from lightning.pytorch.strategies import DDPStrategy
 from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.core.configured import describe
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import StaleRun, UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader, SampledLoader, Seat
-from cl_lightning.engine import extension, internals
+from cl_lightning.engine import internals
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
@@ -50,8 +51,13 @@ from cl_lightning.engine.tracking.wandb_run import sweep_trial
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import run_config
-from cl_lightning.runs.folder import KeptCheckpoints
+from cl_lightning.runs.folder import RESULTS, KeptCheckpoints, RunFolder
+from cl_lightning.runs.results import read_results
+from cl_lightning.runs.run import checkpoint_path
+from cl_lightning.runs.staleness import StoredInputs, check_current
+from cl_lightning.runs.user_code import code_hashes
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +104,7 @@ class StreamTrainer(Trainer):
             each class. No accuracy depends on it.
         keep_checkpoints: Which tasks' checkpoints stay beside last.ckpt: so many of the latest, or
             all. With auto, those of the first 20 tasks and of the latest. If null, as the run
-            began, and auto for a new one.
+            began, and auto for a new one. A change deletes none that has been kept.
     """
 
     callbacks: list[Callback]
@@ -165,6 +171,7 @@ class StreamTrainer(Trainer):
         refuse_setup(self)
         given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
         self._wish = PrecisionWish(self.precision if given else None, tf32, prefer_bf16)
+        self._asks_float16 = str(kwargs.get("precision")) in ("16", "16-mixed")
         internals.keep_signal_handlers(self)
         if isinstance(self.strategy, DDPStrategy):
             internals.tune_ddp(self.strategy)
@@ -197,7 +204,8 @@ class StreamTrainer(Trainer):
             trainer_config: This trainer's arguments as plain data, for `config.yaml`.
             start_from: A run, or a task's checkpoint, whose state the model takes first. Its
                 results carry over, and its tasks are evaluated if their images are still there.
-            overwrite: Replace a run that the folder holds. A job that SLURM has requeued resumes.
+            overwrite: Replace a run that the folder holds, once the new one is finished. A job that
+                SLURM has requeued resumes.
             accept_changed_code: Go on with a run although your own modules have been edited.
         """
         name = experiment or type(model).__name__.lower()
@@ -279,30 +287,30 @@ class StreamTrainer(Trainer):
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
-        if parent:
-            ranks.first(partial(extension.refuse_same_folder, parent, folder))
         recorder = Recorder(folder, self._wanted_loggers, exits)
-        checkpoint = ranks.first(partial(recorder.open, overwrite))
-        if checkpoint:
-            self._set_precision(passes.execution, began_with=checkpoint["config"]["trainer"])
-        data.settle_augmentation(ranks.device, checkpoint["config"]["data"] if checkpoint else {})
-        in_use = {"tf32": passes.execution.tf32, "readouts": describe(panel.readouts)}
-        own = {name: x for name, x in in_use.items() if x} | self._options.shortcuts(
-            passes.execution
-        )
+        if parent:
+            ranks.first(partial(_refuse_own_parent, recorder.home, parent))
+
+        def check(found: Checkpoint) -> None:
+            stored = StoredInputs.of_checkpoint(found)
+            self._check_current(stored, folder, model, data, parent, accept_changed_code)
+
+        checkpoint = _checkpoint_to_resume(recorder, ranks, check, overwrite)
+        began_with = checkpoint["config"] if checkpoint else {"trainer": {}, "data": {}}
+        self._set_precision(passes.execution, began_with["trainer"])
+        data.settle_augmentation(ranks.device, began_with["data"])
+        own = self._own_settings(passes.execution.tf32, passes.execution.frozen_precision)
         config = run_config(self, model, data, own)
 
-        start = Preparation(model, panel, data, ranks, config, folder)
+        start = Preparation(model, panel, data, ranks, config)
         if checkpoint:
             state = start.resume(checkpoint, self)
-            if parent:
-                ranks.first(partial(extension.refuse_other_parent, state, parent, folder))
         else:
             state = start.start_from(parent) if parent else start.start_afresh()
-        if (keep := self._options.keep_checkpoints) is not None or not checkpoint:
-            state.keep_checkpoints = "auto" if keep is None else keep
+        if self._options.keep_checkpoints is not None:
+            state.keep_from_now_on(self._options.keep_checkpoints)
         code_before = state.code
-        start.settle_code(state, accept_changed_code)
+        state.code = ranks.first(partial(self._code_hashes, model, data, config))
         splits = start.splits(state, self._options.validates)
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
@@ -326,7 +334,9 @@ class StreamTrainer(Trainer):
             log.info("%s is finished already.", folder)
             if accept_changed_code and state.code != code_before:
                 run.saver.save()
-            return ranks.first(run.published)
+            ranks.first(partial(run.publish_again, checkpoint))
+            ranks.first(recorder.finish)
+            return ranks.first(partial(read_results, folder / RESULTS))
         state.experiment, state.uses_wandb = experiment, recorder.uses_wandb
         if splits:
             announce(run, folder, resumed=checkpoint is not None)
@@ -334,7 +344,7 @@ class StreamTrainer(Trainer):
             log.warning("%s holds no new image, so %s gets the model as it is.", data.root, folder)
             state.add_unmeasured_rows()
         if not checkpoint:
-            ranks.first(recorder.folder.clear)
+            ranks.first(recorder.begin)
             run.saver.save()
         if not (isinstance(self.profiler, PassThroughProfiler) or self.profiler.filename):
             # Lightning would log each stage's report as a note, and those are not shown.
@@ -354,9 +364,58 @@ class StreamTrainer(Trainer):
             passes.execution.compiler.start_if_it_pays(model.backbone, steps)
         run.walk()
         report_store(passes.execution.plain)
+        ranks.first(recorder.finish)
         if self._options.wandb_artifact:
             recorder.upload_checkpoint()
-        return ranks.first(run.published)
+        return ranks.first(partial(read_results, folder / RESULTS))
+
+    def _own_settings(self, tf32: bool, frozen_precision: FrozenPrecision | None) -> dict[str, Any]:
+        """Return those of this class's settings that are in use and decide the results."""
+        in_use = {"tf32": tf32, "readouts": describe(self._panel.readouts)}
+        own = {name: value for name, value in in_use.items() if value}
+        return own | self._options.shortcuts(frozen_precision)
+
+    def _code_hashes(
+        self, model: Method, data: TaskStreamDataModule, config: Mapping[str, Any]
+    ) -> dict[str, str]:
+        return code_hashes(config, [*model.modules(), *self._panel.readouts.values(), data.source])
+
+    def _check_current(
+        self,
+        stored: StoredInputs,
+        folder: Path,
+        model: Method,
+        data: TaskStreamDataModule,
+        parent: Path | None,
+        accept_changed_code: bool,
+        has_images: bool = True,
+    ) -> None:
+        """Raise `StaleRun` unless `fit` would give a stored run. Nothing is changed.
+
+        What the command leaves to the device counts as the run had it, so any machine can ask.
+        """
+        began_with = stored.settings or {"trainer": {}, "data": {}}
+        device = self.strategy.root_device
+        data = copy(data)
+        data.init_args = dict(data.init_args)
+        data.settle_augmentation(device, began_with["data"])
+        precision, tf32 = self._wish.settle(device, began_with["trainer"])
+        if self._asks_float16 and began_with["trainer"].get("precision") == "16-mixed":
+            precision = "16-mixed"  # On a CPU, Lightning has turned it into bf16-mixed.
+        frozen_precision = self._options.frozen_precision
+        if frozen_precision == "auto":
+            frozen_precision = began_with["trainer"].get("frozen_precision")
+        own = {"precision": precision} | self._own_settings(tf32, frozen_precision)
+        config = run_config(self, model, data, own)
+        check_current(
+            stored,
+            folder,
+            config=config,
+            method=model,
+            data=data if has_images else None,
+            code={} if accept_changed_code else self._code_hashes(model, data, config),
+            parent=parent,
+        )
 
     def _fit_stage(
         self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
@@ -406,6 +465,30 @@ class StreamTrainer(Trainer):
             **figures(own),
             "readouts": dict(zip(self._panel.readouts, map(figures, others), strict=True)),
         }
+
+
+def _refuse_own_parent(folder: RunFolder, parent: Path) -> None:
+    if folder.holds(checkpoint_path(parent)):
+        raise UserError(
+            f"{folder.path} holds the run to extend, which stays as it is. Give another "
+            "--trainer.default_root_dir."
+        )
+
+
+def _checkpoint_to_resume(
+    recorder: Recorder, ranks: Ranks, check: Callable[[Checkpoint], None], overwrite: bool
+) -> Checkpoint | None:
+    """Lock the folder, and return the checkpoint that passes `check`, or None for a new run."""
+    replacement = ranks.first(recorder.open)
+    if replacement is not None:
+        with suppress(StaleRun):  # It was begun by another command.
+            ranks.each(partial(check, replacement))
+            ranks.first(recorder.resume_replacement)
+            return replacement
+    checkpoint = None if overwrite else ranks.first(recorder.last_checkpoint)
+    if checkpoint is not None:
+        ranks.each(partial(check, checkpoint))
+    return checkpoint
 
 
 def _default_folder(experiment: str) -> Path:

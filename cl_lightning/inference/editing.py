@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from cl_lightning.backbone.loading.names import loading_once
-from cl_lightning.core.errors import UserError, did_you_mean, listing
+from cl_lightning.core.errors import RunError, UserError, did_you_mean, listing
 from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
@@ -23,9 +23,10 @@ from cl_lightning.runs.checkpoint import (
     Checkpoint,
     stored_detector,
 )
+from cl_lightning.runs.folder import RunFolder
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.results import make_results
-from cl_lightning.runs.run import Run
+from cl_lightning.runs.run import Run, checkpoint_path
 from cl_lightning.runs.stored_stream import own_stream
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def edit_run(
         overwrite: Replace a run that `out` holds.
     """
     run, out = (Path(x).expanduser().absolute() for x in (run, out))
-    if (run if run.is_dir() else run.parent).resolve() == out.resolve():
+    if RunFolder(out).holds(checkpoint_path(run)):
         raise UserError(f"{out} holds the run to edit, which stays as it is. Give another --out.")
     opened = Run.open(run)
     parent = opened.checkpoint
@@ -205,11 +206,30 @@ def _write(
     results["provenance"]["edit"] = state.edit
     with ExitStack() as exits:
         recorder = Recorder(out, [], exits)
-        if recorder.open(overwrite):
+        recorder.open()
+        existing = None if overwrite else recorder.last_checkpoint()
+        if existing is not None:
+            if _is_same_edit(Run(out, existing), Run(out, checkpoint)):
+                return
             raise UserError(
                 f"{out} holds a run. Give another --out, or replace it with --overwrite."
             )
-        recorder.folder.clear()
-        recorder.save(checkpoint)
-        recorder.write_config(config)
-        recorder.write_results(results)
+        recorder.begin(aside=True)
+        try:
+            recorder.save(checkpoint)
+            recorder.write_config(config)
+            recorder.write_results(results)
+        except RunError:
+            recorder.home.discard_replacement()
+            raise
+        recorder.finish()
+
+
+def _is_same_edit(existing: Run, new: Run) -> bool:
+    """Tell whether a folder already holds what this edit gives, as it may after a kill."""
+    return (
+        existing.state.edit == new.state.edit
+        and existing.state.parent == new.state.parent
+        and existing.tasks == new.tasks
+        and existing.state_hash == new.state_hash
+    )

@@ -14,6 +14,7 @@ from cl_lightning.core.tensors import read_torch_file
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
+from cl_lightning.runs.folder import LAST, RunFolder
 from cl_lightning.runs.migrations import FORMAT_VERSION, upgrade_checkpoint, upgrade_tensors
 from cl_lightning.runs.plan import RunState
 
@@ -86,6 +87,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except (TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged: {first_line(error)}.") from error
     return cast(Checkpoint, content)
+
+
+def read_last(folder: RunFolder) -> Checkpoint | None:
+    """Read a folder's `last.ckpt`, if it has one. If that is damaged, say how to do without."""
+    if not (folder.path / LAST).exists():
+        return None
+    try:
+        return read_checkpoint(folder.path / LAST)
+    except UserError as error:
+        raise UserError(f"{error}{folder.fallback()}") from error
 
 
 def replay_tasks(method: Method, checkpoint: Checkpoint) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from cl_lightning.core.configured import PACKAGE, Configured, defaults_of, describe
-from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -42,17 +41,6 @@ def run_config(
 def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
     """Describe a data module in the form of a config's `data` section."""
     return _describe_arguments(data.init_args)
-
-
-def refuse_changes(stored: Mapping[str, Any], current: Mapping[str, Any], folder: object) -> None:
-    """Refuse to resume under settings that would change the results, naming their keys."""
-    if lines := changed_settings(stored, current).values():
-        raise UserError(
-            f"{folder} holds a run with other settings:\n  "
-            + "\n  ".join(lines)
-            + "\nTo resume it, restore them or give its config.yaml as --config. Or choose another "
-            "--trainer.default_root_dir, or replace it with --overwrite."
-        )
 
 
 def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, str]:

@@ -1,7 +1,8 @@
-"""The run folder: one writer at a time, and no file ever half written."""
+"""The run folder: one writer at a time, and nothing deleted before its replacement is whole."""
 
 import logging
 import os
+import shutil
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,9 @@ logger = logging.getLogger(__name__)
 
 LAST, CONFIG, RESULTS, METRICS = "last.ckpt", "config.yaml", "results.json", "metrics.csv"
 PICTURE = "accuracy_matrix.png"
+#: A run that replaces another is written into a hidden folder. When it is whole, that folder is
+#: renamed before each of the two steps of the exchange, so that a kill leaves no doubt.
+_WRITING, _CLEARING, _MOVING = ".new", ".new-whole", ".new-moving"
 
 KeptCheckpoints = int | Literal["auto", "all"]
 #: A file's bytes, or a function that writes them.
@@ -46,11 +50,8 @@ class RunFolder:
         self.path = path
         self._lock = FileLock(path / ".lock")
 
-    def claim(self, overwrite: bool = False) -> None:
-        """Create and lock the folder. The lock ends with the process, however that ends.
-
-        With `overwrite`, a run that is in it does not count. `clear` removes that.
-        """
+    def claim(self) -> None:
+        """Create and lock the folder. The lock ends with the process, however that ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
@@ -63,20 +64,61 @@ class RunFolder:
             logger.warning("%s cannot be locked; do not start a second run in it.", self.path)
         except OSError as error:
             raise UserError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from error
-        names = [CONFIG, RESULTS, METRICS, PICTURE, *(x.name for x in self.task_checkpoints())]
-        found = [name for name in names if (self.path / name).exists()]
-        if found and not (overwrite or (self.path / LAST).exists()):
+
+    def run_files(self) -> list[Path]:
+        """Return the files of the run that lies here, with `last.ckpt` last."""
+        names = [CONFIG, RESULTS, METRICS, PICTURE, ".wandb-step"]
+        files = [*(self.path / name for name in names), *self.task_checkpoints(), self.path / LAST]
+        return [file for file in files if file.exists()]
+
+    def refuse_remains(self) -> None:
+        """Keep a new run from writing over files that no checkpoint accounts for."""
+        found = [file.name for file in self.run_files()]
+        if found and LAST not in found:
             raise UserError(
                 f"{self.path} holds {listing(found)} but no {LAST} to resume from, and a new run "
                 f"would overwrite them. Choose another --trainer.default_root_dir.{self.fallback()}"
             )
 
-    def clear(self) -> None:
-        """Remove a run's own files. `last.ckpt` goes last, so a kill leaves no folder in doubt."""
-        names = [RESULTS, PICTURE, METRICS, CONFIG, ".wandb-step"]
-        for file in (*self.task_checkpoints(), *(self.path / x for x in (*names, LAST))):
-            with writing(file):
-                file.unlink(missing_ok=True)
+    def holds(self, checkpoint: Path) -> bool:
+        """Tell whether a checkpoint lies here, or is a link to a file that does."""
+        folders = {self.path.resolve(), self.replacement.path.resolve()}
+        return bool(folders & {checkpoint.parent.resolve(), checkpoint.resolve().parent})
+
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where a run is written that takes this one's place once it is whole."""
+        return RunFolder(self.path / _WRITING)
+
+    @property
+    def is_half_replaced(self) -> bool:
+        """Whether a kill has cut `replace` short. Calling `finish_replacing` completes it."""
+        return (self.path / _CLEARING).is_dir() or (self.path / _MOVING).is_dir()
+
+    def discard_replacement(self) -> None:
+        if self.replacement.path.exists():
+            with writing(self.replacement.path):
+                shutil.rmtree(self.replacement.path)
+
+    def replace(self) -> None:
+        """Put the replacement, which is whole, in the place of the run that lies here."""
+        with writing(self.path):
+            self.replacement.path.rename(self.path / _CLEARING)
+        self.finish_replacing()
+
+    def finish_replacing(self) -> None:
+        clearing, moving = self.path / _CLEARING, self.path / _MOVING
+        with writing(self.path):
+            if clearing.is_dir():
+                for file in self.run_files():
+                    file.unlink()
+                clearing.rename(moving)
+            for file in sorted(moving.iterdir()):
+                if file.is_dir():  # A user's callback has written beside metrics.csv.
+                    shutil.copytree(file, self.path / file.name, dirs_exist_ok=True)
+                else:
+                    file.replace(self.path / file.name)
+            shutil.rmtree(moving)
 
     def release(self) -> None:
         self._lock.release()
@@ -104,6 +146,13 @@ class RunFolder:
 
 def write_whole(target: Path, content: Content) -> None:
     """Write beside the target, sync, and rename: the old file stays until the new is whole."""
+    with written_beside(target, content) as partial:
+        partial.replace(target)
+
+
+@contextmanager
+def written_beside(target: Path, content: Content) -> Iterator[Path]:
+    """Write a hidden file beside the target. Unless it is renamed, it is removed again."""
     partial = target.with_name(f".{target.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -113,7 +162,7 @@ def write_whole(target: Path, content: Content) -> None:
                 content(file)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        yield partial
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -130,6 +179,6 @@ def writing(path: Path) -> Iterator[None]:
         if not isinstance(cause, OSError):
             raise
         raise RunError(
-            f"Cannot write {path}: {cause.strerror}. The last good checkpoint is intact; mend "
+            f"Cannot write {path}: {cause.strerror}. The last good checkpoint is intact; fix "
             "this and run the same command again."
         ) from error

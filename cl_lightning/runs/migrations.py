@@ -88,6 +88,7 @@ FORMAT_1_STATE: Stored = {
     "delivery": {},
     "edit": None,
     "keep_checkpoints": "all",
+    "kept_up_to": 0,
     "content_hash": None,
 }
 #: The trainer's settings that decided the results. `config.yaml` holds others beside them.

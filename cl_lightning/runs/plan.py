@@ -49,6 +49,7 @@ class RunState:
         delivery: In an extension, (correct, total) on old classes before and after, and on new.
         edit: What `edit` has removed and renamed, if it made this run.
         keep_checkpoints: The trainer's setting.
+        kept_up_to: The checkpoints up to this task's number were kept under an earlier setting.
         end_task: The number of tasks that the model knows once this run is finished.
         uses_wandb: Whether the run logs to Weights & Biases, and so its extensions do.
         content_hash: Identifies the bytes of the stream's files, where they are known.
@@ -77,6 +78,7 @@ class RunState:
     delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
     edit: dict[str, Any] | None = None
     keep_checkpoints: KeptCheckpoints = "auto"
+    kept_up_to: int = 0
     end_task: int | None = None
     uses_wandb: bool = False
     content_hash: str | None = None
@@ -84,6 +86,11 @@ class RunState:
     @property
     def finished(self) -> bool:
         return self.task == self.end_task
+
+    def keep_from_now_on(self, keep: KeptCheckpoints) -> None:
+        """Change which checkpoints are kept, without giving up any that has been kept so far."""
+        if keep != self.keep_checkpoints:
+            self.keep_checkpoints, self.kept_up_to = keep, self.task
 
     def task_number(self) -> int:
         """Return the number of the present task, from 1."""

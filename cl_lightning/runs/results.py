@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -11,13 +12,14 @@ from typing import Any
 
 from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix, percent
+from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import without_places
 from cl_lightning.runs.migrations import FORMAT_VERSION, upgrade_results
 from cl_lightning.runs.plan import RunState
-from cl_lightning.runs.user_code import file_of
 
 _PACKAGES = (
     "cl-lightning",
@@ -97,6 +99,28 @@ def read_results(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged: {first_line(error)}.") from error
 
 
+def read_results_of(checkpoint: Checkpoint, path: Path) -> dict[str, Any] | None:
+    """Return a checkpoint's `results.json`, or None if it is missing, damaged or another run's."""
+    state = RunState(**checkpoint["run_state"])
+    tasks = [Task(**task) for task in checkpoint["tasks"]]
+    readouts = {
+        name: AccuracyMatrix(rows, tasks).square for name, rows in state.readout_counts.items()
+    }
+    with suppress(UserError, KeyError, TypeError):
+        results = read_results(path)
+        stored = {name: own["accuracy_matrix"] for name, own in results["readouts"].items()}
+        if (
+            results["finished"] == state.finished
+            and results["method"] == checkpoint["config"]["model"]["class_path"]
+            and results["provenance"]["seed"] == checkpoint["config"]["seed_everything"]
+            and results["provenance"]["split_hash"] == state.split_hash
+            and results["accuracy_matrix"] == AccuracyMatrix(state.counts, tasks).square
+            and stored == readouts
+        ):
+            return results
+    return None
+
+
 def _extension(counts: dict[str, tuple[int, int]]) -> dict[str, Any]:
     before, after, new = (counts.get(x, (0, 0)) for x in ("old_before", "old_after", "new"))
     # A run that was resumed after some of the old images had gone has scored others before.
@@ -129,7 +153,13 @@ def _commit() -> str | None:
 @cache
 def _code_commit(*modules: str) -> str | None:
     """Return the commit of the repository that holds the user's code, if any does."""
-    for file in filter(None, (file_of("__main__" if "__main__" in x else x) for x in modules)):
+    for name in modules:
+        # Looking for a module would run its package, which the user may not have allowed.
+        module = sys.modules.get("__main__" if name.startswith("__main__.") else name)
+        source = getattr(module, "__file__", None)
+        if source is None:
+            continue
+        file = Path(source)
         with suppress(OSError, subprocess.SubprocessError):
             _git(file.parent, "ls-files", "--error-unmatch", "--", file.name)
             return _describe(file.parent)

@@ -41,17 +41,25 @@ class Run:
     def open(cls, run: str | Path) -> Self:
         """Open a finished run by its folder, or the checkpoint of a task. Nothing is executed."""
         path = checkpoint_path(run)
+        folder = RunFolder(path.parent)
+        if folder.is_half_replaced:
+            raise UserError(
+                f"{folder.path} is not finished: it was stopped while a new run took the place of "
+                "the old one. To finish it, run that command again."
+            )
         opened = cls(path, read_checkpoint(path))
         state = opened.state
         ends_a_task = state.step == START and state.task > state.first_task
         # `last.ckpt` stands for the whole run, which one of its earlier tasks is not.
         if not (state.finished or (ends_a_task and path.name != LAST)):
-            earlier = RunFolder(path.parent).task_checkpoints()
+            earlier = folder.task_checkpoints()
             hint = f" For the model as it was before, give {earlier[-1]}." if earlier else ""
             raise UserError(
                 f"{path} is not finished: it has learned {state.task} of {state.end_task} tasks. "
                 f"To finish it, run the command that began it again.{hint}"
             )
+        if (folder.replacement.path / LAST).exists():
+            logger.info("%s is used as it was: the run that replaces it is not finished.", run)
         return opened
 
     @property

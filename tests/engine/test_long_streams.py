@@ -53,14 +53,12 @@ def test_beyond_twenty_tasks_only_the_last_has_all_details(cli, config, monkeypa
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(0, []), (2, [5, 6]), ("all", [1, 2, 3, 4, 5, 6])])
-def test_keep_checkpoints_holds_until_it_is_given_again(cli, config, keep, kept):
+def test_keep_checkpoints_holds_when_it_is_not_given_again(cli, config, keep, kept):
     fit = ["fit", "--config", config, "--model=NME", "--data.num_tasks=6"]
     cli(*fit, f"--trainer.keep_checkpoints={keep}").ok()
     Path("run/task-mine.ckpt").touch()
     cli(*fit).ok()
     assert numbers() == kept
-    cli(*fit, "--trainer.keep_checkpoints=1").ok()
-    assert numbers() == kept[-1:]
     assert Path("run/task-mine.ckpt").exists()
 
 

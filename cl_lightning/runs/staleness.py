@@ -1,0 +1,194 @@
+"""Would this command give the run that lies here? `fit` and `study` both ask `check_current`."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from cl_lightning.core.errors import StaleRun, listing
+from cl_lightning.core.task import Task
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.streams.cutting import Portion, split_hash
+from cl_lightning.data.streams.ledger import Ledger, samples_of, strangers
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import Checkpoint
+from cl_lightning.runs.config import changed_settings
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.run import Run
+
+_OR_REPLACE = "choose another --trainer.default_root_dir, or replace it with --overwrite."
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """How a folder stands to a command. `changes` say why a run is stale."""
+
+    kind: Literal["missing", "unfinished", "finished", "stale"]
+    changes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class StoredInputs:
+    """What a stored run was made from, as its checkpoint or its `results.json` tells it.
+
+    Attributes:
+        settings: The config that decided the results. None if the file does not say.
+        weights: The backbone's `name` and `sha256`.
+        code: A hash of each of the user's modules.
+        parent: The `path` and `sha256` of the run that it extends.
+        edited: Whether `edit` made it, and so no `fit` would.
+        images: The record of images, which only a checkpoint holds.
+        earlier_tasks: The tasks that the model knew before the run.
+    """
+
+    settings: Mapping[str, Any] | None
+    weights: Mapping[str, str]
+    split_hash: str
+    content_hash: str | None
+    code: Mapping[str, str]
+    parent: Mapping[str, str] | None
+    edited: bool
+    images: Sequence[Any] = ()
+    earlier_tasks: Sequence[Task] = ()
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        state = RunState(**checkpoint["run_state"])
+        has_learned = state.global_step > 0 or state.task > state.first_task
+        return cls(
+            settings=checkpoint["config"],
+            weights=checkpoint["backbone"],
+            split_hash=state.split_hash,
+            content_hash=state.content_hash,
+            code=state.code if has_learned else {},
+            parent=state.parent,
+            edited=state.edit is not None,
+            images=state.images,
+            earlier_tasks=[Task(**task) for task in checkpoint["tasks"][: state.first_task]],
+        )
+
+    @classmethod
+    def of_results(cls, results: Mapping[str, Any]) -> Self:
+        provenance = results["provenance"]
+        return cls(
+            settings=provenance["settings"],
+            weights=provenance["weights"],
+            split_hash=provenance["split_hash"],
+            content_hash=provenance["content_hash"],
+            code=provenance["code"],
+            parent=provenance["parent"],
+            edited="edit" in provenance,
+        )
+
+    def cut_stream(self, data: TaskStreamDataModule) -> None:
+        """Have the data module cut its stream as this run did."""
+        data.leave_out(Ledger(self.images, self.earlier_tasks))
+
+
+def check_current(
+    stored: StoredInputs,
+    folder: Path,
+    *,
+    config: Mapping[str, Any],
+    method: Method,
+    data: TaskStreamDataModule | None,
+    code: Mapping[str, str],
+    parent: Path | None,
+) -> None:
+    """Raise `StaleRun` unless a command with these inputs gives the stored run.
+
+    Args:
+        stored: What the run in `folder` was made from.
+        folder: For the message.
+        config: The command's settings, with those that it leaves open as the run had them.
+        method: The command's method.
+        data: Its images, which are cut as the run cut them. If None, they are not compared.
+        code: Hashes of the user's modules. Those that are left out are not compared.
+        parent: The run that the command starts from, if any.
+    """
+    if stored.edited:
+        raise StaleRun(
+            f"{folder} holds a run that `edit` made, so there is nothing to resume. `extend` goes "
+            "on from it, into another folder."
+        )
+    _check_settings(stored, folder, config)
+    _check_weights(stored, folder, method)
+    if parent is not None:
+        _check_parent(stored, folder, parent)
+    if data is not None:
+        _check_images(stored, folder, data)
+    _check_code(stored, folder, code)
+
+
+def content_hash(portions: Sequence[Portion]) -> str:
+    """Return a SHA-256 of the content of a stream's images, in their order."""
+    digest = hashlib.sha256()
+    for sample in samples_of(portions):
+        digest.update(sample.content.to_bytes(8, "little"))
+    return digest.hexdigest()
+
+
+def _check_settings(stored: StoredInputs, folder: Path, config: Mapping[str, Any]) -> None:
+    if stored.settings is None:
+        raise StaleRun(
+            f"{folder} holds a results.json that does not say which settings it is from. Copy its "
+            f"run's config.yaml beside it, or {_OR_REPLACE}"
+        )
+    lines = changed_settings(stored.settings, config).values()
+    if lines:
+        raise StaleRun(
+            f"{folder} holds a run with other settings:\n  "
+            + "\n  ".join(lines)
+            + f"\nTo resume it, restore them or give its config.yaml as --config. Or {_OR_REPLACE}"
+        )
+
+
+def _check_weights(stored: StoredInputs, folder: Path, method: Method) -> None:
+    backbone, before = method.backbone, stored.weights
+    if before["sha256"] != backbone.weights_hash:
+        raise StaleRun(
+            f"{folder} holds a run on other weights: '{before['name']}' hashed to "
+            f"{before['sha256'][:12]}, but '{backbone.name}' hashes to "
+            f"{backbone.weights_hash[:12]}. Restore them to resume it, or {_OR_REPLACE}"
+        )
+
+
+def _check_parent(stored: StoredInputs, folder: Path, parent: Path) -> None:
+    is_same = stored.parent is not None
+    # A parent that is gone cannot be compared, and the run does not need it any more.
+    if stored.parent is not None and parent.exists():
+        now = Run.open(parent)
+        # Renaming a class changes the tasks, and no tensor.
+        same_tasks = not stored.earlier_tasks or now.tasks == stored.earlier_tasks
+        is_same = same_tasks and now.state_hash == stored.parent["sha256"]
+    if not is_same:
+        raise StaleRun(
+            f"{folder} holds a run that did not start from {parent}. Give the run that it did "
+            f"start from, or {_OR_REPLACE}"
+        )
+
+
+def _check_images(stored: StoredInputs, folder: Path, data: TaskStreamDataModule) -> None:
+    stored.cut_stream(data)
+    own = [entry for entry in stored.images if entry["task"] >= len(stored.earlier_tasks)]
+    changed = strangers(data.portions, own) if own else []
+    same_files = stored.split_hash == split_hash(data.portions)
+    same_content = stored.content_hash in (None, content_hash(data.portions))
+    if changed or not (same_files and same_content):
+        examples = f", such as {listing(changed, limit=3)}" if changed else ""
+        raise StaleRun(
+            f"{folder} holds a run on other images than data.root has now: files were added, "
+            f"removed, renamed or changed{examples}. Restore them to resume it, or {_OR_REPLACE} "
+            "`extend` learns new images into a new run."
+        )
+
+
+def _check_code(stored: StoredInputs, folder: Path, code: Mapping[str, str]) -> None:
+    edited = [name for name, before in stored.code.items() if code.get(name, before) != before]
+    if edited:
+        raise StaleRun(
+            f"{folder} holds a run from before {listing(edited)} was edited, so its numbers are "
+            "not those of the present code. --overwrite starts it again. If the edit changes no "
+            "result, --accept_changed_code keeps it."
+        )

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import cl_lightning as cl
-from cl_lightning.backbone.plain import BLANK
+from cl_lightning.backbone.plain import BLANK, probe_image
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.configured import describe
 from tests.shipped import SETTINGS
@@ -21,8 +21,9 @@ def flags_of(method, scenario=None, **changes):
 
 
 def real_images(images):
-    """Count a pass's images, without the blanks that fill a group up."""
-    return int((images != BLANK).flatten(1).any(1).sum())
+    """Count a pass's images, without the blanks that fill a group up, and the store's probe."""
+    probe = probe_image(images.shape[-1])
+    return int(((images != BLANK).flatten(1).any(1) & (images != probe).flatten(1).any(1)).sum())
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Protocol, Self, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.layers import describe_layers
 from cl_lightning.backbone.linear import autocast_type
 from cl_lightning.core import internals
 from cl_lightning.core.tensors import hash_tensors
@@ -54,20 +55,34 @@ class FeatureCache:
         self._wanted: set[Hashable] = set()
         self._known: list[_Known] = []
         self._weights: list[int] = []
+        self._versions: list[int] = []
+        #: What `describe_layers` gave when the features were computed.
+        self.layers: Hashable | None = None
 
     # What the trainer calls.
 
     def check_weights(self, backbone: nn.Module) -> bool:
         """Forget everything if the backbone has changed, and say so. Call this ahead of a pass."""
         tensors = [*backbone.parameters(), *backbone.buffers()]
-        weights = [
-            *torch.cat([*map(_checksum, tensors)]).tolist(),
-            *(internals.version_of(x) for x in tensors),
-        ]
+        self._versions = _versions(backbone)
+        weights = [*torch.cat([*map(_checksum, tensors)]).tolist(), *self._versions]
         if changed := weights != self._weights:
             self._weights, self._known = weights, []
             self._keep_only(set())
         return changed
+
+    def weights_were_written(self, backbone: nn.Module) -> bool:
+        """Tell, more quickly than `check_weights`, whether autograd has seen a change since."""
+        return bool(self._versions) and _versions(backbone) != self._versions
+
+    def check_layers(self, backbone: nn.Module) -> None:
+        """Forget all features unless the layers are known to compute as they did."""
+        layers = describe_layers(backbone)
+        if layers is None or layers != self.layers:
+            self._keep_only(set())
+            for known in self._known:
+                known.stems.clear()
+        self.layers = layers
 
     def show(
         self,
@@ -190,6 +205,10 @@ class FeatureCache:
     def _keep_only(self, keys: set[Hashable]) -> None:
         self._features = {key: x for key, x in self._features.items() if key in keys}
         self.bytes, self._wanted = sum(map(_size, self._features.values())), set()
+
+
+def _versions(backbone: nn.Module) -> list[int]:
+    return [internals.version_of(x) for x in (*backbone.parameters(), *backbone.buffers())]
 
 
 def _checksum(tensor: Tensor) -> Tensor:

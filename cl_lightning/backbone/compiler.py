@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment, LinearName
 from cl_lightning.backbone.block import run_block
+from cl_lightning.backbone.layers import describe_layers
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.core import internals
 from cl_lightning.core.errors import first_line
@@ -53,8 +54,8 @@ class BlockCompiler:
         device = next(backbone.parameters()).device
         if device.type != "cuda" or steps < _STEPS_THAT_PAY:
             return
-        # A graph that was traced without a hook would serve a block that has one, and skip it.
-        if any(map(internals.has_forward_hooks, backbone.modules())):
+        # A graph that was traced without a user's hook would serve a block that has one.
+        if describe_layers(backbone) is None:
             return
         try:
             torch.compile(lambda x: x + 1)(torch.zeros(2, device=device))

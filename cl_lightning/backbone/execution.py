@@ -117,9 +117,18 @@ class Execution:
                 return run(images)
             dtype = None if self._narrow else autocast_type(images.device)
             arithmetic = self._narrow, dtype, self.tf32, torch.backends.mkldnn.enabled
-            return self.plain.of(backbone, images, names, arithmetic, partial(_alone, run, dtype))
+            alone = partial(_alone, run, dtype)
+            return self.plain.of(backbone, images, names, self.cache.layers, arithmetic, alone)
 
-        return self.cache.query(images, compute)
+        return self.checked_cache(backbone, images).query(images, compute)
+
+    def checked_cache(self, backbone: nn.Module, images: Tensor) -> FeatureCache:
+        """Return the cache, without what a change to the backbone within a pass has outdated."""
+        if self.cache.names_of(images):
+            if self.cache.weights_were_written(backbone):
+                self.begin_pass(backbone)
+            self.cache.check_layers(backbone)
+        return self.cache
 
 
 def _alone(run: Callable[[Tensor], Tensor], dtype: torch.dtype | None, images: Tensor) -> Tensor:

@@ -1,27 +1,20 @@
 """The frozen backbone's own features: each image's is computed once, whichever run asks first."""
 
 import hashlib
-import os
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor
 
-from cl_lightning.core import internals
-from cl_lightning.core.processor import device_name, processor_facts
-from cl_lightning.core.store import Store
-from cl_lightning.core.tensors import hash_tensors
+from cl_lightning.core.store import Store, feature_key
+from cl_lightning.core.tensors import coloured_images, hash_tensors
 
 #: A CPU multiplies at nearly its full rate from about so many tokens on.
 _TOKENS = 800
 #: The value of each pixel in the images that fill a group up.
 BLANK = 0.3
-_LIBRARY_SETTINGS = ("ONEDNN_", "DNNL_", "MKL_ENABLE", "MKL_CBWR")
 
 
 class PlainFeatures:
@@ -30,13 +23,17 @@ class PlainFeatures:
     On a CPU, a token has the same bits whatever its batch and the number of threads. For that,
     images pass in groups of one fixed size, and each group has one thread to itself.
 
+    A stored feature is found by the image, the weights, the layers' settings, and the bits that one
+    fixed image's feature has here. Those bits stand for the code, the libraries and the processor.
+
     Attributes:
         computed, found: The images so far that took a pass, and those that the store had.
     """
 
     def __init__(self, store: Store | None = None) -> None:
         self.store, self.computed, self.found = store, 0, 0
-        self._model: bytes | None = None
+        self._weights: str | None = None
+        self._models: dict[Hashable, str] = {}
         self._group_sizes: dict[Hashable, int] = {}
         self._pool: ThreadPoolExecutor | None = None
 
@@ -45,16 +42,20 @@ class PlainFeatures:
         backbone: Any,
         images: Tensor,
         names: Sequence[Hashable],
+        layers: Hashable | None,
         arithmetic: Hashable,
         run: Callable[[Tensor], Tensor],
     ) -> Tensor:
-        """Return `run(images)`, [N, D] in float32. `names` are hashes of the images' pixels."""
-        shared = self.store and not any(map(internals.has_forward_hooks, backbone.modules()))
-        store = self.store if shared else None
-        if store and self._model is None:
-            self._model = _model_key(backbone)
-        context = repr((self._model, arithmetic, _machine(images.device)))
-        keys = [hashlib.sha256(f"{context}{name}".encode()).digest()[:20] for name in names]
+        """Return `run(images)`, [N, D] in float32.
+
+        `names` are hashes of the images, and `layers` is what `describe_layers` gives.
+        """
+        store = None if layers is None else self.store
+        context = layers, arithmetic, images.device.type
+        if store and context not in self._models:
+            self._models[context] = self._describe_model(backbone, images, context, run)
+        model = self._models.get(context, "")
+        keys = [feature_key(str(name), model) for name in names]
         found = store.read(keys) if store else {}
         if missing := {key: row for row, key in enumerate(keys) if key not in found}:
             rows = images if len(missing) == len(keys) else images[list(missing.values())]
@@ -74,7 +75,7 @@ class PlainFeatures:
 
     def weights_changed(self) -> None:
         """Leave the store once the run has tuned the backbone: no other run has those weights."""
-        if self._model is not None:
+        if self._weights is not None:
             self.close()
             self.store = None
 
@@ -85,8 +86,19 @@ class PlainFeatures:
             self._pool.shutdown()
             self._pool = None
 
+    def _describe_model(
+        self, backbone: Any, images: Tensor, context: Hashable, run: Callable[[Tensor], Tensor]
+    ) -> str:
+        if self._weights is None:
+            tensors = dict([*backbone.named_parameters(), *backbone.named_buffers()])
+            self._weights = hash_tensors(tensors)
+        probe = probe_image(images.shape[-1]).to(images.device)
+        [feature] = self._each_on_one_thread(run, [probe]) if probe.is_cpu else [run(probe)]
+        facts = self._weights, context, hash_tensors({"probe": feature})
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
     def _in_groups(
-        self, backbone: Any, images: Tensor, context: str, run: Callable[[Tensor], Tensor]
+        self, backbone: Any, images: Tensor, context: Hashable, run: Callable[[Tensor], Tensor]
     ) -> Tensor:
         def filled(group: Tensor, size: int) -> Tensor:
             blanks = group.new_full((size - len(group), *group.shape[1:]), BLANK)
@@ -120,23 +132,6 @@ def _take_one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def _model_key(backbone: Any) -> bytes:
-    """Hash the weights, the layers that hold them, and the code that runs them."""
-    tensors = dict([*backbone.named_parameters(), *backbone.named_buffers()])
-    heads = [(x.attn.num_heads, x.attn.scale) for x in backbone.vit.blocks]
-    pooling = backbone.vit.global_pool, getattr(backbone.vit, "pool_include_prefix", None)
-    layers = repr(backbone.vit), heads, pooling
-    facts = hash_tensors(tensors), layers, torch.__version__, timm.__version__
-    code = b"".join(x.read_bytes() for x in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(repr(facts).encode() + code).digest()
-
-
-@cache
-def _machine(device: torch.device) -> str:
-    """Describe all that decides which kernels a device takes, and so how it rounds."""
-    if device.type != "cpu":
-        return device_name(device) if device.type == "cuda" else device.type
-    kinds = ("vendor_id", "cpu family", "model", "cache size", "flags", "Features", "CPU part")
-    facts = [x for x in processor_facts().splitlines() if x.startswith(kinds)]
-    settings = sorted(x for x in os.environ.items() if x[0].startswith(_LIBRARY_SETTINGS))
-    return hashlib.sha256(repr((device_name(device), facts, settings)).encode()).hexdigest()
+def probe_image(size: int) -> Tensor:
+    """Return the fixed image [1, 3, size, size] whose feature tells how this process computes."""
+    return coloured_images(1, size)

@@ -255,13 +255,13 @@ class Backbone(nn.Module):
 
     def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
         """Return `forward`, which a run keeps for an evaluation image and its prompt."""
-        return self._cache.each(images, attachment, self)
+        return execution_of(self).checked_cache(self, images).each(images, attachment, self)
 
     def kept_under(
         self, content: Mapping[str, Tensor], images: Tensor, compute: Callable[[], Tensor]
     ) -> Tensor:
         """Return features that depend on the images and `content` alone, and so can be kept."""
-        return self._cache.under(images, content, compute)
+        return execution_of(self).checked_cache(self, images).under(images, content, compute)
 
     def select(self, images: Tensor, mask: Tensor) -> Tensor:
         """Return `images[mask]`, whose features a run can keep as it does those of the batch."""
@@ -274,7 +274,7 @@ class Backbone(nn.Module):
     def _run(self, images: Tensor, attachment: Attachment, rows: slice | None) -> Tensor:
         """Return these rows of the last block, or for None those that the image itself gave."""
         execution = execution_of(self)
-        tokens = execution.cache.stem(images, partial(self._stem, images))
+        tokens = execution.checked_cache(self, images).stem(images, partial(self._stem, images))
         training = execution.keep_patches < 1 and self.training and torch.is_grad_enabled()
         # A frozen pass without attachments is a query, and sees the whole image.
         if training and not (attachment is NOTHING and self.is_fixed):

@@ -2,17 +2,16 @@
 
 import hashlib
 import logging
+import math
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import diskcache
 from platformdirs import user_cache_path
 
-from cl_lightning.core.errors import first_line
+from cl_lightning.core.errors import RunError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +20,39 @@ VARIABLE = "CL_LIGHTNING_CACHE"
 FEATURES, CHECKED = "features", "checked"
 DEFAULT_MEGABYTES = 4096
 _SEAL = 16
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-#: No write-ahead log and no memory map, which a network file system cannot share between hosts.
-_SQLITE = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_synchronous": 1}
+_KEY_HASH = 20
+_DATABASE = "cache.db"
+_LAYOUT = 1
+#: With our few statements, a plain error means that the table is not as we made it.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+#: No write-ahead log, which a network file system cannot share between hosts. What is deleted is
+#: overwritten.
+_SQLITE_SETTINGS = ("journal_mode = truncate", "synchronous = normal", "secure_delete = on")
+#: A store that another process holds for longer is given up, as computing is then the quicker way.
+_PATIENCE_SECONDS = 5
 
 
 def cache_folder() -> Path:
     """Return the folder for what can be computed again."""
     return Path(os.environ.get(VARIABLE) or user_cache_path("cl-lightning")).expanduser()
+
+
+def private_folder(folder: Path) -> Path:
+    """Make a folder that only its owner can enter. A feature can betray its photo."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+def image_name(content: int, pixels: str) -> str:
+    """Name an image by the hash of its file, which `drop_images` takes, and that of its pixels."""
+    return f"{content:016x}:{pixels}"
+
+
+def feature_key(name: str, model: str) -> bytes:
+    """Return the key of the feature that a model gives the image of this `image_name`."""
+    content = name.partition(":")[0]
+    return content.encode() + hashlib.sha256(f"{model}{name}".encode()).digest()[:_KEY_HASH]
 
 
 @contextmanager
@@ -41,30 +65,24 @@ def cache_in(folder: Path) -> Iterator[None]:
         os.environ[VARIABLE] = before
 
 
-class _RawDisk(diskcache.Disk):
-    """Reads nothing but bytes from the database. diskcache would unpickle what is marked so."""
-
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes | None:
-        return value if isinstance(value, bytes) else None
-
-    def remove(self, file_path: str) -> None:
-        """No entry has a file, so a row that names one is not followed."""
-
-
 class Store:
-    """A database in `folder` that drops its oldest entries beyond `max_bytes`."""
+    """An SQLite database in `folder` that drops its oldest entries beyond `max_bytes`."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self.max_bytes = folder, max_bytes
-        self._cache: diskcache.Cache | None = None
+        self._database: sqlite3.Connection | None = None
         self._usable = self._writable = True
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Return those of the entries that are there, and whole."""
-        found = {}
-        with self._forgiving():
-            for key in keys if self._usable else ():
-                entry = self._open().get(key) or b""
+        found: dict[bytes, bytes] = {}
+        if not self._usable:
+            return found
+        with self._forgiving(), self._open() as database:
+            database.execute("BEGIN")  # One lock for all keys, which a network file system needs.
+            for key in keys:
+                query = "SELECT CAST(value AS BLOB) FROM entries WHERE key = ?"
+                [entry] = database.execute(query, [key]).fetchone() or [b""]
                 if entry[:_SEAL] == _seal(key, entry[_SEAL:]):
                     found[key] = entry[_SEAL:]
         return found
@@ -72,28 +90,35 @@ class Store:
     def write(self, entries: Mapping[bytes, bytes]) -> None:
         if not (entries and self._usable and self._writable):
             return
-        with self._forgiving(), self._open().transact():
-            for key, value in entries.items():
-                self._open().set(key, _seal(key, value) + value)
+        rows = [(key, _seal(key, value) + value) for key, value in entries.items()]
+        with self._forgiving(), self._open() as database:
+            database.execute("BEGIN IMMEDIATE")
+            database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", rows)
+            excess = _pragma(database, "page_count") * _pragma(database, "page_size")
+            excess -= self.max_bytes
+            if excess > 0:
+                oldest = "SELECT rowid FROM entries ORDER BY rowid LIMIT ?"
+                count = math.ceil(excess / len(rows[0][1]))
+                database.execute(f"DELETE FROM entries WHERE rowid IN ({oldest})", [count])
 
     def close(self) -> None:
-        if self._cache is not None:
-            self._cache.close()
+        if self._database is not None:
+            self._database.close()
+            self._database = None
 
-    def _open(self) -> diskcache.Cache:
-        if self._cache is None:
-            limits = {"size_limit": self.max_bytes, "disk_min_file_size": 2**30}
-            self._cache = diskcache.Cache(str(self.folder), disk=_RawDisk, **limits, **_SQLITE)
-        return self._cache
+    def _open(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._database = _connect(self.folder)
+        return self._database
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error, diskcache.Timeout, ValueError, TypeError) as error:
+        except (OSError, sqlite3.Error) as error:
             damaged = getattr(error, "sqlite_errorcode", None) in _DAMAGE
             # After a failed write, as on a full disk, what is there can still be read.
-            self._usable = self._cache is not None and self._writable and not damaged
+            self._usable = self._database is not None and self._writable and not damaged
             self._writable = False
             if damaged:
                 self.close()
@@ -110,22 +135,70 @@ class Store:
 
 def files_of(folder: Path) -> list[Path]:
     """Return the store's own files. The folder may hold others."""
-    return list(folder.glob(f"{diskcache.core.DBNAME}*"))
+    return list(folder.glob(f"{_DATABASE}*"))
 
 
 def count_entries(folder: Path) -> int | None:
     """Return the number of entries, or None if they cannot be read. Nothing is written."""
-    database = folder.absolute() / diskcache.core.DBNAME
-    if not database.exists():
+    file = folder.absolute() / _DATABASE
+    if not file.exists():
         return 0
     try:
-        connection = sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)
-        try:
-            return int(connection.execute("SELECT COUNT(*) FROM Cache").fetchone()[0])
-        finally:
-            connection.close()
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
+            return int(database.execute("SELECT COUNT(*) FROM entries").fetchone()[0])
     except sqlite3.Error:
         return None
+
+
+def drop_images(folder: Path, contents: Iterable[int]) -> int:
+    """Erase all features of the files with these hashes, and return how many there were."""
+    if not (folder / _DATABASE).exists():
+        return 0
+    starts = (feature_key(image_name(x, ""), "")[:-_KEY_HASH] for x in contents)
+    spans = ((start, start + b"\xff" * _KEY_HASH) for start in starts)
+    try:
+        with closing(_connect(folder)) as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            statement = "DELETE FROM entries WHERE key BETWEEN ? AND ?"
+            return max(database.executemany(statement, spans).rowcount, 0)
+    except (OSError, sqlite3.Error) as error:
+        raise RunError(
+            f"No feature was dropped from {folder} ({first_line(error)}). Try again when no run "
+            "uses it, or empty it with `cl-lightning cache --clear`."
+        ) from error
+
+
+def _connect(folder: Path) -> sqlite3.Connection:
+    file = private_folder(folder) / _DATABASE
+    database = sqlite3.connect(file, _PATIENCE_SECONDS, isolation_level=None)
+    try:
+        file.chmod(0o600)
+        for setting in _SQLITE_SETTINGS:
+            database.execute(f"PRAGMA {setting}")
+        if _pragma(database, "user_version") != _LAYOUT:
+            _lay_out(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _lay_out(database: sqlite3.Connection) -> None:
+    """Make the table. What lies there in another layout could be neither found nor dropped."""
+    database.execute("PRAGMA auto_vacuum = FULL")
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        if _pragma(database, "user_version") == _LAYOUT:
+            return  # Another process was the first.
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        for [name] in tables:
+            database.execute(f'DROP TABLE "{name}"')
+        database.execute("CREATE TABLE entries (key BLOB PRIMARY KEY, value BLOB NOT NULL)")
+        database.execute(f"PRAGMA user_version = {_LAYOUT}")
+
+
+def _pragma(database: sqlite3.Connection, name: str) -> int:
+    return int(database.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 def _seal(key: bytes, value: bytes) -> bytes:

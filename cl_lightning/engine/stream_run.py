@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from cl_lightning.backbone.layers import describe_layers
 from cl_lightning.core.errors import RunError, UserError
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
@@ -244,7 +245,7 @@ class StreamRun:
         """Decide whether the queries of a stage's images are computed before it starts."""
         backbone, data = self.method.backbone, self.passes.data
         fits = 4 * images * backbone.width <= self.passes.execution.cache.max_bytes
-        exact = fits and not data.augments
+        exact = fits and not data.augments and describe_layers(backbone) is not None
         return stage.queries and (exact or self.options.query_once) and not self.passes.max_batches
 
     def _probe_old_tasks(self, stage: Stage, steps: int) -> None:

@@ -1,15 +1,11 @@
 """Scores held-out images while a stage trains, and decides when it has trained enough."""
 
-import logging
-import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.stage import SampledData, Stage
 from cl_lightning.core.task import Batch
@@ -17,8 +13,6 @@ from cl_lightning.data.streams.cutting import Labelled
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.plan import RunState
-
-logger = logging.getLogger(__name__)
 
 
 def check_stopping(method: Method, stage: Stage, has_images: bool) -> None:
@@ -47,19 +41,12 @@ def validate(
 
     measures: dict[str, Callable[[Batch], Tensor]] = {"val_loss": stage.loss}
     measures |= {"val_accuracy": accuracy} if method.predicts_during(stage) else {}
-    needed = stage.recipe and stage.recipe.patience and stage.recipe.monitor
     sums = torch.zeros(len(measures), dtype=torch.float64)
     # What a loss logs belongs to the training curves.
-    with evaluating(method), passes.execution.autocast(), patch.object(method, "log", _nothing):
+    with evaluating(method), passes.execution.autocast(), method.without_logging():
         for _, batch in passes.batches([images], None):
-            for index, (name, measure) in enumerate(measures.items()):
-                try:
-                    sums[index] += measure(batch).float().sum().cpu()
-                except Exception as error:  # A method need not work in eval mode within a stage.
-                    if name == needed:
-                        raise
-                    sums[index] = math.nan
-                    _warn_once(f"There is no curve {stage.name}/{name}: {first_line(error)}")
+            for index, measure in enumerate(measures.values()):
+                sums[index] += measure(batch).float().sum().cpu()
     return dict(zip(measures, (passes.ranks.sum(sums) / len(images)).tolist(), strict=True))
 
 
@@ -73,12 +60,3 @@ def has_stalled(recipe: Recipe | None, figures: Mapping[str, float], state: RunS
     else:
         state.waited += 1
     return state.waited >= recipe.patience
-
-
-def _nothing(*args: object, **kwargs: object) -> None:
-    pass
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning("%s", message)

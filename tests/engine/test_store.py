@@ -110,11 +110,11 @@ def test_a_damaged_entry_is_computed_again_and_none_is_unpickled(fit):
             return os.mkdir, ("planted",)
 
     fit("first")
-    change_rows("UPDATE Cache SET value = zeroblob(length(value)) WHERE rowid = 1")
+    change_rows("UPDATE entries SET value = zeroblob(length(value)) WHERE rowid = 1")
     change_rows(
-        "UPDATE Cache SET value = (SELECT value FROM Cache WHERE rowid = 9) WHERE rowid = 2"
+        "UPDATE entries SET value = (SELECT value FROM entries WHERE rowid = 9) WHERE rowid = 2"
     )
-    change_rows("UPDATE Cache SET mode = 4, value = ? WHERE rowid = 3", pickle.dumps(Planted()))
+    change_rows("UPDATE entries SET value = ? WHERE rowid = 3", pickle.dumps(Planted()))
     assert fit("second") == 3
     assert not Path("planted").exists()
     assert_same_run("first", "second")
@@ -166,18 +166,21 @@ def test_the_oldest_entries_go_at_the_limit():
 
 
 def die_within_a_write():
-    import diskcache
-
     from cl_lightning.cli.main import run
 
-    put, calls = diskcache.Cache.set, []
+    connect, rows = sqlite3.connect, []
 
-    def put_and_die(*arguments):
-        calls.append(put(*arguments))
-        if len(calls) == 20:
+    def die_at_the_20th_row(statement):
+        rows.extend([statement] * statement.startswith("INSERT"))
+        if len(rows) == 20:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    diskcache.Cache.set = put_and_die
+    def watched(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.set_trace_callback(die_at_the_20th_row)
+        return database
+
+    sqlite3.connect = watched
     run()
 
 

@@ -30,7 +30,7 @@ def epochs(run="run"):
 @pytest.mark.parametrize("method", mostly_slow(TRAINED, cl.EvoPrompt, cl.RanPAC))
 def test_curves_are_logged_and_change_nothing(cli, config, method):
     fit = ["fit", "--config", config, *flags_of(method), VALIDATION, "--data.num_tasks=2"]
-    assert "no curve" not in cli(*fit).ok().err
+    cli(*fit).ok()
     cli(*fit, "--trainer.limit_val_batches=0", "--trainer.default_root_dir=off").ok()
     states = [checkpoint(run)["state_dict"] for run in ("run", "off")]
     torch.testing.assert_close(*states, atol=0, rtol=0)
@@ -106,13 +106,21 @@ class PredictsLate(cl.LinearProbe):
         return super().predict(images, task)
 
 
-def test_a_method_that_cannot_predict_within_a_stage_loses_only_that_curve(vit, colours, caplog):
-    data = cl.TaskStreamDataModule(
-        root=colours, num_tasks=2, image_size=16, validation_fraction=0.2
-    )
-    cl.StreamTrainer(default_root_dir="run", logger=False).fit(PredictsLate(str(vit), 2), data)
+class SaysSo(PredictsLate):
+    def predicts_during(self, stage):
+        return False
+
+
+def test_an_error_in_validation_ends_the_run(cli, config):
+    fit = ["fit", "--config", config, VALIDATION, "--data.num_tasks=2"]
+    with pytest.raises(AssertionError, match="Not fitted yet"):
+        cli(*fit, f"--model={__name__}.PredictsLate", "--model.epochs=2")
+
+
+def test_a_method_that_cannot_predict_within_a_stage_has_only_a_curve_of_its_loss(cli, config):
+    fit = ["fit", "--config", config, VALIDATION, "--data.num_tasks=2"]
+    cli(*fit, f"--model={__name__}.SaysSo", "--model.epochs=2").ok()
     assert (len(logged("train/val_loss")), logged("train/val_accuracy")) == (4, [])
-    assert caplog.text.count("no curve train/val_accuracy: Not fitted yet.") == 1
 
 
 def test_a_callback_that_stops_ends_one_stage_only(vit, colours):

@@ -1,7 +1,8 @@
 """The base class of all methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any, ClassVar, cast
 
@@ -96,6 +97,7 @@ class Method(Configured, LightningModule, ABC):
         #: Whether it has learned from large JPEGs at a reduced scale. None until it has any data.
         self.reduced_decoding: bool | None = None
         self._tuned_backbone_keys: set[str] = set()
+        self._logs = True
         # No submodule, as no prediction reads it, and it is no part of what the method stores.
         vars(self)["mean_detector"] = MeanDetector()
         self.change_recipe(recipe)
@@ -321,7 +323,20 @@ class Method(Configured, LightningModule, ABC):
         self.load_state_dict({**self.backbone.state_dict(prefix="backbone."), **state})
         self._tuned_backbone_keys = {key for key in state if key.startswith("backbone.")}
 
+    @contextmanager
+    def without_logging(self) -> Iterator[None]:
+        """Let `log` do nothing for a while."""
+        self._logs = False
+        try:
+            yield
+        finally:
+            self._logs = True
+
     # Lightning's hooks.
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        if self._logs:
+            super().log(*args, **kwargs)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         assert self.stage is not None

@@ -34,7 +34,7 @@ def _settings(layer: nn.Module) -> tuple[tuple[str, Any], ...]:
 
 
 def _is_known(layer: nn.Module) -> bool:
-    kind = type(layer)
+    kind: Any = type(layer)
     if internals.has_forward_hooks(layer) or not _is_in_known_package(kind.__module__):
         return False
     if not _methods_of(kind).isdisjoint(vars(layer)):

@@ -18,8 +18,10 @@ from cl_lightning.core.tensors import coloured_images
 from cl_lightning.inference.predictor import Predictor, answers_of, confidences_of
 from cl_lightning.runs.folder import write_whole
 
+logger = logging.getLogger(__name__)
+
 OPSET = 18
-#: The most that a confidence from the file may differ from the predictor's.
+#: The most that a confidence from the file may differ from the predictor's in float32.
 TOLERANCE = 1e-3
 
 
@@ -41,8 +43,9 @@ def export_onnx(
 ) -> list[str]:
     """Write one ONNX file that maps `images` to `label` and `confidences`, for any batch size.
 
-    It is written only if onnxruntime then gives the predictor's confidences. The file computes in
-    float32, whatever the predictor's `frozen_precision`. The names of its outputs are returned.
+    The file computes in float32, and is written only if onnxruntime then gives the confidences of
+    a predictor in float32. One with a `frozen_precision` rounds otherwise, and the gap is logged.
+    The names of the file's outputs are returned.
 
     Args:
         predictor: The model, with its task if it is task-incremental.
@@ -74,6 +77,8 @@ def export_onnx(
         write_whole(path, content)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+    if predictor.frozen_precision:
+        _report_rounding(predictor, scorer)
     return ["label", *scorer.outputs]
 
 
@@ -148,6 +153,18 @@ def _compare(content: bytes, scorer: _Scorer) -> None:
             for name, found, own in zip(scorer.outputs, exported, scorer(images), strict=True):
                 if not (gap := (torch.tensor(found) - own.cpu()).abs().max()) <= TOLERANCE:
                     raise ValueError(f"the file's {name} differ by up to {gap:.2g}.")
+
+
+@torch.no_grad()
+def _report_rounding(predictor: Predictor, scorer: _Scorer) -> None:
+    images = _images(scorer, 8)
+    gap = (predictor.confidences(images) - scorer(images)[0]).abs().max()
+    logger.warning(
+        f"This run predicts in {predictor.frozen_precision}, and the file in float32. Their "
+        f"confidences differ by up to {gap:.2g} on eight made-up images, and can by more on yours, "
+        f"so a close call may get another label. The file agrees to {TOLERANCE} with "
+        "`predict --trainer.frozen_precision null`."
+    )
 
 
 def _images(scorer: _Scorer, count: int) -> Tensor:

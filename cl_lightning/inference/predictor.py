@@ -171,6 +171,11 @@ class Predictor:
         for error in unlisted:
             yield error.filename, UnreadableImage(error.filename, str(error.strerror))
 
+    @property
+    def frozen_precision(self) -> str | None:
+        """The type in which the frozen layers multiply here, or None for float32."""
+        return self._execution.frozen_precision
+
     def require_novelty(self) -> None:
         """Refuse to go on, with the reason, if this run cannot tell unknown images."""
         if self.method.novelty_detector is None:

@@ -1,5 +1,6 @@
 """A kept feature is the one that would be computed, whatever a user's code does to the backbone."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -51,21 +52,25 @@ CHANGES = {x.__name__: x for x in (wrap, patch, set_a_setting, patch_for_some_im
 
 
 class Changed(cl.NME):
-    def __init__(self, backbone: str, change: str = "wrap", factor: float = 1.0):
+    def __init__(self, backbone: str, change: str = "wrap", factor: float = 1.0, epochs: int = 1):
         super().__init__(backbone)
         for block in self.backbone.vit.blocks:
             CHANGES[change](block, factor)
 
 
+def own_model(name, **arguments):
+    return "--model=" + json.dumps({"class_path": f"{__name__}.{name}", "init_args": arguments})
+
+
 def changed(change, factor):
-    return f"--model={__name__}.Changed", f"--model.change={change}", f"--model.factor={factor}"
+    return own_model("Changed", change=change, factor=factor)
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_changed_layers_neither_take_nor_leave_wrong_features(fit, change):  # noqa: F811
-    fit("one", *changed(change, 1))
-    fit("zero", *changed(change, 0))
-    fit("zero_alone", *changed(change, 0), WITHOUT_CACHES)
+    fit("one", changed(change, 1))
+    fit("zero", changed(change, 0))
+    fit("zero_alone", changed(change, 0), WITHOUT_CACHES)
     assert_same_run("zero", "zero_alone")
     fit("stock")
     fit("stock_alone", WITHOUT_CACHES)
@@ -81,7 +86,7 @@ def test_a_patched_library_misses(fit, monkeypatch):  # noqa: F811
 class TwoViews(cl.NME):
     """Changes the backbone between two passes over one batch."""
 
-    def __init__(self, backbone: str, how: str = "setting"):
+    def __init__(self, backbone: str, how: str = "setting", epochs: int = 1):
         super().__init__(backbone)
         self.how = how
 
@@ -102,7 +107,7 @@ class TwoViews(cl.NME):
 
 @pytest.mark.parametrize("how", ["setting", "weight"])
 def test_a_change_within_a_pass_is_seen(fit, how):  # noqa: F811
-    fit("views", f"--model={__name__}.TwoViews", f"--model.how={how}")
+    fit("views", own_model("TwoViews", how=how))
     fit("stock")
     fit("stock_alone", WITHOUT_CACHES)
     assert_same_run("stock", "stock_alone")

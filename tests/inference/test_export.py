@@ -1,9 +1,14 @@
 import json
+import re
 from pathlib import Path
 
 import onnxruntime
 import pytest
+import torch
 
+import cl_lightning as cl
+from cl_lightning.backbone.narrow import narrow_types
+from cl_lightning.core.tensors import coloured_images
 from cl_lightning.inference import export
 from tests.helpers import ROOT
 
@@ -46,3 +51,20 @@ def test_a_file_that_would_predict_otherwise_is_not_written(cli, config):
 def test_the_missing_extra_is_named(cli, run, monkeypatch):
     monkeypatch.setattr(export, "find_spec", lambda name: name != "onnxscript")
     cli("export", "--ckpt_path", run, "--out=model.onnx").refused("onnxscript", "[onnx]")
+
+
+@pytest.mark.skipif("int8" not in narrow_types(torch.device("cpu")), reason="needs int8 products")
+def test_the_gap_to_an_int8_run_is_measured_and_stated(cli, config):
+    cli("fit", "--config", config, "--model=NME", "--trainer.frozen_precision=int8").ok()
+    done = cli("export", "--ckpt_path=run", "--out=model.onnx").ok()
+    images = coloured_images(8, 16)
+    [exported] = onnxruntime.InferenceSession("model.onnx").run(
+        ["confidences"], {"images": images.numpy()}
+    )
+    gaps = [
+        abs(cl.Predictor("run", frozen_precision=x).confidences(images).numpy() - exported).max()
+        for x in ("run", None)
+    ]
+    stated = re.search(r"predicts in int8.* differ by up to (\S+) on", done.err)[1]
+    assert float(stated) == pytest.approx(gaps[0], rel=0.1)
+    assert gaps[1] < min(gaps[0], export.TOLERANCE)

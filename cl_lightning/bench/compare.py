@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from cl_lightning.backbone.linear import uses_onednn
-from cl_lightning.bench import contenders, frozen
+from cl_lightning.bench import contenders, flagship, frozen
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, Workload, write_images
 from cl_lightning.core.processor import device_name
@@ -23,14 +23,15 @@ from cl_lightning.engine.precision import has_native_bfloat16, settle_frozen
 
 logger = logging.getLogger(__name__)
 
-#: Each speed-up's part, our contender in it, and the figure that is compared.
+#: Each speed-up's part, the rival and our contender in it, and the figure that is compared.
 _RATIOS = {
-    "exact_step": ("step", "exact", "median"),
-    "exact_run": ("run", "exact", "median"),
-    "fast_run": ("run", "fast", "median"),
-    "forward": ("forward", "fast", "median"),
-    "study": ("study", "exact", "total"),
-    "fast_study": ("study", "fast", "total"),
+    "exact_step": ("step", "baseline", "exact", "median"),
+    "exact_run": ("run", "baseline", "exact", "median"),
+    "fast_run": ("run", "baseline", "fast", "median"),
+    "forward": ("forward", "baseline", "fast", "median"),
+    "study": ("study", "baseline", "exact", "total"),
+    "fast_study": ("study", "baseline", "fast", "total"),
+    "flagship": ("flagship", "bare", "exact", "median"),
 }
 
 
@@ -40,7 +41,7 @@ def benchmark(
     repeats: int,
     fast: Mapping[str, Any],
     onednn: bool,
-    parts: Collection[str] = ("step", "run", "forward", "study"),
+    parts: Collection[str] = ("step", "run", "forward", "study", "flagship"),
 ) -> dict[str, Any]:
     """Compare this package with the baseline. `fast` holds the trainer's settings of fast.yaml."""
     sizes, gpu = SIZES[size], device.type == "cuda"
@@ -65,6 +66,8 @@ def benchmark(
     if "study" in parts:
         with _on_images(frozen.time_study, sizes.study) as work:
             timings["study"] = _in_turns(field, work, 0, len(frozen.STUDY))
+    if "flagship" in parts:
+        timings["flagship"] = _time_flagship(exact, sizes.flagship, repeats)
     return {
         "device": device_name(device),
         "threads": torch.get_num_threads(),
@@ -75,11 +78,21 @@ def benchmark(
         "workloads": {name: asdict(x) for name, x in sizes._asdict().items()},
         **timings,
         "speedup": {
-            name: timings[part]["baseline"][figure] / timings[part][ours][figure]
-            for name, (part, ours, figure) in _RATIOS.items()
+            name: timings[part][rival][figure] / timings[part][ours][figure]
+            for name, (part, rival, ours, figure) in _RATIOS.items()
             if part in timings
         },
     }
+
+
+def _time_flagship(ours: Contender, workload: Workload, repeats: int) -> dict[str, dict[str, Any]]:
+    with _on_images(flagship.time_step, workload) as work:
+        timings = _in_turns([replace(ours, name="bare"), ours], work, 0, repeats)
+    for name, figures in timings.items():
+        flop = flagship.step_flop(workload, whole_last_block=name == "bare")
+        figures["matmul_share"] = flop / figures["median"] / figures["matmul_rate"]
+        figures["images_per_second"] = workload.batch_size / figures["median"]
+    return timings
 
 
 @contextmanager

@@ -1,17 +1,17 @@
 """The work that is timed. Each contender lives in a process of its own, which gives its memory."""
 
 import gc
-import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import Callback
 from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution
@@ -47,8 +47,8 @@ class Contender:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """On a GPU, ours runs as under the A100 overlays."""
-        path = {"precision": "bf16-mixed", "compile": True, "sync_every_n_steps": 10}
+        """On a GPU, ours compiles, as a long run does."""
+        path = {"precision": "bf16-mixed", "compile": True}
         return (path if self.gpu else {}) | (self.trainer or {})
 
 
@@ -80,14 +80,17 @@ def time_run(contender: Contender, turn: int, workload: Workload, root: Path) ->
         augmentation=Augmentation(min_crop_area=MIN_CROP_AREA, flip=0.5),
         batch_size=workload.batch_size,
         num_workers=workers,
-        augment_on_device=contender.gpu,
     )
     with tempfile.TemporaryDirectory() as empty_store:
         return time_fit(contender, _method(workload), data, Path(empty_store))
 
 
 def time_fit(
-    contender: Contender, method: Method, data: TaskStreamDataModule, store: Path
+    contender: Contender,
+    method: Method,
+    data: TaskStreamDataModule,
+    store: Path,
+    callbacks: Sequence[Callback] = (),
 ) -> float:
     """Return the seconds of one of our runs, which has this cache folder and not the user's."""
     with tempfile.TemporaryDirectory() as folder, cache_in(store):
@@ -97,6 +100,7 @@ def time_fit(
             accelerator=contender.device.type,
             devices=1,
             logger=False,
+            callbacks=list(callbacks),
             enable_progress_bar=False,
             **contender.settings,
         )
@@ -110,6 +114,8 @@ def peak_bytes(device: torch.device) -> int:
     if (status := Path("/proc/self/status")).exists():
         # `getrusage` would start from the peak of the parent.
         return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    import resource  # Windows has none.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -131,7 +137,7 @@ def matmul_rate(contender: Contender) -> float:
 
 def step_flop(workload: Workload, whole_last_block: bool) -> float:
     """Count the matrix products of a step: the query, the prompted pass, and the way back."""
-    shape = _shape(workload.architecture)
+    shape = empty_model(workload.architecture)
     width, tokens = (
         shape.embed_dim,
         (workload.image_size // shape.patch_embed.patch_size[0]) ** 2 + 1,
@@ -145,7 +151,8 @@ def step_flop(workload: Workload, whole_last_block: bool) -> float:
 
 
 @cache
-def _shape(architecture: str) -> Any:
+def empty_model(architecture: str) -> Any:
+    """Return a timm model without memory for its weights, to read its sizes."""
     import timm
 
     with torch.device("meta"):

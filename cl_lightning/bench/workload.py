@@ -36,6 +36,7 @@ class Sizes(NamedTuple):
     step: Workload
     run: Workload
     study: Workload
+    flagship: Workload
 
 
 #: Images are 5 to 2, as in the small protocol.
@@ -44,16 +45,19 @@ SIZES = {
         Workload("vit_base_patch16_224", 224, 8),
         Workload("vit_small_patch16_224", 96, 15, epochs=3, train_images=15, test_images=6),
         Workload("vit_base_patch16_224", 224, 8, train_images=10, test_images=4),
+        Workload("vit_tiny_patch16_224", 224, 20, train_images=2, test_images=1),
     ),
     "gpu": Sizes(
         Workload("vit_base_patch16_224", 224, 64),
         Workload("vit_base_patch16_224", 224, 50, epochs=3, train_images=100, test_images=40),
         Workload("vit_base_patch16_224", 224, 50, train_images=250, test_images=100),
+        Workload("vit_base_patch16_224", 224, 64, train_images=256, test_images=1),
     ),
     "tiny": Sizes(
         Workload("test_vit", 32, 2),
         Workload("test_vit", 32, 4, epochs=2, train_images=2, test_images=1),
         Workload("test_vit", 32, 4, train_images=2, test_images=1),
+        Workload("test_vit", 32, 10, train_images=1, test_images=1),
     ),
 }
 

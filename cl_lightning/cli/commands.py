@@ -167,7 +167,7 @@ def _report(parser: CommandParser) -> None:
 
 
 def _bench(parser: CommandParser) -> None:
-    add, parts = parser.add_argument, ("step", "run", "forward", "study")
+    add, parts = parser.add_argument, ("step", "run", "forward", "study", "flagship")
     add("--json", action="store_true", help="Print all figures as JSON.")
     add("--device", choices=("cpu", "cuda"), help="By default a GPU, if any.")
     add("--size", choices=("cpu", "gpu", "tiny"), help="The workload. By default, the device's.")

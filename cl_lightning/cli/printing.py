@@ -56,13 +56,15 @@ def print_benchmark(figures: Mapping[str, Any]) -> None:
     narrow = f"; fast is in {x}" if (x := figures["frozen_precision"]) else ""
     print(f"{figures['device']}, {figures['threads']} thread(s){library}{narrow}")
     rows = [["", "median (s)", "least", "most", "peak (GB)", "of matmul rate"]]
-    for part in ("step", "run", "forward", "study"):
+    for part in ("step", "run", "forward", "study", "flagship"):
         for name, own in figures.get(part, {}).items():
             times = [f"{pick(own['seconds']):.3f}" for pick in (median, min, max)]
             share = f"{own['matmul_share']:.0%}" if "matmul_share" in own else "-"
             rows.append([f"{part}, {name}", *times, _number(own["peak_bytes"] / 1e9), share])
     _print_table(rows)
     print()
+    for name, own in figures.get("flagship", {}).items():
+        print(f"flagship, {name}: {own['images_per_second']:,.0f} images a second")
     _print_table([[name, _number(ratio)] for name, ratio in figures["speedup"].items()])
 
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cl_lightning as cl
-from cl_lightning.bench import compare, contenders, frozen
+from cl_lightning.bench import compare, contenders, flagship, frozen
 from cl_lightning.bench.baseline import PlainDualPrompt
 from cl_lightning.bench.contenders import step_flop
 from cl_lightning.bench.workload import SIZES, TASKS, write_images
@@ -49,6 +49,28 @@ def test_the_count_of_operations_is_near_torchs():
     assert counted == pytest.approx(counter.get_total_flops(), rel=0.02)
 
 
+def test_the_bare_loop_computes_our_evoprompt():
+    ours, bare = cl.EvoPrompt(f"{STEP.architecture}:random"), flagship.BareEvoPrompt(STEP)
+    ours.backbone.set_image_size(STEP.image_size)
+    ours.backbone.set_normalization([0, 0, 0], [1, 1, 1])
+    classes = tuple(range(flagship.CLASSES))
+    ours.begin_task(cl.Task(0, "0", "class", classes, tuple(map(str, classes))))
+    bare.vit.load_state_dict(ours.backbone.vit.state_dict())
+    bare.memory = ours.memory
+    bare.head.weight, bare.head.bias = ours.head.weights[0], ours.head.biases[0]
+    images = torch.randn(5, 3, STEP.image_size, STEP.image_size)
+    torch.testing.assert_close(bare(images), ours(images), atol=1e-5, rtol=0)
+
+
+def test_the_flagships_count_of_operations_is_near_torchs():
+    vit_b = SIZES["gpu"].flagship
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        bare = flagship.BareEvoPrompt(vit_b)
+        bare(torch.empty(vit_b.batch_size, 3, 224, 224)).sum().backward()
+    counted = flagship.step_flop(vit_b, whole_last_block=True)
+    assert counted == pytest.approx(counter.get_total_flops(), rel=0.02)
+
+
 def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkeypatch):
     steps = {"baseline": [99, 99, 8, 6, 70], "exact": [99, 99, 2, 1, 3]}
     runs, settings = {"baseline": [30], "exact": [20], "fast": [6]}, {}
@@ -64,6 +86,7 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
     forward, study = {"baseline": 6, "fast": 3}, {"baseline": 10, "exact": 1, "fast": 0}
     monkeypatch.setattr(frozen, "time_forward", lambda x, _, workload: forward[x.name])
     monkeypatch.setattr(frozen, "time_study", lambda x, turn, **_: study[x.name] if turn else 10)
+    monkeypatch.setattr(flagship, "time_step", lambda x, _, **__: {"bare": 6, "exact": 2}[x.name])
     monkeypatch.setattr(contenders, "matmul_rate", lambda _: 1e9)
     figures = compare.benchmark(torch.device("cpu"), "tiny", 1, {"query_once": True}, onednn=True)
     assert figures["speedup"] == {
@@ -73,7 +96,9 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
         "forward": 2,
         "study": 5,
         "fast_study": 9,
+        "flagship": 3,
     }
+    assert figures["flagship"]["exact"]["images_per_second"] == 5
     assert settings == {"baseline": None, "exact": {}, "fast": {"query_once": True}}
 
 
@@ -113,6 +138,7 @@ def test_our_study_passes_each_image_once_and_nothing_else_is_spared():
 def test_the_command_reports_on_each_contender(capsys):
     figures = json.loads(command("bench", "--json", "--size=tiny", "--repeats=1").ok().out)
     assert list(figures["run"]) == ["baseline", "exact", "fast"]
+    assert list(figures["flagship"]) == ["bare", "exact"]
     assert len(figures["step"]["exact"]["seconds"]) == 3
     assert all(x["peak_bytes"] > 1e8 for x in figures["run"].values())
     print_benchmark(figures)

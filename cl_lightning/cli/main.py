@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from pathlib import Path
 from pkgutil import resolve_name
 
 from cl_lightning.cli.commands import COMMANDS
@@ -16,6 +15,7 @@ from cl_lightning.core.errors import (
     Interrupted,
     UserError,
     did_you_mean,
+    escape_controls,
     out_of_memory,
 )
 
@@ -28,7 +28,7 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if _rank() == 0:
             prefix = "warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr)
+            print(prefix + escape_controls(record.getMessage()), file=sys.stderr)
 
 
 def _rank() -> int:
@@ -91,8 +91,6 @@ def _dispatch(arguments: Sequence[str], after_imports: Callable[[], None]) -> No
 
 def _settle() -> None:
     gc.freeze()  # Searching the libraries' objects for garbage would cost seconds, mostly at exit.
-    # So that a `class_path` can name a file in the working folder. Last, to shadow nothing.
-    sys.path.append(str(Path.cwd()))
 
 
 def run() -> None:

@@ -23,6 +23,7 @@ from cl_lightning.core.configured import (
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean, listing
 from cl_lightning.core.recipe_changes import lay_changes
 from cl_lightning.core.settings import Role, settings_with
+from cl_lightning.core.working_folder import allow_modules_in
 from cl_lightning.data.datamodule import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
@@ -65,10 +66,12 @@ class Layers:
                 path = find_config(value)
                 experiment = experiment or [_inline({"experiment": path.stem})]
                 for config in read_layers(path):
+                    allow_modules_in(str(config))
                     self._lay(config)
                 if _is_of_its_folder(path, arguments):
                     self._lay({"trainer": {"default_root_dir": str(path.parent.absolute())}})
             else:
+                allow_modules_in(value)
                 self._flag(flag, value)
         merged = {"model": self._model.description()} if self._model.method else {}
         merged |= (

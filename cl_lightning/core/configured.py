@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line
 from cl_lightning.core.settings import check_setting, constructors, parameters_of
+from cl_lightning.core.working_folder import allow_module
 
 PACKAGE = "cl_lightning"
 #: A class with its arguments, as plain data.
@@ -127,6 +128,7 @@ def rebuild(value: Any, allowed_modules: Collection[str] = ()) -> Any:
 def import_modules(modules: Iterable[str]) -> list[str]:
     """Import the modules of `--import`, and return their names."""
     for module in modules:
+        allow_module(module)
         try:
             importlib.import_module(module)
         except (ImportError, TypeError, ValueError) as error:

@@ -15,6 +15,9 @@ class CLLightningError(Exception):
     #: True if every rank raises this error at the same point, so that one message is enough.
     on_all_ranks = False
 
+    def __str__(self) -> str:
+        return escape_controls(super().__str__())
+
 
 class UserError(CLLightningError):
     """A mistake in a config, data set, weight file or checkpoint. The message names the mend."""
@@ -58,6 +61,11 @@ def out_of_memory(error: BaseException) -> RunError | None:
         f"There is not enough memory{f' for a further {asked[1]}' if asked else ''}. Lower "
         "data.batch_size, data.image_size or the model's sizes. Any checkpoint is intact."
     )
+
+
+def escape_controls(text: str) -> str:
+    """Spell out the characters that a terminal would act on, other than line breaks and tabs."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def did_you_mean(word: str, valid: Iterable[str], prefix: str = "") -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import DETAILED_TASKS, Task
 from cl_lightning.engine.disk_space import check_space, size_of
+from cl_lightning.engine.load_check import LoadCheck
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.recorder import Recorder
@@ -21,7 +22,7 @@ from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import make_checkpoint
 from cl_lightning.runs.config import flatten
 from cl_lightning.runs.folder import kept_checkpoints, task_checkpoint
-from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.plan import START, RunState
 
 #: In a long stream, the work between two checkpoints of a task takes so many times as long as one.
 _SAVING_PAUSE = 20
@@ -38,14 +39,15 @@ class Saver:
     recorder: Recorder
     state: RunState
     config: dict[str, Any]
+    load_check: LoadCheck = field(default_factory=LoadCheck)
     _has_space: bool = False
     _save_after: float = 0.0
 
     def save(self, optimizer_state: dict[str, Any] | None = None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
         begun, readouts = time.monotonic(), self.panel.states()
-        tensors = (self.method.learned_state() | flatten(readouts, "readouts")).items()
-        if bad := [key for key, tensor in tensors if not tensor.isfinite().all()]:
+        tensors = self.method.learned_state() | flatten(readouts, "readouts")
+        if bad := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
 
         def write() -> None:
@@ -55,7 +57,10 @@ class Saver:
                 "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
             }
             run = self.method, self.passes.data, self.config, self.state
-            self.recorder.save(make_checkpoint(*run, training_state, readouts), *names)
+            checkpoint = make_checkpoint(*run, training_state, readouts)
+            if self.state.step == START:
+                self.load_check.check(tensors, checkpoint)
+            self.recorder.save(checkpoint, *names)
 
         self.passes.ranks.first(write)
         self._save_after = (now := time.monotonic()) + _SAVING_PAUSE * (now - begun)
@@ -69,7 +74,8 @@ class Saver:
     def save_task(self) -> None:
         """Save the task that has just ended."""
         done = self.state.task
-        self.save(None, *[task_checkpoint(done - 1)] * (done in self._kept(done)))
+        names = [task_checkpoint(done - 1)] if done in self._kept(done) else []
+        self.save(None, *names)
         # Only now, so that a kill leaves too many checkpoints and never too few.
         self.passes.ranks.first(self.prune)
 

@@ -33,6 +33,7 @@ from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
 from cl_lightning.runs import plan
 from cl_lightning.runs.checkpoint import Checkpoint
+from cl_lightning.runs.config import flatten
 from cl_lightning.runs.folder import RESULTS
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.results import make_results, read_results_of
@@ -137,8 +138,10 @@ class StreamRun:
                 reseed(run_seed(), split.task.index, step)
             with self.saver.checking_space(self.splits[-1].task):
                 self.method.begin_task(split.task)
+                self.saver.load_check.note_begun(self.method.learned_state())
                 self._call_hooks("on_task_start")
                 self.panel.begin_task(split.task, self.method)
+                self.saver.load_check.note_begun(flatten(self.panel.states(), "readouts"))
         elif kind == plan.FIT:
             self._train(self.method.stages_to_run(split.task)[stage_name])
         elif kind == plan.AFTER:

@@ -13,7 +13,7 @@ def below(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """Make room for the rows and the entries that a module had added because of its data."""
+    """Make room for the tensors, rows and entries that a module had added because of its data."""
     for name in dict.fromkeys(key.partition(".")[0] for key in state):
         own, stored = getattr(module, name, None), state.get(name)
         if stored is None:
@@ -22,7 +22,9 @@ def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
             if isinstance(own, nn.Module):
                 regrow(own, below(state, f"{name}."))
         elif isinstance(own, Tensor):
-            if own.shape[1:] == stored.shape[1:] and own.shape[:1] < stored.shape[:1]:
+            if own.numel() == 0:  # It has only held the place.
+                own.data = own.new_zeros(stored.shape, dtype=stored.dtype)
+            elif own.shape[1:] == stored.shape[1:] and own.shape[:1] < stored.shape[:1]:
                 own.data = own.new_zeros(stored.shape)
         elif isinstance(module, nn.ParameterList):
             module.append(torch.zeros_like(stored))

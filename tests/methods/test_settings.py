@@ -60,6 +60,7 @@ def test_shared_code_names_no_method():
     names = {method.__name__ for method in shipped_methods()}
     own = {ROOT / f"{method.__module__.replace('.', '/')}.py" for method in shipped_methods()}
     shared = set((ROOT / "cl_lightning").rglob("*.py")) - own - {ROOT / "cl_lightning/__init__.py"}
+    shared.remove(ROOT / "cl_lightning/runs/migrations.py")  # It lists methods' old defaults.
     # The benchmark times one method, and nothing but its command uses it.
     for path in shared - set((ROOT / "cl_lightning/bench").glob("*.py")):
         tree = ast.parse(path.read_text())

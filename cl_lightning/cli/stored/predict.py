@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from cl_lightning.cli.parser import Given
 from cl_lightning.cli.stored.opening import frozen_precision, predictor_for
-from cl_lightning.core.errors import RunError, UserError, check_range, listing
+from cl_lightning.core.errors import RunError, UserError, check_range, escape_controls, listing
 from cl_lightning.core.text import no_formula
 from cl_lightning.data.images.decoding import UnreadableImage
 from cl_lightning.engine.precision import find_device
@@ -57,7 +57,8 @@ def _csv_writer(top_k: int) -> Writer:
     def write_row(cells: Sequence[str]) -> None:
         # With the usual line ending, the module quotes cells that hold either kind of line break.
         csv.writer(line := io.StringIO()).writerow(cells)
-        print(line.getvalue().removesuffix("\r\n"))
+        row = line.getvalue().removesuffix("\r\n")
+        print(escape_controls(row) if sys.stdout.isatty() else row)
 
     def write(path: str, label: str, prediction: Prediction) -> None:
         top = [(label, prediction.confidence), *prediction.top[1:]]

@@ -9,6 +9,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from cl_lightning.core.errors import escape_controls
 from cl_lightning.engine.tracking.forecast import Outlook
 
 Item = TypeVar("Item")
@@ -61,8 +62,10 @@ class ProgressDisplay:
 
     def rename(self, activity: str, print_line: bool = True) -> None:
         """Go on with the same activity under a new name, such as its next epoch."""
-        self._activity = activity
+        self._activity = escape_controls(activity)
         self._show(print_line)
+        if print_line:
+            self._bars.refresh()
 
     def advance(self) -> None:
         self._done += 1

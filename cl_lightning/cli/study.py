@@ -6,15 +6,18 @@ from pathlib import Path
 from cl_lightning.cli.parser import Given
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import RunError, listing
-from cl_lightning.reporting.files import write_files
 from cl_lightning.reporting.study import StudyReport
 from cl_lightning.reporting.tables import as_markdown
+from cl_lightning.studies.checks import Statuses
 from cl_lightning.studies.conduct import Conductor, claimed
 from cl_lightning.studies.executors import make_executor
-from cl_lightning.studies.plan import cells_of, file_name
+from cl_lightning.studies.plan import cells_of, whole_table
 from cl_lightning.studies.spec import read_study
+from cl_lightning.studies.tables import write_table
 
 logger = logging.getLogger(__name__)
+
+_WORDS = {"finished": "done ", "stale": "stale"}
 
 
 def study(given: Given) -> None:
@@ -23,23 +26,28 @@ def study(given: Given) -> None:
     modules, executor = import_modules(given["import"]), make_executor(spec.executor, out)
     shared = [*(f"--config={x}" for x in overlays), *given["rest"]]
     cells = cells_of(spec, out, shared, given["only"] or (), modules)
-    flags = [f"--import={x}" for x in modules] + ["--accept_changed_code"] * given[
-        "accept_changed_code"
-    ]
+    flags = [f"--import={x}" for x in modules]
+    if given["accept_changed_code"]:
+        flags.append("--accept_changed_code")
+    statuses = Statuses(given["accept_changed_code"])
     conductor = Conductor(
-        cells, executor, spec.path.stem, spec.metrics[0], flags, given["overwrite"]
+        cells, executor, spec.path.stem, spec.metrics[0], statuses, flags, given["overwrite"]
     )
-    conductor.check()
     if given["dry_run"]:
+        conductor.check()
         _list_runs(conductor)
         return
+    undecided = conductor.undecided()
+    conductor.refuse_stale(job for job in conductor.foreseen() if job not in undecided)
+    conductor.check()
     with claimed(out, given["overwrite"]):
-        outcomes = conductor.run()
+        conductor.run()
+        outcomes = conductor.outcomes(whole_table(spec, cells, out, shared, modules))
         failures = [f"{job.name} has failed: {x}" for job, x in conductor.failures.items()]
         report = StudyReport(
             spec.path.stem, outcomes, spec.metrics, spec.published, spec.notes, failures
         )
-        write_files(out, report.files(file_name), overwrite=True)
+        write_table(spec, report, out)
     for line in report.warnings():
         logger.warning("%s", line)
     print(as_markdown(report.table(), []), end="")
@@ -51,13 +59,13 @@ def study(given: Given) -> None:
 
 
 def _list_runs(conductor: Conductor) -> None:
-    jobs, left = conductor.foreseen(), 0
-    undecided = {
-        x for y in conductor.cells if conductor.is_open(y) for x in y.finals(y.settings[0])
-    }
-    for job in jobs:
-        done = job not in undecided and conductor.records.is_done(job)
-        left += not done
-        note = " (or with the setting that the search chooses)" * (job in undecided)
-        print(f"{'done ' if done else 'to do'}  {job.name}{note}")
-    print(f"{len(jobs)} runs, of which {left} are still to do. Their configs have no mistake.")
+    undecided, left = conductor.undecided(), 0
+    statuses = conductor.statuses.of(conductor.foreseen())
+    for job, status in statuses.items():
+        if job in undecided:
+            print(f"to do  {job.name} (or with the setting that the search chooses)")
+        else:
+            print(f"{_WORDS.get(status.kind, 'to do')}  {job.name}")
+        if job in undecided or status.kind != "finished":
+            left += 1
+    print(f"{len(statuses)} runs, of which {left} are still to do. Their configs have no mistake.")

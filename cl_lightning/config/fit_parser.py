@@ -102,6 +102,10 @@ class FitParser(LightningCLI):
             self.trainer = self.instantiate_trainer()
         except (ValueError, TypeError, MisconfigurationException) as error:
             raise UserError(str(error)) from error
+        except RuntimeError as error:
+            if "--ntasks" not in str(error):  # So Lightning refuses a job from `sbatch -n`.
+                raise
+            raise UserError(str(error)) from error
 
     def trainer_config(self) -> dict[str, Any]:
         """Return the trainer's settings that differ from the defaults, as plain data."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -25,7 +26,7 @@ from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import read_checkpoint, read_last
 from cl_lightning.runs.folder import LAST, RESULTS, RunFolder
 from cl_lightning.runs.results import read_results, read_results_of
-from cl_lightning.runs.staleness import RunStatus, StoredInputs
+from cl_lightning.runs.staleness import RunStatus, StoredInputs, check_same_experiment
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +49,14 @@ class SideTrainer(StreamTrainer):
         data: TaskStreamDataModule,
         start_from: str | Path | None = None,
         accept_changed_code: bool = False,
+        *,
+        experiment: str | None = None,
+        has_weights: bool = True,
     ) -> RunStatus:
         """Say what `fit` would find in the run folder. Nothing is locked or written.
 
-        Images that are gone leave a run standing. A damaged `last.ckpt` is a `UserError`.
+        Images that are gone leave a run standing. So do weights: without `has_weights`, the
+        model's backbone only stands in for them. A damaged `last.ckpt` is a `UserError`.
         """
         assert self._folder is not None, "The trainer needs a default_root_dir."
         folder = RunFolder(self._folder.absolute())
@@ -60,7 +65,11 @@ class SideTrainer(StreamTrainer):
             return RunStatus("unfinished")
 
         def check(stored: StoredInputs) -> None:
-            has_images = bool(data.portions) or _set_up_if_present(data)
+            stored = stored if has_weights else replace(stored, weights=None)
+            # Results without settings have no hash of their images' content either.
+            has_images = stored.settings is not None and (
+                bool(data.portions) or _set_up_if_present(data)
+            )
             self._check_current(
                 stored, folder.path, model, data, parent, accept_changed_code, has_images
             )
@@ -79,6 +88,8 @@ class SideTrainer(StreamTrainer):
             return RunStatus("missing")
         try:
             check(stored)
+            if results and checkpoint is None:
+                check_same_experiment(results, folder.path, experiment)
         except StaleRun as error:
             return RunStatus("stale", [str(error)])
         return RunStatus("finished" if results and results["finished"] else "unfinished")

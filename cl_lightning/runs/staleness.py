@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ from cl_lightning.data.streams.cutting import Portion, split_hash
 from cl_lightning.data.streams.ledger import Ledger, samples_of, strangers
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
-from cl_lightning.runs.config import changed_settings
+from cl_lightning.runs.config import changed_settings, flatten
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.run import Run
 
@@ -34,16 +34,17 @@ class StoredInputs:
 
     Attributes:
         settings: The config that decided the results. None if the file does not say.
-        weights: The backbone's `name` and `sha256`.
+        weights: The backbone's `name` and `sha256`. If None, they are not compared.
         code: A hash of each of the user's modules.
         parent: The `path` and `sha256` of the run that it extends.
         edited: Whether `edit` made it, and so no `fit` would.
         images: The record of images, which only a checkpoint holds.
         earlier_tasks: The tasks that the model knew before the run.
+        evident: The few settings that results show by themselves, by their dotted keys.
     """
 
     settings: Mapping[str, Any] | None
-    weights: Mapping[str, str]
+    weights: Mapping[str, str] | None
     split_hash: str
     content_hash: str | None
     code: Mapping[str, str]
@@ -51,6 +52,7 @@ class StoredInputs:
     edited: bool
     images: Sequence[Any] = ()
     earlier_tasks: Sequence[Task] = ()
+    evident: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -79,6 +81,13 @@ class StoredInputs:
             code=provenance["code"],
             parent=provenance["parent"],
             edited="edit" in provenance,
+            evident={
+                "model.class_path": results["method"],
+                "seed_everything": provenance["seed"],
+                "data.scenario": results["scenario"],
+                "data.online": provenance["online"],
+                **{f"trainer.{name}": value for name, value in provenance["shortcuts"].items()},
+            },
         )
 
     def cut_stream(self, data: TaskStreamDataModule) -> None:
@@ -121,6 +130,18 @@ def check_current(
     _check_code(stored, folder, code)
 
 
+def check_same_experiment(results: Mapping[str, Any], folder: Path, experiment: str | None) -> None:
+    """Raise `StaleRun` for results without settings, unless they have the command's name.
+
+    Only the name can tell such results from those of the same method under other settings.
+    """
+    if results["provenance"]["settings"] is None and results["experiment"] != experiment:
+        raise StaleRun(
+            f"{folder} holds the results of '{results['experiment']}', which do not say what "
+            f"settings they are from. Copy their run's config.yaml beside them, or {_OR_REPLACE}"
+        )
+
+
 def content_hash(portions: Sequence[Portion]) -> str:
     """Return a SHA-256 of the content of a stream's images, in their order."""
     digest = hashlib.sha256()
@@ -131,11 +152,14 @@ def content_hash(portions: Sequence[Portion]) -> str:
 
 def _check_settings(stored: StoredInputs, folder: Path, config: Mapping[str, Any]) -> None:
     if stored.settings is None:
-        raise StaleRun(
-            f"{folder} holds a results.json that does not say which settings it is from. Copy its "
-            f"run's config.yaml beside it, or {_OR_REPLACE}"
-        )
-    lines = changed_settings(stored.settings, config).values()
+        now = flatten(config)
+        lines = [
+            f"{key}: {before} → {now.get(key)}"
+            for key, before in stored.evident.items()
+            if before != now.get(key)
+        ]
+    else:
+        lines = list(changed_settings(stored.settings, config).values())
     if lines:
         raise StaleRun(
             f"{folder} holds a run with other settings:\n  "
@@ -146,7 +170,7 @@ def _check_settings(stored: StoredInputs, folder: Path, config: Mapping[str, Any
 
 def _check_weights(stored: StoredInputs, folder: Path, method: Method) -> None:
     backbone, before = method.backbone, stored.weights
-    if before["sha256"] != backbone.weights_hash:
+    if before is not None and before["sha256"] != backbone.weights_hash:
         raise StaleRun(
             f"{folder} holds a run on other weights: '{before['name']}' hashed to "
             f"{before['sha256'][:12]}, but '{backbone.name}' hashes to "

@@ -1,32 +1,29 @@
-"""Checks a study's configs before any run starts, and tells which runs are done and current."""
+"""Checks a study's configs before any run starts, and asks how each run folder stands to them."""
 
-import hashlib
-import json
 import logging
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
 
-import yaml
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from cl_lightning.backbone.loading.names import loading_once
+from cl_lightning.backbone.loading.names import load_backbone, loading_once
 from cl_lightning.config.fit_parser import FitParser
-from cl_lightning.core.errors import UserError, listing
-from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import split_hash
+from cl_lightning.core.errors import UserError, first_line, listing
+from cl_lightning.data.sources.registry import LAYOUTS
 from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.tracking.quiet import quiet_lightning
-from cl_lightning.runs.folder import LAST, RESULTS, write_whole, writing
-from cl_lightning.runs.stored_stream import data_arguments
-from cl_lightning.runs.user_code import code_hashes
+from cl_lightning.runs.staleness import RunStatus
 from cl_lightning.studies.plan import Job
 
-_STAMP = ".study"
+logger = logging.getLogger(__name__)
+
 _FAULTS_SHOWN = 10
+#: A method needs some backbone to be built, also when only its settings are wanted.
+_STAND_IN = "vit_tiny_patch16_224:random"
 
 
 class _OnTheCPU(FitParser):
@@ -35,55 +32,82 @@ class _OnTheCPU(FitParser):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         own = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
         self.trainer_class = SideTrainer
-        return super().instantiate_trainer(**own, logger=False, plugins=None)
+        return super().instantiate_trainer(**own, logger=False, plugins=[LightningEnvironment()])
 
 
-class _Unbuilt(FitParser):
-    def instantiate_classes(self) -> None:
-        """Load no weights."""
+class _WithoutInputs(_OnTheCPU):
+    """Builds a run whose weights and images may be gone, as for a table from another machine."""
+
+    def __init__(self, arguments: Sequence[str], can_load: Callable[[str], bool]) -> None:
+        self._can_load = can_load
+        super().__init__(arguments)
+
+    def before_instantiate_classes(self) -> None:
+        backbone = self.config.get("model.init_args.backbone")
+        self.has_weights = not isinstance(backbone, str) or self._can_load(backbone)
+        if not self.has_weights:
+            self.config.model.init_args.backbone = _STAND_IN
+        data = self.config.data
+        if data.root is None and isinstance(data.source, str) and data.source in LAYOUTS:
+            data.root = Path(self.config.trainer.default_root_dir, "images that are gone")
 
 
-class Records:
-    """Notes what each finished run was made from, so that no process need start to find out."""
+class Statuses:
+    """What `fit` would find in each run's folder. No process is started to find out."""
 
-    def __init__(self) -> None:
-        self._stamp = cache(self._make_stamp)
-        self._images = cache(_hash_of_images)
+    def __init__(self, accept_changed_code: bool) -> None:
+        self._accept_changed_code = accept_changed_code
+        self._known: dict[Job, RunStatus] = {}
+        #: By a backbone's name, why it cannot be loaded, or None if it can.
+        self._load_errors: dict[str, UserError | None] = {}
 
-    def is_done(self, job: Job) -> bool:
-        """Tell whether a run is finished, and surely of the present settings, code and images.
+    def of(self, jobs: Iterable[Job]) -> dict[Job, RunStatus]:
+        """Return each run's status. A folder is looked at only once."""
+        jobs, tried = list(jobs), set(self._load_errors)
+        with loading_once(), _silent():
+            for job in jobs:
+                if job not in self._known:
+                    self._known[job] = self._look_at(job)
+        for name, error in self._load_errors.items():
+            if error and name not in tried:
+                logger.warning(
+                    "Finished runs on '%s' are kept without a look at their weights: %s",
+                    *(name, first_line(error)),
+                )
+        return {job: self._known[job] for job in jobs}
 
-        If it is not sure, `fit` decides. A `results.json` that was put there alone is trusted.
-        """
+    def finished(self, jobs: Iterable[Job]) -> list[Job]:
+        return [job for job, status in self.of(jobs).items() if status.kind == "finished"]
+
+    def note_finished(self, job: Job) -> None:
+        self._known[job] = RunStatus("finished")
+
+    def _look_at(self, job: Job) -> RunStatus:
+        if not job.folder.exists():
+            return RunStatus("missing")
         try:
-            if not json.loads((job.folder / RESULTS).read_bytes())["finished"]:
-                return False
-            if not (job.folder / _STAMP).exists():
-                return not (job.folder / LAST).exists()
-            stored = json.loads((job.folder / _STAMP).read_bytes())
-            return all(x is None or stored[k] == x for k, x in self._stamp(job.arguments).items())
-        except (OSError, ValueError, KeyError, TypeError, UserError):
-            return False
+            cli = _WithoutInputs(job.command_line(), self._can_load)
+            assert isinstance(cli.trainer, SideTrainer)
+            return cli.trainer.status(
+                cli.model,
+                cli.datamodule,
+                cli.config.start_from,
+                self._accept_changed_code,
+                experiment=job.experiment,
+                has_weights=cli.has_weights,
+            )
+        except UserError:
+            # A mistake or a damaged file is no reason to replace a run. `fit` will name it.
+            return RunStatus("unfinished")
 
-    def prepare(self, job: Job) -> None:
-        """Look at a run's code and images now: they may be edited while it waits or runs."""
-        self._stamp(job.arguments)
-
-    def note_done(self, job: Job) -> None:
-        with writing(job.folder / _STAMP):
-            write_whole(job.folder / _STAMP, json.dumps(self._stamp(job.arguments)).encode())
-
-    def _make_stamp(self, arguments: tuple[str, ...]) -> dict[str, str | None]:
-        with _silent():
-            cli = _Unbuilt(arguments)
-            config = yaml.safe_load(cli.parser.dump(cli.config, skip_validation=True))
-            config["data"].pop("num_workers")
-            trainer = cli.trainer_config()
-            for key in ("logger", "enable_progress_bar"):
-                trainer.pop(key, None)
-            facts = config["model"], config["data"], trainer, code_hashes(config)
-            settings = hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
-            return {"settings": settings, "images": self._images(json.dumps(config["data"]))}
+    def _can_load(self, backbone: str) -> bool:
+        if backbone not in self._load_errors:
+            try:
+                load_backbone(backbone)
+                self._load_errors[backbone] = None
+            except UserError as error:
+                self._load_errors[backbone] = error
+        return self._load_errors[backbone] is None
 
 
 def check_jobs(jobs: Iterable[Job]) -> None:
@@ -100,17 +124,15 @@ def check_jobs(jobs: Iterable[Job]) -> None:
             except UserError as error:
                 faults[str(error)].append(job.experiment)
     if faults:
-        lines = [f"\n{listing(dict.fromkeys(names), 4)}: {x}" for x, names in faults.items()]
-        rest = f"\nAnd {len(lines) - _FAULTS_SHOWN} more." * (len(lines) > _FAULTS_SHOWN)
-        raise UserError(f"No run was started.{''.join(lines[:_FAULTS_SHOWN])}{rest}")
+        refuse([f"{listing(dict.fromkeys(names), 4)}: {x}" for x, names in faults.items()])
 
 
-def _hash_of_images(settings: str) -> str | None:
-    """Return None if the images are gone, which leaves a finished run standing."""
-    with suppress(UserError, OSError):
-        data = TaskStreamDataModule(**data_arguments(json.loads(settings), sys.modules.keys()))
-        return split_hash(data.index(1))
-    return None
+def refuse(faults: Sequence[str], start: str = "No run was started.", end: str = "") -> NoReturn:
+    """Stop a study with the first few of its faults, each on a line of its own."""
+    lines = [start, *faults[:_FAULTS_SHOWN]]
+    if len(faults) > _FAULTS_SHOWN:
+        lines.append(f"And {len(faults) - _FAULTS_SHOWN} more.")
+    raise UserError("\n".join([*lines, end]).strip())
 
 
 @contextmanager

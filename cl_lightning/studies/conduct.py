@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from cl_lightning.reporting.files import refuse_taken
 from cl_lightning.reporting.groups import Group
 from cl_lightning.reporting.runs import is_better, read_run
 from cl_lightning.reporting.study import Outcome
-from cl_lightning.studies.checks import Records, check_jobs
+from cl_lightning.studies.checks import Statuses, check_jobs, refuse
 from cl_lightning.studies.executors import Executor, Launch
 from cl_lightning.studies.plan import Cell, Job, Setting
 from cl_lightning.studies.spec import as_text
@@ -32,7 +32,9 @@ class Conductor:
     Attributes:
         group: The W&B group of all runs.
         metric: What decides the search.
+        statuses: How the run folders stand to the study.
         flags: Further flags of `fit`, which change no result.
+        overwrite: Whether stale runs may be replaced.
         failures: Why each failed run has failed.
     """
 
@@ -40,10 +42,10 @@ class Conductor:
     executor: Executor
     group: str
     metric: str
+    statuses: Statuses
     flags: Sequence[str] = ()
     overwrite: bool = False
     failures: dict[Job, str] = field(default_factory=dict)
-    records: Records = field(default_factory=Records)
 
     def foreseen(self) -> list[Job]:
         """Return all runs. Where a search has yet to choose, its first setting stands in."""
@@ -52,30 +54,57 @@ class Conductor:
 
     def is_open(self, cell: Cell) -> bool:
         """Tell whether a cell's search has yet to choose."""
-        return not all(map(self.records.is_done, cell.trials()))
+        return len(self.statuses.finished(cell.trials())) < len(cell.trials())
+
+    def undecided(self) -> set[Job]:
+        """Return those of the foreseen runs that only stand in for what a search will choose."""
+        # One look at all trials loads each backbone only once.
+        self.statuses.of(job for cell in self.cells for job in cell.trials())
+        cells = [cell for cell in self.cells if self.is_open(cell)]
+        return {job for cell in cells for job in cell.finals(cell.settings[0])}
 
     def check(self) -> None:
         """Refuse the study if a run that is still to do could not start."""
-        check_jobs(job for job in self.foreseen() if not self.records.is_done(job))
+        statuses = self.statuses.of(self.foreseen())
+        check_jobs(job for job, status in statuses.items() if status.kind != "finished")
 
-    def run(self) -> list[Outcome]:
+    def refuse_stale(self, jobs: Iterable[Job]) -> None:
+        """Refuse the study if one of these runs is stale, unless it may be replaced."""
+        stale = [x for x in self.statuses.of(jobs).values() if x.kind == "stale"]
+        if stale and not self.overwrite:
+            refuse(
+                [_without_advice(change) for status in stale for change in status.changes],
+                f"{len(stale)} run(s) are stale. They and the table stay as they are.",
+                "Undo the change, or choose another --out, or replace those runs with --overwrite.",
+            )
+
+    def run(self) -> None:
         """Do what is left. No run opens a test image before every search has chosen."""
         self._run([job for cell in self.cells for job in cell.trials()])
-        scores = [self._scores(cell) for cell in self.cells]
-        chosen = [self._best(*pair) for pair in zip(self.cells, scores, strict=True)]
-        finals = [[] if x is None else y.finals(x) for x, y in zip(chosen, self.cells, strict=True)]
-        self._run([job for jobs in finals for job in jobs])
-        return [
-            Outcome(
-                cell.experiment,
-                cell.data,
-                len(cell.seeds),
-                Group([read_run(x.folder) for x in jobs if x not in self.failures]),
-                _as_texts(setting or {}),
-                list(zip(map(_as_texts, cell.settings), tried, strict=False)),
-            )
-            for cell, jobs, setting, tried in zip(self.cells, finals, chosen, scores, strict=True)
-        ]
+        finals = []
+        for cell in self.cells:
+            setting = self._best(cell, self._scores(cell))
+            finals += [] if setting is None else cell.finals(setting)
+        self._run(finals)
+
+    def outcomes(self, cells: Sequence[Cell]) -> list[Outcome]:
+        """Return what has come of the cells. One that was not run counts if it has current runs."""
+        outcomes = []
+        for cell in cells:
+            was_run = cell in self.cells
+            if not was_run and self.is_open(cell):
+                continue
+            scores = self._scores(cell)
+            setting = self._best(cell, scores)
+            jobs = [] if setting is None else self.statuses.finished(cell.finals(setting))
+            if was_run or jobs:
+                group = Group([read_run(job.folder) for job in jobs])
+                trials = list(zip(map(_as_texts, cell.settings), scores, strict=False))
+                chosen = _as_texts(setting or {})
+                outcomes.append(
+                    Outcome(cell.experiment, cell.data, len(cell.seeds), group, chosen, trials)
+                )
+        return outcomes
 
     def _foreseen(self, cell: Cell) -> Setting:
         best = None if self.is_open(cell) else self._best(cell, self._scores(cell))
@@ -100,7 +129,10 @@ class Conductor:
         return cell.settings[best[0]] if best else None if scores else cell.settings[0]
 
     def _run(self, jobs: Sequence[Job]) -> None:
-        if not (left := [job for job in jobs if not self.records.is_done(job)]):
+        self.refuse_stale(jobs)
+        statuses = self.statuses.of(jobs)
+        left = [job for job in jobs if statuses[job].kind != "finished"]
+        if not left:
             return
         kind = "trial(s) on validation images" if left[0].is_trial else "run(s)"
         logger.info(
@@ -113,14 +145,12 @@ class Conductor:
         launches = []
         for job in left:
             job.log.parent.mkdir(parents=True, exist_ok=True)
-            self.records.prepare(job)
             wandb = {
                 "WANDB_RUN_GROUP": self.group,
                 "WANDB_JOB_TYPE": "search" if job.is_trial else "final",
             }
-            launches.append(
-                Launch([*job.command_line(), *self.flags], job.log, wandb, self.overwrite)
-            )
+            replacing = ["--overwrite"] if statuses[job].kind == "stale" else []
+            launches.append(Launch([*job.command_line(), *self.flags, *replacing], job.log, wandb))
         for count, (index, status) in enumerate(self.executor(launches), start=1):
             job = left[index]
             if status:
@@ -129,7 +159,7 @@ class Conductor:
                     "%d/%d %s has failed: %s", count, len(left), job.name, self.failures[job]
                 )
             else:
-                self.records.note_done(job)
+                self.statuses.note_finished(job)
                 logger.info("%d/%d %s is done.", count, len(left), job.name)
 
 
@@ -155,6 +185,11 @@ def claimed(out: Path, overwrite: bool) -> Iterator[None]:
         lock.release()
 
 
+def _without_advice(change: str) -> str:
+    """Cut off what `fit` advises, since a study sets the run's folder and config itself."""
+    return re.sub(r"(?s)\s(To resume it, restore|Restore them to resume).*", "", change)
+
+
 def _as_texts(setting: Setting) -> dict[str, str]:
     return {key: as_text(value) for key, value in setting.items()}
 
@@ -163,7 +198,8 @@ def _cause(log: Path, status: int) -> str:
     """Return the last words of a run."""
     if status < 0:
         return f"It was ended by signal {-status}."
-    text = log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""
+    text = "\n" + log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""
     start = max(text.rfind("\nerror: "), text.rfind("\nTraceback"))
-    last = text.rpartition("\n")[2] if text.startswith("\nTraceback", start) else text[start + 1 :]
+    is_message = start >= 0 and not text.startswith("\nTraceback", start)
+    last = text[start + 1 :] if is_message else text.rpartition("\n")[2]
     return re.sub(r"\s+", " ", last.removeprefix("error: "))[:600] or "It has left no log."

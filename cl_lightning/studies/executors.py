@@ -5,11 +5,13 @@ import hashlib
 import logging
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
@@ -32,8 +34,13 @@ from cl_lightning.engine.launch.signals import StopRequest
 
 _POLL_SECONDS = 0.2
 #: submitit's own limit is five minutes. A run that reaches this one is requeued, and resumes.
-_SLURM_DEFAULTS = {"time": 240}
+_MINUTES = 240
+#: What a task with a GPU asks for. SLURM's own default is one CPU, which would starve the GPU.
+_CPUS_WITH_GPU, _GIGABYTES_WITH_GPU = 8, 32
 _REQUEUES = 100
+_SLURM_POLL_SECONDS = 2
+#: How long a result may take to show on a shared file system, and the pause between two `squeue`.
+_RESULT_SECONDS = 30
 #: Those of submitit's options for `sbatch` that a study may set.
 _SLURM_OPTIONS = (
     *("partition", "account", "qos", "constraint", "exclude", "nodelist", "comment", "time"),
@@ -44,16 +51,21 @@ _SLURM_OPTIONS = (
 
 @dataclass(frozen=True)
 class Launch:
-    """One `fit`, whose output goes to `log`. With `overwrite`, it replaces a stale run."""
+    """One `fit`, whose output goes to `log`."""
 
     arguments: Sequence[str]
     log: Path
     environment: Mapping[str, str]
-    overwrite: bool
 
     def __call__(self, extra: Sequence[str] = ()) -> int:
+        """Be a SLURM job."""
         with self.log.open("ab") as log:
-            return self.run(log, extra, {}, lambda: False)
+            status = self.run(log, extra, os.environ, lambda: False)
+        if status in (128 + signal.SIGTERM, -signal.SIGTERM):
+            # Preempted, perhaps. submitit would store a returned status as the job's result, and
+            # the study would take the job for ended although SLURM starts it again.
+            raise SystemExit(128 + signal.SIGTERM)
+        return status
 
     def checkpoint(self, *arguments: Any) -> Any:
         """Tell submitit to run the same again when the job's time is up."""
@@ -67,17 +79,12 @@ class Launch:
         stopped: Callable[[], object],
     ) -> int:
         command = [sys.executable, "-P", "-m", "cl_lightning", "fit", *self.arguments, *extra]
-        variables = {**self.environment, **os.environ, **environment, "SLURM_RESTART_COUNT": "0"}
-        for flags in ([], ["--overwrite"])[: 1 + self.overwrite]:
-            process = Popen(
-                [*command, *flags], stdin=DEVNULL, stdout=log, stderr=log, env=variables
-            )
-            while process.poll() is None and not stopped():
-                time.sleep(_POLL_SECONDS)
-            process.terminate()
-            if (status := process.wait()) != UserError.exit_status:
-                break
-        return status
+        variables = {**self.environment, **environment}
+        process = Popen(command, stdin=DEVNULL, stdout=log, stderr=log, env=variables)
+        while process.poll() is None and not stopped():
+            time.sleep(_POLL_SECONDS)
+        process.terminate()
+        return process.wait()
 
 
 #: Runs launches, and yields each one's position and exit status as it ends.
@@ -97,8 +104,10 @@ def make_executor(settings: Mapping[str, Any], out: Path) -> Executor:
             unit = ", in minutes," * (key == "time")
             options[key] = typed(f"executor.{key}{unit}", options[key], int)
             check_range(f"executor.{key}", options[key], at_least=1)
+    if not isinstance(options.get("additional_parameters", {}), dict):
+        raise UserError("executor.additional_parameters must hold options of sbatch with values.")
     if kind == "slurm":
-        return lambda launches: _on_slurm(launches, _SLURM_DEFAULTS | options, out)
+        return lambda launches: _on_slurm(launches, _slurm_defaults(options) | options, out)
     return lambda launches: _locally(launches, options.get("jobs"))
 
 
@@ -121,6 +130,9 @@ def _locally(launches: Sequence[Launch], jobs: int | None) -> Iterator[tuple[int
     for slot in slots:
         free.put(slot)
 
+    # Inside a SLURM job, Lightning would take each run for one rank of that job.
+    inherited = {name: x for name, x in os.environ.items() if not name.startswith("SLURM_")}
+
     def run(launch: Launch) -> int:
         slot = free.get()
         try:
@@ -128,7 +140,9 @@ def _locally(launches: Sequence[Launch], jobs: int | None) -> Iterator[tuple[int
                 # The run inherits this lock. So one that has outlived a killed study is waited for.
                 while not (stop.signal_number or _lock(log)):
                     time.sleep(_POLL_SECONDS)
-                return stop.signal_number or launch.run(log, (), slot, lambda: stop.signal_number)
+                if stop.signal_number:
+                    return stop.signal_number
+                return launch.run(log, (), inherited | slot, lambda: stop.signal_number)
         finally:
             free.put(slot)
 
@@ -158,14 +172,78 @@ def _on_slurm(
     logging.getLogger("submitit").setLevel(logging.ERROR)  # Its warnings would go to stdout.
     executor, jobs = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_REQUEUES), {}
     sizes = {"devices": options.get("ntasks_per_node", 1), "num_nodes": options.get("nodes", 1)}
+    size_flags = [f"--trainer.{name}={size}" for name, size in sizes.items()]
     for index, launch in enumerate(launches):
         # Jobs of one name take turns, so a study that is started again waits for its earlier ones.
         name = f"{launch.log.stem[:40]}-{hashlib.sha256(bytes(launch.log)).hexdigest()[:8]}"
         executor.update_parameters(**options, job_name=name, dependency="singleton")
         try:
-            jobs[index] = executor.submit(launch, [f"--trainer.{k}={x}" for k, x in sizes.items()])
+            with _outside_own_job():
+                jobs[index] = executor.submit(launch, size_flags)
         except submitit.core.utils.FailedJobError as error:
             raise RunError(f"SLURM has refused a job: {first_line(error)}") from error
-    positions = {job.job_id: index for index, job in jobs.items()}
-    for job in submitit.helpers.as_completed(list(jobs.values()), poll_frequency=2):
-        yield positions[job.job_id], 1 if job.exception() else max(job.results(), key=abs)
+    yield from _as_jobs_end(jobs, launches)
+
+
+def _slurm_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a job asks for where the study does not say."""
+    given = {**options, **options.get("additional_parameters", {})}
+    names = {name.replace("-", "_") for name in given}
+    defaults: dict[str, Any] = {"time": _MINUTES}
+    if any(name.startswith("gpus") for name in names) or "gpu" in str(given.get("gres")):
+        if not names & {"cpus_per_task", "cpus_per_gpu"}:
+            defaults["cpus_per_task"] = _CPUS_WITH_GPU
+        if not names & {"mem", "mem_per_cpu", "mem_per_gpu"}:
+            defaults["mem"] = f"{_GIGABYTES_WITH_GPU * options.get('ntasks_per_node', 1)}G"
+    return defaults
+
+
+@contextmanager
+def _outside_own_job() -> Iterator[None]:
+    """If the study is itself a SLURM job, keep that job's sizes from those that it submits."""
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    of_the_site = {
+        name: value
+        for name, value in os.environ.items()
+        if name == "SLURM_CONF" or name.startswith("SBATCH_")
+    }
+    with submitit.helpers.clean_env():
+        os.environ.update(of_the_site)
+        yield
+
+
+def _as_jobs_end(
+    jobs: Mapping[int, "submitit.Job[int]"], launches: Sequence[Launch]
+) -> Iterator[tuple[int, int]]:
+    """Wait until each job has left a result, or has left the queue without one."""
+    waiting, absent, next_look = dict(jobs), set[int](), 0.0
+    while waiting:
+        lost = set[int]()
+        if time.monotonic() >= next_look:
+            next_look = time.monotonic() + _RESULT_SECONDS
+            queued = _queued_jobs()
+            if queued is not None:
+                absent_now = {index for index, job in waiting.items() if job.job_id not in queued}
+                lost, absent = absent & absent_now, absent_now
+        for index, job in list(waiting.items()):
+            tasks = [job.task(task) for task in range(job.num_tasks)]
+            if all(task.paths.result_pickle.exists() for task in tasks):
+                status = 1 if job.exception() else max(job.results(), key=abs)
+            elif index in lost:
+                with launches[index].log.open("a") as log:
+                    log.write(f"\nerror: SLURM has ended job {job.job_id} before its run ended.\n")
+                status = 1
+            else:
+                continue
+            del waiting[index]
+            yield index, status
+        time.sleep(_SLURM_POLL_SECONDS if waiting else 0)
+
+
+def _queued_jobs() -> list[str] | None:
+    """Return the user's jobs that wait or run, or None if SLURM does not answer just now."""
+    command = ["squeue", "--all", "--noheader", "--format=%i", f"--user={os.getuid()}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if answer.returncode else answer.stdout.split()

@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -106,29 +107,55 @@ def cells_of(
         [x for x in y if x in only] or list(y) for y in (study.experiments, study.data)
     )
     cells, searched = [], dict[str, set[str]]()
-    for name, data in product(rows, columns):
-        own = study.experiments[name]
-        if own.only and data not in own.only:
+    for name, data in study.places:
+        if name not in rows or data not in columns:
             continue
-        # The flags of a data set and of an experiment come again, to win over those of `set`.
-        row_parts = own.per_data.get(data, own.parts)
-        flagged = (x for x in (*study.data[data], *row_parts) if not isinstance(x, str))
-        parts = [*row_parts, *study.data[data], *study.shared, *flagged]
-        try:
-            arguments = *study.arguments(parts, data, modules), *flags
-            settings, validates = _outline(arguments)
-        except UserError as error:
-            raise UserError(f"{study.path}, experiment '{name}': {error}") from error
-        search = {k: x for k, x in own.search.items() if _applies(k, settings)}
-        for key in own.search:
+        cell, settings = _cell(study, name, data, out, flags, modules)
+        cells.append(cell)
+        for key in study.experiments[name].search:
             searched.setdefault(key, set()).update(settings)
-        cells.append(Cell(name, data, arguments, search, own.seeds, validates, out))
     for key, settings in searched.items():
         if not (only or _applies(key, settings)):
             hint = did_you_mean(key.split(".")[1], settings, "model.")
             raise UserError(f"{study.path}: no experiment has the searched setting '{key}'.{hint}")
     _check_count_and_folders(cells)
     return cells
+
+
+def whole_table(
+    study: Study, chosen: Sequence[Cell], out: Path, flags: Sequence[str], modules: Collection[str]
+) -> list[Cell]:
+    """Return the cells that `--only` chose among the others, in the order of the file."""
+    by_place = {(cell.experiment, cell.data): cell for cell in chosen}
+    cells = []
+    for name, data in study.places:
+        if (name, data) in by_place:
+            cells.append(by_place[name, data])
+            continue
+        # The command's flags need not suit a cell that it does not run.
+        with suppress(UserError):
+            cell, _ = _cell(study, name, data, out, flags, modules)
+            _check_count_and_folders([cell])
+            cells.append(cell)
+    return cells
+
+
+def _cell(
+    study: Study, name: str, data: str, out: Path, flags: Sequence[str], modules: Collection[str]
+) -> tuple[Cell, set[str]]:
+    """Return a cell, and the settings that its method has."""
+    own = study.experiments[name]
+    row_parts = own.per_data.get(data, own.parts)
+    # The flags of a data set and of an experiment come again, to win over those of `set`.
+    flagged = (x for x in (*study.data[data], *row_parts) if not isinstance(x, str))
+    parts = [*row_parts, *study.data[data], *study.shared, *flagged]
+    try:
+        arguments = *study.arguments(parts, data, modules), *flags
+        settings, validates = _outline(arguments)
+    except UserError as error:
+        raise UserError(f"{study.path}, experiment '{name}': {error}") from error
+    search = {key: values for key, values in own.search.items() if _applies(key, settings)}
+    return Cell(name, data, arguments, search, own.seeds, validates, out), settings
 
 
 def _outline(arguments: Sequence[str]) -> tuple[set[str], bool]:

@@ -66,6 +66,16 @@ class Study:
     notes: list[str]
     published: dict[tuple[str, str, str], list[float | None]] = field(default_factory=dict)
 
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """The row and the column of each cell of the table."""
+        return [
+            (name, data)
+            for name, experiment in self.experiments.items()
+            for data in self.data
+            if not experiment.only or data in experiment.only
+        ]
+
     def arguments(self, parts: Sequence[Part], data: str, modules: Collection[str]) -> list[str]:
         """Return parts as flags of `fit`.
 

@@ -89,7 +89,7 @@ def test_no_run_outlives_its_settings_code_or_images(
     assert "my_scale was edited" in cli(*study).err
     started.clear()
     cli(*study, "--overwrite").ok()
-    assert ["--overwrite" in x["flags"] for x in started] == [False, True]
+    assert ["--overwrite" in x["flags"] for x in started] == [True]
     assert "other settings" in cli(*study, "--data.num_tasks=2", "--only", "means").err
     Path("images/train/class00/0.png").unlink()
     assert "other images" in cli(*study, "--only", "means").err
@@ -176,7 +176,7 @@ def test_killed_at_random_a_study_ends_with_the_same_table_and_repeats_no_run(wr
             (os.kill if (kills := kills + 1) % 2 else os.killpg)(process.pid, signal.SIGKILL)
             finish(process)
         for file in Path("out").rglob("task-003.ckpt"):
-            if (file.parent / ".study").exists():
+            if (file.parent / "results.json").exists() and results(file.parent)["finished"]:
                 finished.setdefault(file, file.stat().st_mtime_ns)
     finish(process).ok()
     assert kills > 1 and finished
@@ -191,7 +191,8 @@ def test_the_manuals_table_is_that_of_its_study(cli, study):
     name = study.removeprefix("small_")
     out = shutil.copytree(ROOT / "docs/results" / name, "out")
     Path(out, "table.md").unlink()
-    cli("study", f"--config=studies/{study}", f"--out={out}").ok()
+    flags = ["--trainer.frozen_precision=int8"] if study == "ranpac_frozen" else []
+    cli("study", f"--config=studies/{study}", f"--out={out}", *flags).ok()
     assert (
         Path(out, "table.md").read_text() == (ROOT / "docs/results" / name / "table.md").read_text()
     )

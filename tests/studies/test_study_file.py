@@ -6,13 +6,18 @@ import pytest
 import torch
 
 from cl_lightning.config.files import bundled_studies
+from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.studies import executors
-from cl_lightning.studies.checks import _Unbuilt
 from cl_lightning.studies.plan import cells_of, file_name
 from cl_lightning.studies.spec import read_study
 from tests.helpers import mostly_slow
 
 TINY = {"experiments": ["tiny.yaml"]}
+
+
+class _Unbuilt(FitParser):
+    def instantiate_classes(self):
+        """Load no weights."""
 
 
 def cells(text, *flags, only=()):

@@ -65,6 +65,7 @@ def _analyse(parser: CommandParser) -> None:
     _images_of_run(parser)
     add = parser.add_argument
     add("--out", required=True, metavar="FOLDER", help="Gets index.html, classes.csv and plots.")
+    add("--photos", action="store_true", help="Put the photos of the worst mistakes on the page.")
     add("--overwrite", action="store_true", help="Replace an earlier analysis.")
 
 

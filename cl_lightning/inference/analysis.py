@@ -29,7 +29,9 @@ REFIT_IMAGES = 100
 _MISTAKES, _THUMBNAIL = 24, 160
 
 
-def examine(method: Method, readouts: Mapping[str, Readout], passes: Passes, name: str) -> Findings:
+def examine(
+    method: Method, readouts: Mapping[str, Readout], passes: Passes, name: str, with_photos: bool
+) -> Findings:
     """Score the data module's images. `readouts` are the run's own."""
     data, splits = passes.data, passes.data.learned_splits(method.tasks)
     sets = [x for x in distinct_sets(splits) if x.evaluation]
@@ -70,7 +72,8 @@ def examine(method: Method, readouts: Mapping[str, Readout], passes: Passes, nam
         set_names=names,
         readouts={key: joined.pop(key) for key in heads},
         diagnostics=diagnostic_means([sums], names),
-        mistakes=[(int(x), samples[x].key, _thumbnail(samples[x])) for x in worst],
+        mistakes=[(int(position), samples[position].key) for position in worst],
+        photos=[_thumbnail(samples[position]) for position in worst] if with_photos else [],
         **joined,
     )
 

@@ -27,7 +27,8 @@ class Findings:
     Attributes:
         labels, predictions, confidences, sets: One value for each image.
         readouts: The predictions of other classifiers on the same features.
-        mistakes: The surest wrong answers: each image's position, its name and a picture.
+        mistakes: The surest wrong answers: each image's position and its name.
+        photos: A picture of each of those, if the user has asked for them.
     """
 
     name: str
@@ -41,7 +42,8 @@ class Findings:
     sets: np.ndarray
     readouts: Mapping[str, np.ndarray]
     diagnostics: Mapping[str, Any]
-    mistakes: Sequence[tuple[int, str, bytes]]
+    mistakes: Sequence[tuple[int, str]]
+    photos: Sequence[bytes]
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -271,10 +273,19 @@ def _readouts(found: Findings) -> _Section:
 
 
 def _mistakes(found: Findings) -> _Section | None:
-    def caption(index: int, file: str) -> str:
-        true, given = (found.class_names[x[index]] for x in (found.labels, found.predictions))
-        return printable(f"{true} → {given}, {found.confidences[index]:.0%} ({file})")
-
-    photos = [(picture, caption(index, file)) for index, file, picture in found.mistakes]
+    if not found.mistakes:
+        return None
+    rows, captions = [], []
+    for position, file in found.mistakes:
+        label = printable(found.class_names[found.labels[position]])
+        answer = printable(found.class_names[found.predictions[position]])
+        confidence = float(found.confidences[position])
+        shown = Entry(f"{confidence:.0%}", confidence)
+        rows.append(Row(printable(file), [Entry(label), Entry(answer), shown]))
+        captions.append(f"{label} → {answer}, {shown.text} ({printable(file)})")
+    title = "The worst mistakes"
     text = "The surest wrong answers: the label, the answer and its confidence."
-    return _Section("The worst mistakes", text, photos=photos) if photos else None
+    if found.photos:
+        return _Section(title, text, photos=list(zip(found.photos, captions, strict=True)))
+    table = Table(["image", "label", "answer", "confidence"], rows)
+    return _Section(title, f"{text} With --photos, this page shows the images.", table)

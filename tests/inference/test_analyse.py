@@ -37,7 +37,7 @@ def test_planted_mistakes_are_found(cli, config, colours):
     assert (float(last["accuracy"]), float(last["precision"])) == (100, 60)
     page = Path("out/index.html").read_text()
     assert "2 name a class of a later task and 0" in page
-    assert page.count("<figcaption>class00 → class05") == 2
+    assert page.count("class00/&lt;i&gt;") == 2
     assert "<i>" not in page
     assert "discriminant, stored" in page and "refitted<" not in page
     for name in (
@@ -49,6 +49,18 @@ def test_planted_mistakes_are_found(cli, config, colours):
     ):
         assert Path(f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
     cli(*ANALYSE).refused("--overwrite")
+
+
+def test_the_page_holds_photos_only_on_request(cli, run, colours, monkeypatch):
+    monkeypatch.setattr("cl_lightning.reporting.analysis.png", lambda _: b"")
+    monkeypatch.setattr("cl_lightning.reporting.analysis.pdf", lambda _: b"")
+    shutil.copytree(colours / "test/class03", "other/class00")
+    photo = "base64,iVBORw0KGgo"  # How a PNG starts. The plots are empty here.
+    assert "mistakes: 5" in cli(*ANALYSE, "--data.root=other").ok().out
+    assert photo not in Path("out/index.html").read_text()
+    cli(*ANALYSE, "--data.root=other", "--photos", "--overwrite").ok()
+    page = Path("out/index.html").read_text()
+    assert page.count(photo) == page.count("<figcaption>class00 → class03") == 5
 
 
 @pytest.mark.parametrize("method", [x for x in shipped_methods() if x is not cl.SliPrompts])

@@ -18,7 +18,7 @@ def analyse(given: Given) -> None:
         opened_for_scoring(given) as run,
         run.trainer.passes(run.method, run.data) as passes,
     ):
-        found = examine(run.method, run.readouts, passes, name)
+        found = examine(run.method, run.readouts, passes, name, with_photos=given["photos"])
     write_files(out, analysis_files(found), given["overwrite"])
     for label, value in headline(found).items():
         print(f"{label}: {value}")

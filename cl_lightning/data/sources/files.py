@@ -9,6 +9,7 @@ from pathlib import Path
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.text import composed
 from cl_lightning.data.images.decoding import starts_as_image
+from cl_lightning.data.sources.own_output import holds_output, own_pictures
 
 #: Such a file counts as an image unopened, so that it is reported if it cannot be read.
 IMAGE_SUFFIXES = (
@@ -74,14 +75,23 @@ def walk(
 
 
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    """Yield a folder's entries in no order, without hidden ones and other clutter."""
+    """Yield a folder's entries in no order, without hidden ones, clutter and our own pictures."""
+    ours = own_pictures(folder)
     with os.scandir(folder) as found:
-        yield from (x for x in found if not _CLUTTER.fullmatch(x.name))
+        for entry in found:
+            if not _CLUTTER.fullmatch(entry.name) and not (ours and ours.fullmatch(entry.name)):
+                yield entry
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Return the folders in a folder, in alphabetical order."""
-    return [Path(x) for x in sorted((x for x in entries(folder) if x.is_dir()), key=_name)]
+    """Return the folders in a folder, in alphabetical order, but for those of our own output."""
+    found = sorted((entry for entry in entries(folder) if entry.is_dir()), key=_name)
+    return [Path(entry) for entry in found if not _is_only_output(entry.path)]
+
+
+def _is_only_output(folder: str) -> bool:
+    first_image = next(walk(folder, run_length=1, on_error=lambda _: None), None)
+    return first_image is None and holds_output(folder)
 
 
 def is_image(entry: os.DirEntry[str]) -> bool:

@@ -1,0 +1,45 @@
+"""Runs, analyses, reports and studies that lie inside the data folder."""
+
+from pathlib import Path
+
+import pytest
+
+from cl_lightning import TaskStreamDataModule
+from tests.helpers import checkpoint, results
+from tests.photo_helpers import extend, fit, scores, write_photo, write_photos
+
+
+@pytest.mark.draws
+def test_our_own_output_is_never_data(cli, vit, monkeypatch):
+    monkeypatch.chdir(write_photos("photos"))
+    cli(*fit(vit, ".", to="runs/first")).ok()
+    cli("analyse", "--ckpt_path=runs/first", "--out=analysis").ok()
+    cli("report", "runs/first", "--out=cat").ok()
+    assert Path("runs/first/accuracy_matrix.png").stat().st_size > 0
+
+    assert "finished already" in cli(*fit(vit, ".", to="runs/first")).ok().err
+    assert scores(cli("test", "--ckpt_path=runs/first", "--data.root=."))["task-1"][0] == 4
+    assert len(cli("predict", "--ckpt_path=runs/first", ".").ok().out.splitlines()) == 1 + 20
+    write_photo("dog/new.png")
+    cli(*extend(".", old="runs/first", new="runs/second")).ok()
+    assert results("runs/second")["provenance"]["class_order"] == ["cat", "dog"]
+    assert checkpoint("runs/second")["state_dict"]["counts"].tolist() == [8, 9]
+
+
+def test_a_study_and_a_run_that_has_only_begun_are_no_classes():
+    write_photos("photos")
+    write_photo("photos/out/tuning/curves-mine.png")
+    Path("photos/runs/killed").mkdir(parents=True)
+    for name in ("out/tuning/.study", "runs/killed/.lock"):
+        Path("photos", name).touch()
+    assert TaskStreamDataModule(root="photos").catalog().classes == ["cat", "dog"]
+
+
+def test_photos_that_are_named_like_our_plots_are_data():
+    write_photo("photos/runs/accuracy_matrix.png")
+    write_photo("photos/analysis/calibration.png")
+    assert len(TaskStreamDataModule(root="photos").catalog().train) == 2
+
+
+def test_a_class_folder_cannot_be_the_run_folder(cli, vit):
+    cli(*fit(vit, write_photos("photos"), to="photos/cat")).refused("holds images", "cat/0.png")

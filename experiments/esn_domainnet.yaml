@@ -2,5 +2,6 @@
 extends: esn_cifar.yaml
 data:
   source: lists
+  official_split: true
   augmentation:
     color_jitter: 0.0

@@ -235,6 +235,7 @@ class Shades(cl.ImageSource):
         for colour in self.colours:
             for index in range(self.count):
                 picture = Image.new("RGB", (20, 20), colour)
+                picture.putpixel((index, 0), (128, 128, 128))  # Else they would be copies.
                 yield cl.LabelledImage(picture, colour, "train" if index else "test")
 
 

@@ -42,6 +42,7 @@ def prepare(given: Given) -> None:
     display = ProgressDisplay(cli.config.trainer.enable_progress_bar)
     with display.shown():
         data.setup(track=display.track)
+    data.report_left_out()
     announce_stream(method, data, checked_splits(method, data))
     print("Ready: fit can start with these flags, without a network.", flush=True)
     if isinstance(cli.trainer, SideTrainer):

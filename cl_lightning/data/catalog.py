@@ -1,7 +1,7 @@
 """What a source lists, before it is cut into tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,7 +21,10 @@ class Sample:
         domain: The domain's name, if the source has domains.
         folder: Where the path `stored` starts. That path can then be the very object `key`, which
             saves a third of a large index.
-        content: A hash of the file's bytes, once it has been checked. Else 0.
+        content: A hash of the file's bytes or of the pixels. Copies have the same. It is 0 until
+            `identify` has seen the image, and for a file that is missing or empty.
+        group: A hash that images share which must stay on one side of every split, or 0.
+        official: Whether it is a test image of a benchmark's official split.
     """
 
     key: str
@@ -30,11 +33,22 @@ class Sample:
     domain: str | None = None
     folder: str = field(default="", compare=False)
     content: int = field(default=0, compare=False)
+    group: int = field(default=0, compare=False)
+    official: bool = field(default=False, compare=False)
 
     @property
     def image(self) -> str | Path | np.ndarray:
         """The file, or the pixels."""
         return f"{self.folder}/{self.stored}" if self.folder else self.stored
+
+    @property
+    def unit(self) -> Hashable:
+        """What a split moves as one: the image's group, or else the image with its copies."""
+        return self.group or self.content or self.key
+
+    def is_among(self, hashes: Container[int]) -> bool:
+        """Tell whether some contents and groups include this image. They must not hold 0."""
+        return self.content in hashes or self.group in hashes
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Catalog:
         test: The held-out images, or None if the source sets none aside.
         pretrained: Whether these are the classes of a backbone's own classifier, in its order.
         lists_tasks: Whether the source has chosen the tasks itself, and its domains are those.
+        official: Whether this is a benchmark's official split, which keeps its copies.
     """
 
     classes: list[str]
@@ -54,11 +69,27 @@ class Catalog:
     test: list[Sample] | None
     pretrained: bool = False
     lists_tasks: bool = False
+    official: bool = False
 
     @property
     def domains(self) -> list[str]:
         """The domains in order of appearance; empty if the source has none."""
         return list(dict.fromkeys(x.domain for x in self.train if x.domain is not None))
+
+    def as_official(self) -> "Catalog":
+        """Mark the split as a benchmark's official one."""
+        test = self.test and [replace(sample, official=True) for sample in self.test]
+        return replace(self, test=test, official=True)
+
+    def renamed(self, names: Mapping[str, str | None]) -> "Catalog":
+        """Give some classes other names, which may merge them. None leaves a class out."""
+        classes = dict.fromkeys(names.get(name, name) for name in self.classes)
+        return replace(
+            self,
+            classes=[name for name in classes if name is not None],
+            train=renamed(self.train, names),
+            test=self.test and renamed(self.test, names),
+        )
 
     def only(self, classes: Iterable[str]) -> "Catalog":
         """Return the catalog without the images of other classes."""
@@ -81,6 +112,16 @@ class Catalog:
         return replace(self, train=train, test=test).only(classes)
 
 
+def renamed(samples: Iterable[Sample], names: Mapping[str, str | None]) -> list[Sample]:
+    """Move images to the classes that `names` gives for theirs. None leaves them out."""
+    kept = []
+    for sample in samples:
+        name = names.get(sample.class_name, sample.class_name)
+        if name is not None:
+            kept.append(sample if name == sample.class_name else replace(sample, class_name=name))
+    return kept
+
+
 def draw_per_class(
     samples: Iterable[Sample], how_many: Callable[[int], int], seed: int, purpose: str
 ) -> tuple[list[Sample], list[Sample]]:
@@ -98,14 +139,3 @@ def draw_per_class(
         keys.sort(key=lambda key: derive_seed(seed, purpose, key))
         drawn.update(keys[: how_many(len(keys))])
     return [x for x in samples if x.key in drawn], [x for x in samples if x.key not in drawn]
-
-
-def hold_out(
-    samples: Iterable[Sample], fraction: float, seed: int, purpose: str
-) -> tuple[list[Sample], list[Sample]]:
-    """Return (held out, rest). A class gives one image or more, but never its last."""
-    if not fraction:
-        return [], list(samples)
-    return draw_per_class(
-        samples, lambda size: min(max(round(fraction * size), 1), size - 1), seed, purpose
-    )

@@ -2,12 +2,14 @@
 
 import codecs
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -25,9 +27,9 @@ from cl_lightning.core.settings import (
     Share,
     Whole,
 )
-from cl_lightning.core.task import Scenario, Task
+from cl_lightning.core.task import Scenario
 from cl_lightning.core.tracking import Track, untracked
-from cl_lightning.data.catalog import Catalog, Sample, hold_out
+from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.images.device_augmentation import DeviceTransform, can_run_on_device
 from cl_lightning.data.images.reading import Framing, Reading
 from cl_lightning.data.images.transforms import (
@@ -42,12 +44,14 @@ from cl_lightning.data.notes import without_notes
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.named.vtab import VTABSplit
-from cl_lightning.data.sources.registry import LAYOUTS, Reader, locate, read_source
+from cl_lightning.data.sources.registry import LAYOUTS, Reader, is_benchmark, locate, read_source
 from cl_lightning.data.streams import cutting, mixing
 from cl_lightning.data.streams.class_order import ClassOrder
+from cl_lightning.data.streams.copies import Copies, identify
 from cl_lightning.data.streams.dataset_spec import DatasetSpec, in_order
-from cl_lightning.data.streams.ledger import Ledger, samples_of
+from cl_lightning.data.streams.edited_classes import check_restored, present_names, report_edits
 from cl_lightning.data.streams.readable import readable
+from cl_lightning.data.streams.record import Entry, ImageRecord, changed_images
 from cl_lightning.data.streams.splitting import Splitter
 
 logger = logging.getLogger(__name__)
@@ -126,6 +130,10 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         encoding: Its encoding, such as "windows-1251", if it is not Unicode.
         position_span: Give the image only the middle of the backbone's position table: this share
             of its side. It suits an image_size far below the backbone's own.
+        official_split: The folders or lists hold a published benchmark, so keep its split as it
+            is, with any copies that it has. Named data sets always do.
+        restore_classes: In an extension, learn these classes again, although `edit` has removed,
+            merged or renamed them.
     """
 
     config_prefix = "data."
@@ -177,6 +185,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         image_suffix: Annotated[str | None, Role.STREAM] = None,
         encoding: Annotated[str | None, Role.STREAM] = None,
         position_span: Annotated[float, Range(above=0, at_most=1), Role.LEARNED] = 1.0,
+        # Where it changes which images a run has, resuming notices that.
+        official_split: Annotated[bool, Role.STREAM, Role.FREE] = False,
+        restore_classes: Annotated[list[str | int] | None, Role.STREAM] = None,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -184,6 +195,10 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         ClassOrder(class_order, class_order_seed, max_classes).check()
         if num_tasks and classes_per_task:
             raise UserError("Give data.num_tasks or data.classes_per_task, not both.")
+        if restore_classes and not extension:
+            raise UserError(
+                "data.restore_classes is for `extend`, on a run that `edit` has changed."
+            )
         if (mean is None) != (std is None):
             raise UserError("data.mean and data.std must be given together.")
         if source in LAYOUTS and root is None:
@@ -238,6 +253,9 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.vtab_split = vtab_split
         self.extension = extension
         self.task_name = task_name
+        self.official_split = official_split
+        # YAML reads a class called 7 as a number.
+        self.restore_classes = [str(name) for name in restore_classes or ()]
         self.framing = framing
         self.stretch_deep_images = stretch_deep_images
         self.layout = ManifestLayout(
@@ -260,71 +278,102 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.earlier_splits: list[cutting.TaskSplit] = []
         #: Those of which only some held-out images are.
         self.partial_splits: list[cutting.TaskSplit] = []
-        #: The files that the model has had, and those of this source that are left out for that.
-        self.ledger = Ledger()
+        #: The images that the model had before this stream, and whether copies stay together.
+        self.record = ImageRecord()
+        self.split_by_content = True
+        #: What the stream leaves out: copies, and by key the images that the model has had.
+        self.copies = Copies()
         self.repeated: dict[str, Sample] = {}
+        #: The classes that are read under another name, or not at all, since `edit` changed them.
+        self.edited_classes: dict[str, str | None] = {}
 
     def setup(self, stage: str = "fit", track: Track = untracked) -> None:
         """List the source, cut it into `portions`, and check that their images can be read."""
-        self.repeated = {}
-        self._list(track)
-        self.leave_out(self.ledger)
+        portions = self.index(run_seed(), track)
+        self.portions, self.skipped_images = readable(
+            portions,
+            self.root,
+            self.skip_unreadable,
+            track,
+            self.stretch_deep_images,
+            self.copies.duplicates,
+        )
 
-    def leave_out(self, ledger: Ledger) -> None:
-        """Cut the stream anew, without the images that the model has had."""
-        self.ledger = ledger
-        # Told its task, an image may mean something else in each.
-        if not (ledger and self.extension) or self.scenario == "task" or self.datasets:
-            return
-        # Under a cap, other images take the place of those that are left out.
-        while keys := ledger.repeated(self.portions, frees_held_out=not self.test_fraction):
-            self.repeated |= {x.key: x for x in samples_of(self.portions) if x.key in keys}
+    def follow(self, record: ImageRecord, split_by_content: bool = True) -> None:
+        """Cut the stream anew, for a model that has had the images of `record`."""
+        check_restored(self.restore_classes, record)
+        unchanged = not (record or self.record) and split_by_content == self.split_by_content
+        self.record, self.split_by_content = record, split_by_content
+        if not unchanged:
             with without_notes():
-                self._list(untracked)
+                self.setup()
+
+    def changed_images(self, entries: Iterable[Entry], first_task: int) -> list[str]:
+        """Return the keys of the stream's images that differ from those that a run has recorded."""
+        changed = changed_images(self.portions, entries, first_task)
+        if not self.split_by_content:  # Such a stream knows only files by their content.
+            changed = [sample for sample in changed if not isinstance(sample.stored, np.ndarray)]
+        return list(dict.fromkeys(sample.key for sample in changed))
+
+    def report_left_out(self) -> None:
+        """Say which images and classes of the source are not used as they are listed."""
+        report_edits(self.edited_classes, can_restore=self.extension)
         if self.repeated:
             logger.info("%d image(s) are left out, as the model has had them.", len(self.repeated))
-        ledger.warn_of_moves(self.portions)
+        self.copies.report()
+        if not self._leaves_out_repeats:
+            return
+        moved = []
+        for sample in (sample for portion in self.portions for sample in portion.train):
+            if former := self.record.learned_as(sample):
+                moved.append(f"{sample.key} (was {former})")
+        if moved:
+            logger.warning(
+                "%d image(s) have been learned as another class, and now count for both: %s. To "
+                "undo the first, remove that class with `edit`, and deliver its images again with "
+                "--data.restore_classes.",
+                len(moved),
+                listing(moved, limit=3),
+            )
 
     def catalog(self, track: Track = untracked) -> Catalog:
         """List a single source, as it is."""
         assert self.source != "datasets"
-        return read_source(
-            self.source, self.root, self.scenario, self.vtab_split, track, self.layout
-        )
+        return self._read(self.source, self.root, self.scenario, self.source, track)
 
     def index(self, seed: int, track: Track = untracked) -> list[cutting.Portion]:
-        """List the source and cut it as a run with this seed does, without opening an image."""
+        """List the source and cut it as a run with this seed does, without decoding an image."""
+        self.copies, self.repeated, self.edited_classes = Copies(), {}, {}
         splitter = Splitter(
-            self.test_fraction,
-            self.validation_fraction,
-            self.max_images_per_class,
-            self.max_test_images_per_class,
-            self.split_seed,
+            test_fraction=self.test_fraction,
+            validation_fraction=self.validation_fraction,
+            monitor_fraction=self.monitor_fraction,
+            max_images_per_class=self.max_images_per_class,
+            max_test_images_per_class=self.max_test_images_per_class,
+            seed=self.split_seed,
+            identify=partial(identify, root=self.root, track=track),
+            record=self.record,
+            by_content=self.split_by_content,
+            leaves_out_repeats=self._leaves_out_repeats,
+            copies=self.copies,
         )
         if self.source == "datasets":
             portions = self._mix(splitter, seed, track)
         else:
-            portions = self._cut(splitter, track)
+            portions = self._cut_new_images(splitter, track)
         self.test_split = "seeded" if splitter.drew_test_images else "source"
         if self.task_name and len(portions) > 1:
             raise UserError(f"data.task_name names one task, but there are {len(portions)}.")
-        for index, portion in enumerate(portions if self.monitor_fraction else ()):
-            held, train = hold_out(portion.train, self.monitor_fraction, self.split_seed, "monitor")
-            portions[index] = replace(portion, train=train, monitored=held)
         return [
             replace(x, name=self.task_name or x.name, may_recur=x.may_recur or self.extension)
-            for x in portions
+            for x in splitter.finish(portions)
         ]
 
-    def learned_splits(self, tasks: Sequence[Task]) -> list[cutting.TaskSplit]:
-        """Find the stream's tasks among those of a model."""
-        for start in range(len(tasks)):
-            with suppress(UserError):
-                splits = cutting.number_tasks(self.portions, self.scenario, tasks[:start])
-                splits = splits[: len(tasks) - start]
-                if [x.task for x in splits] == list(tasks[start : start + len(splits)]):
-                    return [*self.earlier_splits, *splits]
-        raise UserError("This stream's tasks and classes are not those that the model has learned.")
+    def scored_splits(self, record: ImageRecord) -> list[cutting.TaskSplit]:
+        """Find the stream's tasks among a model's, less what it has learned of their sets."""
+        splits = self.copies.scorable(self._learned_splits(record), record)
+        self.copies.report()
+        return [*self.earlier_splits, *splits]
 
     def settle_augmentation(self, device: torch.device, began_with: Mapping[str, Any]) -> None:
         """Decide where images are augmented, if that is open: as the run began, or on a GPU."""
@@ -388,11 +437,32 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         """Whether a training image can differ at all from the same image in evaluation."""
         return self.augmentation.changes_images or self.augment_on_device
 
-    def _list(self, track: Track) -> None:
-        portions, skip = self.index(run_seed(), track), self.skip_unreadable
-        self.portions, self.skipped_images = readable(
-            portions, self.root, skip, track, self.stretch_deep_images
-        )
+    @property
+    def _leaves_out_repeats(self) -> bool:
+        # Told its task, an image may mean something else in each. Data sets may recur on purpose.
+        return self.extension and self.scenario != "task" and not self.datasets
+
+    def _learned_splits(self, record: ImageRecord) -> list[cutting.TaskSplit]:
+        tasks = record.tasks
+        for start in range(len(tasks)):
+            with suppress(UserError):
+                splits = cutting.number_tasks(self.portions, self.scenario, tasks[:start])
+                splits = splits[: len(tasks) - start]
+                if [x.task for x in splits] == tasks[start : start + len(splits)]:
+                    return splits
+        raise UserError("This stream's tasks and classes are not those that the model has learned.")
+
+    def _read(
+        self,
+        reader: Reader | ImageSource,
+        root: Path,
+        scenario: Scenario,
+        named: Reader | ImageSource,
+        track: Track,
+    ) -> Catalog:
+        """List `root`. A `named` data set may lie in folders, and so have another reader."""
+        catalog = read_source(reader, root, scenario, self.vtab_split, track, self.layout)
+        return catalog.as_official() if self.official_split or is_benchmark(named) else catalog
 
     def _reading(self, min_crop_area: float | None = None) -> Reading:
         least = least_side(self.image_size, self.crop_fraction, min_crop_area)
@@ -400,16 +470,39 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         decoding = least if self.reduced_decoding else None, self.stretch_deep_images
         return Reading(*decoding, self.framing, side, self.interpolation)
 
-    def _cut(self, splitter: Splitter, track: Track) -> list[cutting.Portion]:
-        """Cut one source into tasks."""
+    def _cut_new_images(self, splitter: Splitter, track: Track) -> list[cutting.Portion]:
+        """Cut one source into tasks. An extension leaves out what the model has had."""
         catalog = self.catalog(track)
         if catalog.pretrained:
             raise UserError(
                 f"{self.source} has no images to train on, so list it in data.datasets."
             )
+        if self.extension and self.split_by_content:
+            self.edited_classes = present_names(
+                catalog.train, self.record, self.root, track, self.restore_classes
+            )
+            catalog = catalog.renamed(self.edited_classes)
+            if not catalog.classes:
+                return []
         order = ClassOrder(self.class_order, self.class_order_seed, self.max_classes)
         classes = order.of(catalog.classes)
-        catalog = splitter.split(catalog.only(classes).without(self.repeated), self.root)
+        catalog = splitter.deduplicated(catalog.only(classes))
+        portions = self._cut(catalog, classes, splitter)
+        # Under a cap, other images take the place of those that are left out.
+        while self._leaves_out_repeats and self.record:
+            splitter.identify(cutting.samples_of(portions))
+            repeated = self.record.repeated(portions, frees_held_out=not self.test_fraction)
+            if not repeated:
+                break
+            self.repeated |= repeated
+            with without_notes():
+                portions = self._cut(catalog.without(self.repeated), classes, splitter.anew())
+        return portions
+
+    def _cut(
+        self, catalog: Catalog, classes: list[str], splitter: Splitter
+    ) -> list[cutting.Portion]:
+        catalog = splitter.split(catalog, self.root)
         if self.repeated:
             remaining = set(catalog.classes)
             if not (classes := [x for x in classes if x in remaining]):
@@ -427,7 +520,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
         def read(spec: DatasetSpec) -> tuple[Catalog, Path]:
             source, folder = locate(spec.source, self.root, spec.name, spec.path)
-            return read_source(source, folder, "class", self.vtab_split, track, self.layout), folder
+            return self._read(source, folder, "class", spec.source, track), folder
 
         wholes = mixing.read_wholes(self.datasets, read, splitter, self.scenario == "domain")
         if self.borrowed_percent:

@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cl_lightning.core.errors import MissingData, UserError, did_you_mean, listing
+from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.core.tracking import Track, untracked
-from cl_lightning.data.catalog import Sample
+from cl_lightning.data.catalog import Sample, renamed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.folder import read_test_folder
 from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.registry import is_manifest
+from cl_lightning.data.streams.copies import Copies, identify
 from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit
+from cl_lightning.data.streams.edited_classes import present_names
 from cl_lightning.data.streams.readable import readable
+from cl_lightning.data.streams.record import ImageRecord
 
 
 class KnownClasses:
@@ -38,13 +41,26 @@ class KnownClasses:
 
 
 class LabelledData(TaskStreamDataModule):
-    """A folder or manifest of which nothing is held out or trained on. Set `tasks` first."""
-
-    tasks: Sequence[Task]
+    """A folder or manifest to score, apart from what the model has learned. Set `record` first."""
 
     def setup(self, stage: str = "test", track: Track = untracked) -> None:
-        known = KnownClasses(self.tasks)
-        samples = list_labelled(self.source, self.root, known, track, self.layout)
+        samples = list_labelled(self.source, self.root, self.record, track, self.layout)
+        self.edited_classes = present_names(samples, self.record, self.root, track)
+        samples = renamed(samples, self.edited_classes)
+        self._check_classes(samples)
+        identify(samples, self.root, track)
+        self.copies = Copies()
+        listed = Portion(None, [], [], self.copies.drop_duplicates(samples))
+        self.portions, self.skipped_images = readable(
+            self.copies.drop_learned([listed], self.record),
+            self.root,
+            self.skip_unreadable,
+            track,
+            duplicates=self.copies.duplicates,
+        )
+
+    def _check_classes(self, samples: Sequence[Sample]) -> None:
+        known = KnownClasses(self.record.tasks)
         pairs = dict.fromkeys((x.class_name, x.domain) for x in samples)
         if unknown := sorted({pair[0] for pair in pairs if not known.labels(*pair)}):
             raise UserError(
@@ -56,11 +72,11 @@ class LabelledData(TaskStreamDataModule):
                 f"Several tasks have a class called {listing(unclear)}. Put the class folders in "
                 "a folder with their task's name, or give the manifest a column 'task'."
             )
-        whole = [Portion(None, [], [], samples)]
-        self.portions, self.skipped_images = readable(whole, self.root, self.skip_unreadable, track)
 
-    def learned_splits(self, tasks: Sequence[Task]) -> list[TaskSplit]:
+    def scored_splits(self, record: ImageRecord) -> list[TaskSplit]:
         """Make a set of each domain. Without domains, or if tasks are told, one of each task."""
+        self.report_left_out()
+        tasks = record.tasks
         known = KnownClasses(tasks)
         teacher = {label: task for task in reversed(tasks) for label in task.classes}
         sets: dict[tuple[int, str], list[Labelled]] = defaultdict(list)
@@ -71,36 +87,45 @@ class LabelledData(TaskStreamDataModule):
                 sets[task.index, task.name].append((sample, label))
             else:
                 sets[0, sample.domain or self.root.stem].append((sample, label))
+        if not sets and self.copies.unscored:
+            raise UserError(
+                f"The model has learned all {len(self.copies.unscored)} image(s) in {self.root}, "
+                "so no accuracy can be measured on them. Give other images."
+            )
         if not sets:
-            raise UserError(f"No image in {self.root} can be read.")
+            raise UserError(f"{self.root} has no image of the model's classes that can be read.")
         return [
             TaskSplit(_named(tasks[index], name), [], images)
             for (index, name), images in sorted(sets.items(), key=lambda item: item[0][0])
         ]
 
 
-class EarlierData(TaskStreamDataModule):
-    """The data of a run that has learned no task itself: only its `earlier_splits`."""
+class FoundData(TaskStreamDataModule):
+    """A run's own held-out images. They have been found already, and are its `earlier_splits`."""
 
     def setup(self, stage: str = "test", track: Track = untracked) -> None:
-        if not any(x.evaluation for x in self.earlier_splits):
-            raise MissingData("This run has no test images of its own.")
+        pass
 
-    def learned_splits(self, tasks: Sequence[Task]) -> list[TaskSplit]:
+    def scored_splits(self, record: ImageRecord) -> list[TaskSplit]:
         return self.earlier_splits
 
 
 def list_labelled(
     source: object,
     root: Path,
-    known: KnownClasses,
+    record: ImageRecord,
     track: Track,
     layout: ManifestLayout = ManifestLayout(),
 ) -> list[Sample]:
-    """List the images to test on."""
+    """List the images to test a model on."""
     if is_manifest(source, root):
         return read_manifest(root, track, layout).test_images()
-    return read_test_folder(root, lambda name: bool(known.labels(name)), track)
+    known = KnownClasses(record.tasks)
+
+    def is_class(name: str) -> bool:
+        return bool(known.labels(name)) or composed(name) in record.edited_names
+
+    return read_test_folder(root, is_class, track)
 
 
 def _named(task: Task, name: str) -> Task:

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.core.settings import Role
 from cl_lightning.core.tensors import coloured_images, hash_tensors
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import (
     Checkpoint,
@@ -21,7 +22,7 @@ from cl_lightning.runs.checkpoint import (
 )
 from cl_lightning.runs.config import changed_settings, flatten, keys_with
 from cl_lightning.runs.plan import RunState
-from cl_lightning.runs.stored_stream import find_earlier, own_stream
+from cl_lightning.runs.stored_stream import all_streams, completed_record, find_images
 
 logger = logging.getLogger(__name__)
 
@@ -68,37 +69,32 @@ def inherit(
     """Record the parent and its streams, and carry its rows of the accuracy matrix over."""
     old = RunState(**parent["run_state"])
     state.parent = {"path": str(path), "sha256": hash_tensors(parent["state_dict"])}
-    state.images = old.images
     # Test and validation accuracies must not meet in one matrix.
     if bool(parent["config"]["data"]["validation_fraction"]) == bool(data.validation_fraction):
-        state.earlier_streams = [*old.earlier_streams, own_stream(parent)]
+        state.earlier_streams = all_streams(parent)
         state.counts, state.diagnostics = old.counts, old.diagnostics
         state.readout_counts = {k: x for k, x in old.readout_counts.items() if k in readouts}
 
 
-def warn_of_unknown_images(parent: Checkpoint, data: TaskStreamDataModule) -> None:
-    """Say if a folder comes again to a run that has no record of its files."""
-    state = parent["run_state"]
-    streams = [*state["earlier_streams"], own_stream(parent)]
-    recorded = {x["task"] for x in state["images"]}
-    roots = [
-        x["data"]["root"] for x in streams if x["start"] < x["stop"] and x["start"] not in recorded
-    ]
-    if data.source in ("folder", "manifest") and str(data.root) in roots:
-        logger.warning(
-            "The run has learned from %s before, but is too old to know which files. Those that "
-            "are still there count twice; give only the new ones.",
-            data.root,
-        )
+def complete_record(parent: Checkpoint, method: Method, data: TaskStreamDataModule) -> None:
+    """Record the images that the parent has learned without a record, if they are unchanged."""
+    method.image_entries = completed_record(method.image_record, all_streams(parent), data).entries
 
 
-def find_old_images(state: RunState, method: Method, data: TaskStreamDataModule) -> None:
-    """Give the data module the earlier tasks whose images are still there."""
-    data.earlier_splits, data.partial_splits = find_earlier(
-        state, method.tasks, data.repeated.values
-    )
-    found = [split.task for split in data.earlier_splits if split.train]
-    lost = [task.name for task in method.tasks[: state.first_task] if task not in found]
+def find_old_images(
+    state: RunState, method: Method, data: TaskStreamDataModule, record: ImageRecord
+) -> None:
+    """Give the data module the earlier tasks whose images are still there.
+
+    `record` holds this run's tasks too, so that nothing is scored that they will train on.
+    """
+    found = find_images(state.earlier_streams, record, data.repeated.values())
+    data.earlier_splits, data.partial_splits = found.whole, found.partial
+    for names, cause in found.causes.items():
+        logger.info("Accuracy on %s is not measured: %s", names, first_line(cause))
+    found.copies.report()
+    trainable = [split.task for split in data.earlier_splits if split.train]
+    lost = [task.name for task in method.tasks[: state.first_task] if task not in trainable]
     to_learn = state.task < state.first_task + len(data.portions)
     if lost and to_learn and state.parent and method.rehearses:
         raise UserError(

@@ -17,7 +17,6 @@ from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.doubts import refuse_wrapper, warn_of_twins
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
-from cl_lightning.data.streams.ledger import Ledger, entries_of
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -44,7 +43,9 @@ class Preparation:
 
     def start_afresh(self) -> RunState:
         """Prepare a new run, which follows the tasks that the method has learned already."""
-        method, images = self.method, self._agreed_split_hash()
+        method = self.method
+        self.ranks.each(partial(self.data.follow, method.image_record))
+        images = self._agreed_split_hash()
         self.ranks.each(partial(fit_to_data, method, self.data))
         # Ranks that were seeded only after the method was built have drawn different values.
         initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
@@ -55,6 +56,7 @@ class Preparation:
             content_hash=content_hash(self.data.portions),
             first_task=known,
             task=known,
+            images=method.image_record.entries,
             diagnostics=[{} for _ in method.tasks],
         )
 
@@ -63,9 +65,7 @@ class Preparation:
         parent = self.ranks.first(partial(Run.open, path)).checkpoint
         self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
         self.ranks.each(partial(restore_readouts, self.panel.readouts, parent))
-        extension.warn_of_unknown_images(parent, self.data)
-        ledger = Ledger(parent["run_state"]["images"], self.method.tasks)
-        self.ranks.each(partial(self.data.leave_out, ledger))
+        self.ranks.each(partial(extension.complete_record, parent, self.method, self.data))
         state = self.start_afresh()
         extension.inherit(state, parent, path, self.data, self.panel.readouts)
         return state
@@ -96,14 +96,18 @@ class Preparation:
         ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
         ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
         state.end_task = state.first_task + len(splits)
-        state.images = [x for x in state.images if x["task"] < state.first_task] + entries_of(
-            splits
-        )
-        ranks.each(partial(extension.find_old_images, state, method, data))
+        record = data.record.with_splits(splits)
+        state.images = method.image_entries = record.entries
+        splits = data.copies.scorable(splits, record)
+        data.report_left_out()
+        ranks.each(partial(extension.find_old_images, state, method, data, record))
         for found in (data.earlier_splits, data.partial_splits):
             sizes = {(x.task.index, len(x.evaluation)) for x in found}
             everywhere = {index for index, _ in set.intersection(*ranks.gather(sizes))}
             found[:] = [x for x in found if x.task.index in everywhere]
+        state.drop_counts_of_other_images(
+            {split.task.index: len(split.evaluation) for split in (*data.earlier_splits, *splits)}
+        )
         return splits
 
     def _agreed_split_hash(self) -> str:
@@ -129,7 +133,8 @@ def checked_splits(
     method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
     if len(method.tasks) == first:
         known = method.class_names
-        whole_folder = data.source == "folder" and not (data.max_classes or data.repeated)
+        in_part = data.max_classes or data.repeated or data.edited_classes
+        whole_folder = data.source == "folder" and not in_part
         if whole_folder and data.root.is_dir():
             refuse_wrapper(data.root, [x for y in data.portions for x in y.train], known)
         warn_of_twins(class_names_of(tasks), known)

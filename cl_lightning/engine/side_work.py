@@ -35,7 +35,7 @@ class SideTrainer(StreamTrainer):
     """A trainer for `prepare`, `study` and `analyse`. It is no part of the public API."""
 
     def check(self, model: Method, data: TaskStreamDataModule, seed: int) -> None:
-        """Refuse what `fit` would before it trains. The images are listed, but none is opened."""
+        """Refuse what `fit` would before it trains. The images are listed, but none is decoded."""
         model.check(data.scenario)
         self._options.check(model)
         fit_to_data(model, data)

@@ -25,6 +25,8 @@ from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader, SampledLoader, Seat
+from cl_lightning.data.sources.doubts import refuse_run_among_images
+from cl_lightning.data.streams.cutting import samples_of
 from cl_lightning.engine import internals
 from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
@@ -287,6 +289,7 @@ class StreamTrainer(Trainer):
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
             data.portions = data.portions[:2]
+        ranks.first(partial(refuse_run_among_images, folder, samples_of(data.portions)))
         recorder = Recorder(folder, self._wanted_loggers, exits)
         if parent:
             ranks.first(partial(_refuse_own_parent, recorder.home, parent))
@@ -444,7 +447,7 @@ class StreamTrainer(Trainer):
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
         passes.ranks.each(partial(fit_to_data, model, data))
-        splits = data.learned_splits(model.tasks)
+        splits = data.scored_splits(model.image_record)
         passes.ranks.each(partial(self._panel.check, model))
         self._panel.to(passes.ranks.device)
         counts = passes.evaluate(model.to(passes.ranks.device), splits, self._panel).counts

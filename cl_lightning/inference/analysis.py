@@ -33,7 +33,8 @@ def examine(
     method: Method, readouts: Mapping[str, Readout], passes: Passes, name: str, with_photos: bool
 ) -> Findings:
     """Score the data module's images. `readouts` are the run's own."""
-    data, splits = passes.data, passes.data.learned_splits(method.tasks)
+    data = passes.data
+    splits = data.scored_splits(method.image_record)
     sets = [x for x in distinct_sets(splits) if x.evaluation]
     if not sets:
         raise UserError(f"There is no image to analyse in {data.root}.")

@@ -27,7 +27,7 @@ from cl_lightning.runs.folder import RunFolder
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.results import make_results
 from cl_lightning.runs.run import Run, checkpoint_path
-from cl_lightning.runs.stored_stream import own_stream
+from cl_lightning.runs.stored_stream import all_streams
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +63,7 @@ def edit_run(
     with loading_once():
         method = opened.method(backbone, allow_imports)
         readouts, old = opened.readouts(allow_imports), opened.state
+        record = method.image_record
         labels = _drop_classes(method, readouts, names)
         kept = {labels[x]: name for x, name in reversed(list(enumerate(names))) if x in labels}
         tasks = [
@@ -77,11 +78,11 @@ def edit_run(
             counts=old.counts if len(kept) == len(names) else [],
             diagnostics=[{} for _ in tasks],
             parent={"path": str(run), "sha256": opened.state_hash},
-            earlier_streams=[*old.earlier_streams, own_stream(parent)],
+            earlier_streams=all_streams(parent),
             code=old.code,
             experiment=old.experiment,
             uses_wandb=old.uses_wandb,
-            images=[x | {"label": labels[x["label"]]} for x in old.images if x["label"] in labels],
+            images=record.after_edit(labels),
             edit={"remove": remove, "rename": dict(rename or {})},
         )
         state.add_unmeasured_rows()

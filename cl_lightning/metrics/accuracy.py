@@ -11,6 +11,9 @@ from torchmetrics import Metric
 
 from cl_lightning.core.task import Task
 
+#: (correct, total) on an evaluation set, or None if that was not measured.
+Cell = tuple[int, int] | None
+
 
 class SetAccuracy(Metric):
     """Counts hits per evaluation set. Counts are integers, so any world size gives the same."""
@@ -50,6 +53,7 @@ class AccuracyMatrix:
 
     Attributes:
         counts: `counts[t][j]` is (correct, total) on the set of task j ≤ t after task t.
+            A figure is None if a cell that it needs is. A set without images is left out of all.
         tasks: Say which tasks share a set. Without them, each has its own.
 
     >>> matrix = AccuracyMatrix([[(9, 10)], [(7, 10), (30, 30)]])
@@ -57,7 +61,7 @@ class AccuracyMatrix:
     (85.0, 92.5, 20.0)
     """
 
-    counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    counts: Sequence[Sequence[Cell]] = field(default_factory=list)
     tasks: Sequence[Task] = ()
 
     @property
@@ -68,12 +72,18 @@ class AccuracyMatrix:
     @property
     def sizes(self) -> list[int]:
         """The number of images that were evaluated in each set after the last task."""
-        return [total for _, total in self._distinct(self.counts[-1])]
+        return [cell[1] if cell else 0 for cell in self._distinct(self.counts[-1])]
+
+    @property
+    def empty_sets(self) -> list[str]:
+        """The names of the sets that have no image, and so enter no figure."""
+        cells = zip(self.sets, self._distinct(self.counts[-1]), strict=False)
+        return [name for name, cell in cells if _is_empty(cell)]
 
     @cached_property
     def rows(self) -> list[list[float | None]]:
         """After each task, the accuracy on each distinct set so far."""
-        return [[percent(*cell) for cell in self._distinct(row)] for row in self.counts]
+        return [[_accuracy(cell) for cell in self._distinct(row)] for row in self.counts]
 
     @property
     def square(self) -> list[list[float | None]]:
@@ -84,12 +94,12 @@ class AccuracyMatrix:
     @property
     def final_average_accuracy(self) -> float | None:
         """The plain mean of the last row."""
-        return mean(self.rows[-1])
+        return _average(self._distinct(self.counts[-1]))
 
     @property
     def cumulative_average_accuracy(self) -> float | None:
         """The mean of the rows' means."""
-        return mean([mean(row) for row in self.rows])
+        return mean([_average(row) for row in self._rows_with_images])
 
     @property
     def pooled_accuracy(self) -> float | None:
@@ -99,8 +109,7 @@ class AccuracyMatrix:
     @cached_property
     def pooled_curve(self) -> list[float | None]:
         """That share after each task, among the images of the tasks so far."""
-        rows = (zip(*self._distinct(row), strict=True) for row in self.counts)
-        return [percent(sum(right), sum(total)) if all(total) else None for right, total in rows]
+        return [_pooled(self._distinct(row)) for row in self.counts]
 
     @property
     def forgetting(self) -> float | None:
@@ -118,7 +127,7 @@ class AccuracyMatrix:
 
         It counts the last task with a previous best of 0, and divides by the tasks plus two.
         """
-        tasks, newest = len(self.counts), percent(*self.counts[-1][-1])
+        tasks, newest = len(self.counts), _accuracy(self.counts[-1][-1])
         if tasks == 1:
             return 0.0
         if self.forgetting is None or newest is None:
@@ -132,12 +141,17 @@ class AccuracyMatrix:
             "cumulative_average_accuracy": self.cumulative_average_accuracy,
             "pooled_accuracy": self.pooled_accuracy,
             "last_accuracy": self.pooled_accuracy,
-            "average_incremental_accuracy": mean(self.pooled_curve),
+            "average_incremental_accuracy": mean([_pooled(row) for row in self._rows_with_images]),
             "forgetting": self.forgetting,
             "backward_transfer": self.backward_transfer,
         }
 
-    def _distinct(self, row: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    @cached_property
+    def _rows_with_images(self) -> list[Sequence[Cell]]:
+        rows = [self._distinct(row) for row in self.counts]
+        return [row for row in rows if not all(map(_is_empty, row))]
+
+    def _distinct(self, row: Sequence[Cell]) -> Sequence[Cell]:
         if not self.tasks:
             return row
         return list(
@@ -148,6 +162,29 @@ class AccuracyMatrix:
         """For each task but the last, its set's history from that task on; None if it has a gap."""
         if any(task.unseen_evaluation for task in self.tasks):
             return []  # What was never learned cannot be forgotten.
-        rows = [[percent(*cell) for cell in row] for row in self.counts]
-        columns = [[row[j] for row in rows[j:]] for j in range(len(rows) - 1)]
-        return [None if None in x else [a for a in x if a is not None] for x in columns]
+        columns: list[list[float] | None] = []
+        for task in range(len(self.counts) - 1):
+            cells = [row[task] for row in self.counts[task:]]
+            if not _is_empty(cells[-1]):
+                history = [100 * cell[0] / cell[1] for cell in cells if cell and cell[1]]
+                columns.append(history if len(history) == len(cells) else None)
+        return columns
+
+
+def _is_empty(cell: Cell) -> bool:
+    return cell is not None and cell[1] == 0
+
+
+def _accuracy(cell: Cell) -> float | None:
+    return None if cell is None else percent(*cell)
+
+
+def _average(row: Sequence[Cell]) -> float | None:
+    return mean([_accuracy(cell) for cell in row if not _is_empty(cell)])
+
+
+def _pooled(row: Sequence[Cell]) -> float | None:
+    measured = [cell for cell in row if cell is not None]
+    if len(measured) < len(row):
+        return None
+    return percent(sum(correct for correct, _ in measured), sum(total for _, total in measured))

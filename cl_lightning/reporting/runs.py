@@ -68,12 +68,14 @@ class Run:
     sets: list[str]
     matrix: list[list[float | None]]
     sizes: list[int] = field(default_factory=list)
+    empty_sets: list[str] = field(default_factory=list)
     split: str = "test"
     identity: dict[str, Any] = field(default_factory=dict)
 
     def curve(self, pooled: bool = False) -> list[float | None]:
         """Return the accuracy after each task: the mean of the sets so far, or of their images."""
-        return accuracy_curve(self.matrix, self.sizes if pooled else [1] * len(self.sets))
+        empty = {index for index, name in enumerate(self.sets) if name in self.empty_sets}
+        return accuracy_curve(self.matrix, self.sizes if pooled else [1] * len(self.sets), empty)
 
     def pictures(self) -> dict[str, bytes]:
         """Return the accuracy matrix, and the method's own pictures."""
@@ -168,6 +170,7 @@ def _from_results(folder: Path, results: Any) -> Run:
         sets=sets,
         matrix=matrix,
         sizes=[int(x) for x in results["evaluation_sizes"]],
+        empty_sets=list(results["empty_sets"]),
         split=str(results["evaluation_split"]),
         identity=identity,
     )

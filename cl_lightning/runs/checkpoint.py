@@ -115,6 +115,7 @@ def replay_tasks(method: Method, checkpoint: Checkpoint) -> None:
     backbone.set_image_size(images["image_size"], images["position_span"])
     backbone.set_normalization(images["mean"], images["std"])
     method.reduced_decoding = images["reduced_decoding"]
+    method.image_entries = checkpoint["run_state"]["images"]
     for task in tasks[len(method.tasks) :]:
         method.begin_task(task)
 

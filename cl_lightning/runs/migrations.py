@@ -55,6 +55,8 @@ FORMAT_1_DATA: Stored = {
     "image_suffix": None,
     "encoding": None,
     "position_span": 1.0,
+    "official_split": False,
+    "restore_classes": None,
 }
 FORMAT_1_AUGMENTATION: Stored = {"shift": 0.0}
 #: The arguments that a method, a callback or a readout may lack.
@@ -85,6 +87,7 @@ FORMAT_1_STATE: Stored = {
     "code": {},
     "experiment": None,
     "images": [],
+    "split_by_content": False,
     "delivery": {},
     "edit": None,
     "keep_checkpoints": "all",
@@ -182,8 +185,14 @@ def _versions_from(version: Any, path: Path) -> range:
 def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
     state = deepcopy(FORMAT_1_STATE) | checkpoint["run_state"]
     state["earlier_streams"] = [
-        stream | {"data": _data_1_to_2(stream["data"])} for stream in state["earlier_streams"]
+        stream | {"data": _data_1_to_2(stream["data"]), "split_by_content": False}
+        for stream in state["earlier_streams"]
     ]
+    state["images"] = _images_1_to_2(state)
+    state["counts"] = _counts_1_to_2(state["counts"])
+    state["readout_counts"] = {
+        name: _counts_1_to_2(rows) for name, rows in state["readout_counts"].items()
+    }
     state["end_task"] = _end_task(checkpoint, state, folder)
     # The checkpoint does not say whether W&B was on. Only a sign of it in the folder keeps it on.
     state["uses_wandb"] = (folder / ".wandb-step").exists()
@@ -199,6 +208,19 @@ def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
             "run_state": state,
         }
     )
+
+
+def _images_1_to_2(state: Stored) -> list[Stored]:
+    """Entries had no groups, and `edit` dropped those of a removed class with its name."""
+    removed = state["edit"]["remove"] if state["edit"] else []
+    blank = {"task": 0, "label": None, "trained": "", "held_out": ""}
+    entries = [*state["images"], *(blank | {"name": name} for name in removed)]
+    return [entry | {"groups": ""} for entry in entries]
+
+
+def _counts_1_to_2(rows: list[list[tuple[int, int]]]) -> list[list[tuple[int, int] | None]]:
+    """A set that was not measured had (0, 0), which now says that it has no image."""
+    return [[cell if cell[1] else None for cell in row] for row in rows]
 
 
 def _end_task(checkpoint: Stored, state: Stored, folder: Path) -> int:
@@ -273,6 +295,8 @@ def _results_1_to_2(results: Stored, folder: Path) -> Stored:
         "shortcuts": {},
         "code": {},
         "code_commit": None,
+        "copies": None,
+        "split_by_content": False,
         "content_hash": None,
         "settings": settings,
     } | stored
@@ -280,6 +304,7 @@ def _results_1_to_2(results: Stored, folder: Path) -> Stored:
     measured = [accuracy for accuracy in curve if accuracy is not None]
     added = {
         "tasks": results["evaluation_sets"],
+        "empty_sets": [],
         "readouts": {},
         "pooled_curve": curve,
         "last_accuracy": results["pooled_accuracy"],

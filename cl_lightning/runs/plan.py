@@ -7,6 +7,7 @@ from typing import Any
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
+from cl_lightning.metrics.accuracy import Cell
 from cl_lightning.runs.folder import KeptCheckpoints
 
 START, END, READOUTS, EVALUATE = "start", "end", "readouts", "evaluate"
@@ -33,7 +34,7 @@ class RunState:
         first_task: The number of tasks that the model knew before this run.
         task: With `step` and `epoch`, the next thing to do.
         global_step: Optimiser steps so far.
-        counts: The rows of the accuracy matrix, as (correct, total).
+        counts: The rows of the accuracy matrix, as (correct, total), or None if not measured.
         diagnostics: For each row, what the method measured on the evaluation images.
         seconds: For each task of this run, the time spent in each step.
         trainable_parameters: The most values that any one stage has trained.
@@ -45,7 +46,8 @@ class RunState:
         best, waited: Within a stage, the best validation so far, and how many have followed it.
         code: A hash of each of the user's own modules that the run uses.
         experiment: The run's name, which its extensions keep.
-        images: The files of all tasks, as entries of a `Ledger`.
+        images: The images of all tasks, as entries of an `ImageRecord`.
+        split_by_content: Whether the stream counts copies once and keeps them together.
         delivery: In an extension, (correct, total) on old classes before and after, and on new.
         edit: What `edit` has removed and renamed, if it made this run.
         keep_checkpoints: The trainer's setting.
@@ -61,7 +63,7 @@ class RunState:
     step: str = START
     epoch: int = 0
     global_step: int = 0
-    counts: list[list[tuple[int, int]]] = field(default_factory=list)
+    counts: list[list[Cell]] = field(default_factory=list)
     diagnostics: list[dict[str, Any]] = field(default_factory=list)
     seconds: list[dict[str, float]] = field(default_factory=list)
     trainable_parameters: int = 0
@@ -69,12 +71,13 @@ class RunState:
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))
     parent: dict[str, str] | None = None
     earlier_streams: list[Any] = field(default_factory=list)
-    readout_counts: dict[str, list[list[tuple[int, int]]]] = field(default_factory=dict)
+    readout_counts: dict[str, list[list[Cell]]] = field(default_factory=dict)
     best: float | None = None
     waited: int = 0
     code: dict[str, str] = field(default_factory=dict)
     experiment: str | None = None
     images: list[Any] = field(default_factory=list)
+    split_by_content: bool = True
     delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
     edit: dict[str, Any] | None = None
     keep_checkpoints: KeptCheckpoints = "auto"
@@ -108,14 +111,25 @@ class RunState:
         """Record counts by task, for a readout or the method. Earlier rows may be unmeasured."""
         rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
         self._fill_up(rows)
-        rows.append([measured.get(task, (0, 0)) for task in range(self.task + 1)])
+        rows.append([measured.get(task) for task in range(self.task + 1)])
 
     def add_unmeasured_rows(self) -> None:
         """Give each finished task a row, even if nothing was measured after it."""
         self._fill_up(self.counts)
 
-    def _fill_up(self, rows: list[list[tuple[int, int]]]) -> None:
-        rows += [[(0, 0)] * (task + 1) for task in range(len(rows), self.task)]
+    def drop_counts_of_other_images(self, sizes: Mapping[int, int]) -> None:
+        """Forget what was measured on another set than a task has now, given each set's size."""
+        for rows in (self.counts, *self.readout_counts.values()):
+            for row in rows:
+                for task, cell in enumerate(row):
+                    if sizes.get(task) == 0:
+                        row[task] = (0, 0)
+                    elif cell is not None and cell[1] != sizes.get(task, cell[1]):
+                        row[task] = None
+
+    def _fill_up(self, rows: list[list[Cell]]) -> None:
+        for task in range(len(rows), self.task):
+            rows.append([None] * (task + 1))
 
     def add_seconds(self, seconds: float) -> None:
         """Book time on the present step."""

@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 from cl_lightning.core.errors import StaleRun, listing
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import Portion, split_hash
-from cl_lightning.data.streams.ledger import Ledger, samples_of, strangers
+from cl_lightning.data.streams.cutting import Portion, samples_of, split_hash
+from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import changed_settings, flatten
@@ -46,6 +46,7 @@ class StoredInputs:
     settings: Mapping[str, Any] | None
     weights: Mapping[str, str] | None
     split_hash: str
+    split_by_content: bool
     content_hash: str | None
     code: Mapping[str, str]
     parent: Mapping[str, str] | None
@@ -62,6 +63,7 @@ class StoredInputs:
             settings=checkpoint["config"],
             weights=checkpoint["backbone"],
             split_hash=state.split_hash,
+            split_by_content=state.split_by_content,
             content_hash=state.content_hash,
             code=state.code if has_learned else {},
             parent=state.parent,
@@ -77,6 +79,7 @@ class StoredInputs:
             settings=provenance["settings"],
             weights=provenance["weights"],
             split_hash=provenance["split_hash"],
+            split_by_content=provenance["split_by_content"],
             content_hash=provenance["content_hash"],
             code=provenance["code"],
             parent=provenance["parent"],
@@ -92,7 +95,7 @@ class StoredInputs:
 
     def cut_stream(self, data: TaskStreamDataModule) -> None:
         """Have the data module cut its stream as this run did."""
-        data.leave_out(Ledger(self.images, self.earlier_tasks))
+        data.follow(ImageRecord(self.images, self.earlier_tasks), self.split_by_content)
 
 
 def check_current(
@@ -195,8 +198,7 @@ def _check_parent(stored: StoredInputs, folder: Path, parent: Path) -> None:
 
 def _check_images(stored: StoredInputs, folder: Path, data: TaskStreamDataModule) -> None:
     stored.cut_stream(data)
-    own = [entry for entry in stored.images if entry["task"] >= len(stored.earlier_tasks)]
-    changed = strangers(data.portions, own) if own else []
+    changed = data.changed_images(stored.images, len(stored.earlier_tasks))
     same_files = stored.split_hash == split_hash(data.portions)
     same_content = stored.content_hash in (None, content_hash(data.portions))
     if changed or not (same_files and same_content):

@@ -2,23 +2,26 @@
 
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any, TypedDict
 
 from cl_lightning.core.configured import rebuild
-from cl_lightning.core.errors import UserError, first_line, listing
-from cl_lightning.core.task import Task
+from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.tracking import untracked
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.datamodule import DEFAULT_ROOT, TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.data.notes import without_notes
-from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
-from cl_lightning.data.streams.ledger import Ledger
-from cl_lightning.data.streams.readable import examine_files, readable
+from cl_lightning.data.sources.registry import SELF_SUPPLYING
+from cl_lightning.data.streams.copies import Copies, identify
+from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, samples_of, split_hash
+from cl_lightning.data.streams.readable import readable
+from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.runs.checkpoint import Checkpoint
-from cl_lightning.runs.plan import RunState
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class StreamRecord(TypedDict):
     data: dict[str, Any]
     seed: int
     split_hash: str
+    split_by_content: bool
     start: int
     stop: int
 
@@ -40,9 +44,15 @@ def own_stream(checkpoint: Checkpoint) -> StreamRecord:
         data=config["data"],
         seed=config["seed_everything"],
         split_hash=state["split_hash"],
+        split_by_content=state["split_by_content"],
         start=state["first_task"],
         stop=len(checkpoint["tasks"]),
     )
+
+
+def all_streams(checkpoint: Checkpoint) -> list[StreamRecord]:
+    """Describe the streams of the runs that led to a checkpoint, with its own last."""
+    return [*checkpoint["run_state"]["earlier_streams"], own_stream(checkpoint)]
 
 
 def data_arguments(stored: Mapping[str, Any], allow_imports: Collection[str]) -> dict[str, Any]:
@@ -52,68 +62,135 @@ def data_arguments(stored: Mapping[str, Any], allow_imports: Collection[str]) ->
     return dict(arguments) | {"augmentation": Augmentation(**augmentation)}
 
 
-def find_splits(record: StreamRecord, tasks: Sequence[Task], ledger: Ledger) -> list[TaskSplit]:
-    """Return a stream's tasks with their images, or say why those are not the same any more."""
-    start, stop = record["start"], record["stop"]
+def find_splits(stream: StreamRecord, record: ImageRecord) -> list[TaskSplit]:
+    """Cut a stream again as its run did, or say why its images are not the same any more."""
+    start, stop = stream["start"], stream["stop"]
     with without_notes():
-        data = _data_of(record)
-        if data.extension and ledger and not data.datasets:
-            data.ledger = ledger.before(start)
-            data.setup()
-            portions = data.portions
-        else:
-            portions = data.index(record["seed"])
-            if data.skip_unreadable:
-                portions, _ = readable(portions, data.root, True, untracked)
+        data = _data_of(stream, record)
+        data.portions = data.index(stream["seed"])
+        if data.skip_unreadable:
+            data.portions, _ = readable(data.portions, data.root, True, untracked)
     with suppress(OSError):
-        if split_hash(portions) == record["split_hash"]:
-            splits = number_tasks(portions[: stop - start], data.scenario, tasks[:start])
-            if [x.task for x in splits] == list(tasks[start:stop]):
+        same_names = split_hash(data.portions) == stream["split_hash"]
+        data.portions = data.portions[: stop - start]
+        if same_names and not data.changed_images(record.entries, start):
+            splits = number_tasks(data.portions, data.scenario, record.tasks[:start])
+            if [split.task for split in splits] == record.tasks[start:stop]:
                 return splits
     raise UserError(f"The images in {data.root} have changed.")
 
 
-def find_earlier(
-    state: RunState, tasks: Sequence[Task], delivered: Callable[[], Iterable[Sample]]
-) -> tuple[list[TaskSplit], list[TaskSplit]]:
-    """Return the earlier tasks whose held-out images are all there, and what is left of others.
+def completed_record(
+    record: ImageRecord, streams: Iterable[StreamRecord], data: TaskStreamDataModule
+) -> ImageRecord:
+    """Add the streams that were learned without a record, before `data` is used with the model.
 
-    If a stream has changed, its files are sought by content, where it was and in `delivered()`.
+    Only an unchanged stream can be added. The folder of a changed one is refused as `data`.
     """
-    ledger = Ledger(state.images, tasks[: state.first_task])
-    whole, partial = list[TaskSplit](), list[TaskSplit]()
-    later = [x for x in state.images if x["task"] >= state.first_task]
-    for record in state.earlier_streams:
-        if not (own := tasks[record["start"] : record["stop"]]):
+    stored = record
+    for stream in streams:
+        tasks, source = stored.tasks[stream["start"] : stream["stop"]], stream["data"]["source"]
+        # Such a source has pixels and no files, so only a named data set can repeat its images.
+        out_of_reach = source in SELF_SUPPLYING and data.source in ("folder", "manifest")
+        if stored.covers(tasks) or out_of_reach:
             continue
         try:
-            if ledger.spoilt(own, later):
-                raise UserError("Their held-out images have been trained on.")
-            whole += find_splits(record, tasks, ledger)
+            record = record.with_splits(find_splits(stream, stored))
         except UserError as error:
-            samples = [*files_now(record), *delivered()] if ledger else []
-            splits, complete = ledger.find(own, samples, later)
-            (whole if complete else partial).extend(splits)
-            if not complete:
-                names = listing(x.name for x in own)
-                logger.info("Accuracy on %s is not measured: %s", names, first_line(error))
-    return whole, partial
+            names = listing(task.name for task in tasks)
+            cause = f"The run has no record of the images of {names}, and cannot list them again."
+            if stream["data"]["root"] and _overlap(Path(stream["data"]["root"]), data.root):
+                raise UserError(
+                    f"{cause} {error} So it cannot tell which images in {data.root} it has "
+                    "learned. Put the new ones in a folder of their own, and give that."
+                ) from error
+            logger.warning("%s Make sure that %s holds none of them.", cause, data.root)
+    return record
 
 
-def _data_of(record: StreamRecord) -> TaskStreamDataModule:
+@dataclass
+class FoundImages:
+    """The tasks of a model's streams, with the held-out images that can be scored now.
+
+    Attributes:
+        whole: The tasks of the streams whose held-out images are all there, and unlearned.
+        partial: Those of the other streams, with what is left.
+        causes: Why each of those is partial, by the names of its tasks.
+        copies: The held-out images that are not scored, as the model has learned them.
+    """
+
+    whole: list[TaskSplit] = field(default_factory=list)
+    partial: list[TaskSplit] = field(default_factory=list)
+    causes: dict[str, UserError] = field(default_factory=dict)
+    copies: Copies = field(default_factory=Copies)
+
+
+def find_images(
+    streams: Sequence[StreamRecord], record: ImageRecord, delivered: Collection[Sample] = ()
+) -> FoundImages:
+    """Find the images of some of the streams that a record's tasks came from.
+
+    Those of a changed stream are sought by content: in `delivered`, and wherever a stream lies.
+    """
+
+    @cache
+    def at_hand(position: int) -> list[Sample]:
+        return _images_now(streams[position], record)
+
+    found = FoundImages()
+    for position, stream in enumerate(streams):
+        tasks = record.tasks[stream["start"] : stream["stop"]]
+        if not tasks:
+            continue
+        cause = None
+        try:
+            splits = find_splits(stream, record)
+        except UserError as error:
+            samples, splits, complete = list(delivered), [], False
+            for place in range(position, len(streams)) if record.covers(tasks) else ():
+                samples += at_hand(place)
+                splits, complete = record.find(tasks, samples)
+                if complete:
+                    break
+            cause = None if complete else error
+        known = record if record.covers(tasks) else record.with_splits(splits)
+        if cause is None and known.trained_on_later(tasks):
+            cause = UserError("Their held-out images have been trained on.")
+        splits = found.copies.scorable(splits, known)
+        if cause is None:
+            found.whole += splits
+        else:
+            found.partial += splits
+            found.causes[listing(task.name for task in tasks)] = cause
+    return found
+
+
+def _data_of(stream: StreamRecord, record: ImageRecord) -> TaskStreamDataModule:
     # A source of the user's own is built only if its module has been imported already.
-    data = TaskStreamDataModule(**data_arguments(record["data"], sys.modules.keys()))
+    data = TaskStreamDataModule(**data_arguments(stream["data"], sys.modules.keys()))
     # Checked first, so that a data set is not downloaded into a folder that was removed.
     if data.root != DEFAULT_ROOT.expanduser() and not data.root.exists():
         raise UserError(f"{data.root} is gone.")
+    data.record = record.before(stream["start"])
+    data.split_by_content = stream["split_by_content"]
     return data
 
 
-def files_now(record: StreamRecord) -> list[Sample]:
-    """Return the files that a stream's source has now, with their contents."""
+def _images_now(stream: StreamRecord, record: ImageRecord) -> list[Sample]:
+    """Return the images that a stream's source has now, with their contents."""
     with without_notes(), suppress(UserError):
-        if not (data := _data_of(record)).datasets:
-            catalog = data.catalog()
-            examine_files(samples := [*catalog.train, *(catalog.test or ())], data.root, untracked)
-            return samples
+        data = _data_of(stream, record)
+        if data.datasets:
+            return list(samples_of(data.index(stream["seed"])))
+        catalog = data.catalog()
+        samples = catalog.train
+        if catalog.test and not data.validation_fraction:  # Tuning opens no test image.
+            samples = samples + catalog.test
+        identify(samples, data.root, untracked)
+        return samples
     return []
+
+
+def _overlap(first: Path, second: Path) -> bool:
+    first, second = first.resolve(), second.resolve()
+    return first.is_relative_to(second) or second.is_relative_to(first)

@@ -1,6 +1,7 @@
 # CDDB-Hard: real against fake, from five generators in turn. Give --data.root.
 data:
   source: datasets
+  official_split: true
   scenario: domain
   num_tasks: null
   datasets: [{name: gaugan}, {name: biggan}, {name: wild}, {name: whichfaceisreal}, {name: san}]

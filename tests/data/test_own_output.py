@@ -23,7 +23,7 @@ def test_our_own_output_is_never_data(cli, vit, monkeypatch):
     write_photo("dog/new.png")
     cli(*extend(".", old="runs/first", new="runs/second")).ok()
     assert results("runs/second")["provenance"]["class_order"] == ["cat", "dog"]
-    assert checkpoint("runs/second")["state_dict"]["counts"].tolist() == [8, 9]
+    assert checkpoint("runs/second")["state_dict"]["classifier.counts"].tolist() == [8, 9]
 
 
 def test_a_study_and_a_run_that_has_only_begun_are_no_classes():

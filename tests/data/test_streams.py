@@ -11,20 +11,20 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.loading import Seat
 from cl_lightning.data.streams.cutting import number_tasks, split_hash, task_sizes
 
-PIXELS = np.zeros((2, 2), np.uint8)
 
-
-class Blanks(ImageSource):
+class Numbered(ImageSource):
     def __init__(self, sizes):
         self.sizes = sizes
 
     def images(self, root):
-        return [LabelledImage(PIXELS, f"c{x}") for x, n in enumerate(self.sizes) for _ in range(n)]
+        for label, size in enumerate(self.sizes):
+            for number in range(size):
+                yield LabelledImage(np.array([[label, number]], np.uint8), f"c{label}")
 
 
 def stream_over(sizes, **options):
     """Set up a stream over classes of these sizes, from a source with no test split."""
-    data = TaskStreamDataModule(Blanks(sizes), **options)
+    data = TaskStreamDataModule(Numbered(sizes), **options)
     data.setup()
     return data.portions
 

@@ -157,7 +157,9 @@ def test_a_class_of_one_image_trains_and_its_accuracy_is_null(cli, config, colou
     assert "holding out 20%" in done.err
     assert results()["provenance"]["test_split"] == "seeded"
     assert results()["evaluation_sizes"] == [2, 2, 2, 2, 2, 0]
-    assert results()["final_average_accuracy"] is None
+    *measured, nothing = results()["accuracy_matrix"][-1]
+    assert nothing is None and results()["empty_sets"] == ["task-6"]
+    assert results()["final_average_accuracy"] == pytest.approx(sum(measured) / 5)
 
 
 @pytest.mark.slow

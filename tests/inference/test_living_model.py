@@ -220,7 +220,7 @@ def test_an_edited_run_is_tested_reported_and_extended(cli, fit, deliver):
     assert "100" in cli("analyse", "--ckpt_path=edited", "--out=analysis").ok().out
     cli("fit", "--config=edited/config.yaml").refused("`edit` made")
     cli(*extend("in", old="edited")).ok()
-    assert (counts("new"), results("new")["experiment"]) == ([6, 6, 6], "photos")
+    assert (counts("new"), results("new")["experiment"]) == ([6, 6], "photos")
     assert results("new")["final_average_accuracy"] == 100
     shutil.rmtree("in")
     cli("test", "--ckpt_path=edited").refused("no test images of its own", "--data.root")

@@ -17,7 +17,7 @@ def scores(cli, root, *flags):
 
 
 def test_all_images_count_unless_some_are_held_out(cli, run):
-    other = write_colours(Path("other"), [1, 2, 3], test_seed=4)
+    other = write_colours(Path("other"), [1, 2, 3], brightness=0.88)
     assert scores(cli, other) == {"task-1": (5, 100), "task-2": (10, 100)}
     assert scores(cli, other / "train") == {"task-1": (9, 100), "task-2": (17, 100)}
     shutil.rmtree(other / "train")
@@ -38,7 +38,7 @@ def test_the_runs_own_images_keep_their_seeded_split_when_they_move(cli, config,
     cli("fit", "--config", config, "--model=NME", f"--data.root={colours / 'train'}").ok()
     moved = shutil.copytree(colours / "train", "moved")
     assert [x for x, _ in scores(cli, moved).values()] == results()["evaluation_sizes"] == [4] * 3
-    assert [x for x, _ in scores(cli, moved, "--data.source=folder").values()] == [17] * 3
+    assert [x for x, _ in scores(cli, moved, "--data.source=folder").values()] == [4] * 3
 
 
 def test_a_run_on_a_named_data_set_reads_the_folder_too(cli, config, colours):
@@ -53,7 +53,7 @@ def test_tasks_that_share_class_names(cli, config):
         write_colours(Path("domains", domain), [0, 3])
     stream = ["--data.root=domains", "--data.scenario=task", "--data.num_tasks=null"]
     cli("fit", "--config", config, "--model=NME", *stream).ok()
-    shutil.copytree("domains/dusk/train", "other/dusk")
+    shutil.copytree(write_colours(Path("fresh"), [0, 3], brightness=0.88) / "train", "other/dusk")
     assert scores(cli, "other") == {"dusk": (17, 100)}
     cli("test", "--ckpt_path=run", "--data.root=other/dusk").refused("Several tasks", "class00")
 

@@ -55,9 +55,17 @@ def test_one_task_has_no_forgetting_figure():
 
 
 def test_a_mean_over_a_null_is_null():
-    matrix = AccuracyMatrix([[(1, 2)], [(0, 0), (2, 2)]])
+    matrix = AccuracyMatrix([[(1, 2)], [None, (2, 2)]])
     assert matrix.square == [[50, None], [None, 100]]
     assert set(matrix.summary().values()) == {None}
+
+
+def test_a_set_without_images_is_left_out_of_every_figure():
+    none = (0, 0)
+    matrix = AccuracyMatrix([[none], [none, (8, 10)], [none, (6, 10), none]])
+    assert matrix.square[-1] == [None, 60, None]
+    assert matrix.summary() == AccuracyMatrix([[(8, 10)], [(6, 10), none]]).summary()
+    assert list(matrix.summary().values()) == [60, 70, 60, 60, 70, 20, -20]
 
 
 def test_the_docstring_example_runs():

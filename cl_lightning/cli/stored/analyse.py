@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cl_lightning.cli.parser import Given
-from cl_lightning.cli.stored.evaluate import opened_for_scoring
+from cl_lightning.cli.stored.evaluate import open_for_scoring
 from cl_lightning.inference.analysis import examine
 from cl_lightning.reporting.analysis import analysis_files, headline
 from cl_lightning.reporting.files import refuse_taken, write_files
@@ -14,10 +14,8 @@ def analyse(given: Given) -> None:
     if not given["overwrite"]:
         refuse_taken(out, ["index.html", "classes.csv"])
     name = path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
-    with (
-        opened_for_scoring(given) as run,
-        run.trainer.passes(run.method, run.data) as passes,
-    ):
+    run = open_for_scoring(given)
+    with run.trainer.passes(run.method, run.data) as passes:
         found = examine(run.method, run.readouts, passes, name, with_photos=given["photos"])
     write_files(out, analysis_files(found), given["overwrite"])
     for label, value in headline(found).items():

@@ -1,17 +1,18 @@
-"""A record of the image files that have been decoded without fault, so that each is tried once."""
+"""A cache of what is known of image files, so that each is hashed once and decoded once."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
-from cl_lightning.core.store import CHECKED, VARIABLE, cache_folder
+from cl_lightning.core.store import CHECKED, VARIABLE, cache_folder, private_folder
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.images.decoding import FLAT, find_faults
 
@@ -19,61 +20,87 @@ logger = logging.getLogger(__name__)
 
 #: Stands for a file that cannot be looked at, and is never recorded.
 _MISSING = 0
-_ENTRY = np.dtype([("stamp", "<u8"), ("content", "<u8"), ("flat", "?")])
+#: What decoding a file has shown. A file with a fault stays `_NOT_DECODED`.
+_SOUND, _FLAT, _NOT_DECODED = 0, 1, 2
+_ENTRY = np.dtype([("stamp", "<u8"), ("content", "<u8"), ("state", "u1")])
 _SEAL = 32
+#: So many files are hashed without showing progress.
+_FEW = 200
 
 
 class Checked(NamedTuple):
-    """What was found of some files, by position.
+    """What decoding some files has shown, by position.
 
     Attributes:
         faults: Why a file cannot be read.
-        contents: A hash of each file's bytes, or 0 if it has a fault.
         flat: Whether it is a deep image that comes out flat.
     """
 
     faults: dict[int, str]
-    contents: np.ndarray
     flat: np.ndarray
 
 
+def hash_files(paths: Sequence[str | Path], root: Path, track: Track) -> list[int]:
+    """Return a hash of each file's bytes, or 0 if it has none. Nothing is decoded."""
+    with _entries(paths, root, lambda known: known["content"] == 0) as (entries, new):
+        for position in track(new, "hashing images", len(new)) if len(new) > _FEW else new:
+            entries["content"][position] = _hash(paths[position])
+    return entries["content"].tolist()
+
+
 def check_files(paths: Sequence[str | Path], root: Path, track: Track) -> Checked:
-    """Decode and hash those files of `root` that have not passed before."""
-    record = cache_folder() / CHECKED / hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
-    entries, faults = np.zeros(len(paths), _ENTRY), {}
-    entries["stamp"] = np.fromiter(_stamps(paths), np.uint64, len(paths))
-    if _fill_in(entries, _read(record)):
-        with ExitStack() as exits:
-            # Whoever comes second, another rank or run, waits here and then finds the record.
-            with suppress(OSError, NotImplementedError):
-                record.parent.mkdir(parents=True, exist_ok=True)
-                exits.enter_context(FileLock(record.with_suffix(".lock")))
-            new = _fill_in(entries, passed := _read(record))
-            found = track(find_faults([paths[x] for x in new]), "checking images", len(new))
-            for position, fault in zip(new, found, strict=True):
+    """Decode those files of `root` that have not passed before."""
+    faults = {}
+    with _entries(paths, root, lambda known: known["state"] == _NOT_DECODED) as (entries, new):
+        if new:
+            found = find_faults([paths[position] for position in new])
+            for position, fault in zip(new, track(found, "checking images", len(new)), strict=True):
                 if fault and fault != FLAT:
                     faults[position] = fault
                 else:
-                    entries[position] = (
-                        entries["stamp"][position],
-                        _hash(paths[position]),
-                        bool(fault),
-                    )
-            if len(faults) < len(new):
-                _write(record, np.union1d(passed, entries[entries["content"] > 0]))
-    return Checked(faults, entries["content"], entries["flat"])
+                    entries["state"][position] = _FLAT if fault else _SOUND
+    return Checked(faults, entries["state"] == _FLAT)
 
 
-def _fill_in(entries: np.ndarray, passed: np.ndarray) -> list[int]:
-    """Copy what is recorded of the entries. Return the positions of the others."""
-    known = np.isin(entries["stamp"], passed["stamp"])
-    entries[known] = passed[np.searchsorted(passed["stamp"], entries["stamp"][known])]
-    return np.flatnonzero(~known).tolist()
+@contextmanager
+def _entries(
+    paths: Sequence[str | Path], root: Path, lacking: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Give the files' entries and the positions of those `lacking`. Keep what is filled in."""
+    record = cache_folder() / CHECKED / hashlib.sha256(os.fsencode(root)).hexdigest()[:32]
+    entries = np.zeros(len(paths), _ENTRY)
+    entries["stamp"] = np.fromiter(_stamps(paths), np.uint64, len(paths))
+    entries["state"] = _NOT_DECODED
+    _fill_in(entries, _read(record))
+    if not lacking(entries).any():
+        yield entries, []
+        return
+    with ExitStack() as exits:
+        # Whoever comes second, another rank or run, waits here and then finds the record.
+        with suppress(OSError, NotImplementedError):
+            private_folder(record.parent)
+            exits.enter_context(FileLock(record.with_suffix(".lock")))
+        stored = _read(record)
+        _fill_in(entries, stored)
+        new = np.flatnonzero(lacking(entries)).tolist()
+        yield entries, new
+        if lacking(entries).sum() < len(new):
+            merged = np.concatenate([entries, stored])
+            _, first_of_stamp = np.unique(merged["stamp"], return_index=True)
+            _write(record, merged[first_of_stamp])
+
+
+def _fill_in(entries: np.ndarray, stored: np.ndarray) -> None:
+    known = np.isin(entries["stamp"], stored["stamp"])
+    entries[known] = stored[np.searchsorted(stored["stamp"], entries["stamp"][known])]
 
 
 def _hash(path: str | Path) -> int:
-    with open(path, "rb") as file:
-        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+    # Decoding names a file that cannot be read, with the cause.
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        if file.peek(1):
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+    return 0
 
 
 def _stamps(paths: Sequence[str | Path]) -> Iterator[int]:
@@ -102,10 +129,15 @@ def _write(record: Path, entries: np.ndarray) -> None:
     try:
         record.write_bytes(hashlib.sha256(stored).digest() + stored)
     except OSError as error:
-        logger.warning(
-            "The images will be checked again at each start, as %s cannot be written (%s). %s "
-            "names another folder.",
-            record.parent,
-            error.strerror,
-            VARIABLE,
-        )
+        _warn_once(record.parent, error.strerror)
+
+
+@cache
+def _warn_once(folder: Path, cause: str | None) -> None:
+    logger.warning(
+        "The images will be checked again at each start, as %s cannot be written (%s). %s names "
+        "another folder.",
+        folder,
+        cause,
+        VARIABLE,
+    )

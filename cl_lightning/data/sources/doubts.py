@@ -1,6 +1,7 @@
 """Layouts and names that can be read, but are unlikely to mean what they would be read as."""
 
 import logging
+import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +11,7 @@ from unicodedata import normalize
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.sources.files import entries, subfolders
+from cl_lightning.data.sources.files import entries, is_image, subfolders
 from cl_lightning.data.sources.split_names import split_mentioned
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,21 @@ def refuse_wrapper(root: Path, samples: Sequence[Sample], known: Collection[str]
             f"The only class in {root} would be '{name}'. Each class needs a folder.{hint}"
         )
     logger.warning("%s has only one class, '%s', so every answer will be that.", root, name)
+
+
+def refuse_run_among_images(run_folder: Path, samples: Iterable[Sample]) -> None:
+    """Keep a run from among its own images, which could not be told from its pictures later."""
+    if not (os.access(run_folder, os.R_OK) and run_folder.is_dir()):
+        return
+    if not any(map(is_image, entries(run_folder))):
+        return
+    for sample in samples:
+        file = sample.image
+        if isinstance(file, str | Path) and Path(file).parent.samefile(run_folder):
+            raise UserError(
+                f"{run_folder} holds images of data.root, such as {sample.key}, so it cannot be "
+                "the run folder. Choose another --trainer.default_root_dir."
+            )
 
 
 def warn_of_twins(names: Iterable[str], known: Collection[str]) -> None:

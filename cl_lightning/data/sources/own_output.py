@@ -32,4 +32,4 @@ def holds_output(folder: str | Path) -> bool:
 
 
 def _has_all(folder: str | Path, names: tuple[str, ...]) -> bool:
-    return all(os.path.isfile(os.path.join(folder, name)) for name in names)
+    return all(os.access(Path(folder, name), os.F_OK) for name in names)

@@ -82,6 +82,11 @@ def is_manifest(source: object, root: Path) -> bool:
     return source == "manifest" or (source == "folder" and is_file)
 
 
+def is_benchmark(source: Reader | ImageSource) -> bool:
+    """Tell whether a source is a named data set, and not images that a user has arranged."""
+    return not isinstance(source, ImageSource) and source not in ("folder", "manifest", "lists")
+
+
 def read_source(
     source: Reader | ImageSource,
     root: Path,

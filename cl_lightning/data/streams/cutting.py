@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -74,6 +74,14 @@ class _WithLabels(Sequence[Labelled]):
         if isinstance(index, slice):
             return _WithLabels(self.samples[index], self.labels)
         return self.samples[index], self.labels[self.samples[index].class_name]
+
+
+def samples_of(portions: Iterable[Portion]) -> Iterator[Sample]:
+    """Yield the images of some tasks, in whatever role."""
+    for portion in portions:
+        yield from portion.train
+        yield from portion.evaluation
+        yield from portion.monitored
 
 
 def task_sizes(classes: int, tasks: int, first: int | None) -> list[int]:

@@ -38,18 +38,15 @@ def read_wholes(
         if catalog.pretrained and splitter.validation_fraction:
             logger.info("'%s' has no training images to validate on, so it is left out.", spec.name)
             continue
-        split = splitter.split(_with_classes(catalog, spec), where)
+        split = splitter.split(splitter.deduplicated(_with_classes(catalog, spec)), where)
         space = spec.label_space or (None if shared_labels else spec.name)
         prefix = f"{space}/" if space else ""
-        train, test = (
-            [Sample(f"{spec.name}:{x.key}", x.image, prefix + x.class_name) for x in samples]
-            for samples in (splitter.cap(split.train, spec.max_images_per_class), split.test or ())
-        )
+        train = splitter.cap(split.train, spec.max_images_per_class)
         portion = Portion(
             domain=None,
             class_names=[prefix + name for name in split.classes],
-            train=train,
-            evaluation=test,
+            train=_of_data_set(train, spec.name, prefix),
+            evaluation=_of_data_set(split.test or [], spec.name, prefix),
             name=spec.name,
             origin=spec.name,
             may_recur=True,
@@ -59,6 +56,18 @@ def read_wholes(
     if not wholes:
         raise UserError("None of data.datasets is left to learn.")
     return wholes
+
+
+def _of_data_set(samples: Sequence[Sample], name: str, class_prefix: str) -> list[Sample]:
+    return [
+        replace(
+            sample,
+            key=f"{name}:{sample.key}",
+            class_name=class_prefix + sample.class_name,
+            domain=None,
+        )
+        for sample in samples
+    ]
 
 
 def _with_classes(catalog: Catalog, spec: DatasetSpec) -> Catalog:

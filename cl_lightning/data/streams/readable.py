@@ -12,18 +12,27 @@ from cl_lightning.core.faults import fault_lines
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.images.checked import check_files
-from cl_lightning.data.streams.cutting import Portion
-from cl_lightning.data.streams.ledger import samples_of
+from cl_lightning.data.streams.cutting import Portion, samples_of
 
 logger = logging.getLogger(__name__)
 
 
 def readable(
-    portions: list[Portion], root: Path, skip: bool, track: Track, stretched: bool = True
+    portions: list[Portion],
+    root: Path,
+    skip: bool,
+    track: Track,
+    stretched: bool = True,
+    duplicates: Sequence[tuple[Sample, Sample]] = (),
 ) -> tuple[list[Portion], int]:
-    """Return the portions without their unreadable images, and the number of those."""
-    samples = list(samples_of(portions))
-    faults, flat = examine_files(samples, root, track)
+    """Return the portions without their unreadable images, and the number of those.
+
+    `duplicates` pairs the copies that were left out with their originals, whose faults they share.
+    """
+    faults, flat = _examine_files(list(samples_of(portions)), root, track)
+    for copy, original in duplicates:
+        if original.key in faults:
+            faults[copy.key] = f"{copy.image}: a copy of {original.key}"
     if flat and not stretched:
         logger.warning(
             "%d image(s) of more than 8 bits come out flat, as their values do not fit the usual "
@@ -52,15 +61,11 @@ def readable(
     return kept, len(faults)
 
 
-def examine_files(
+def _examine_files(
     samples: Sequence[Sample], root: Path, track: Track
 ) -> tuple[dict[str, str], list[str]]:
-    """Give each file its `content`. Return the faults by key, and the keys of flat images."""
+    """Return the faults by key, and the keys of flat images."""
     files = {x.key: x.image for x in samples if not isinstance(x.image, np.ndarray)}
     keys, found = list(files), check_files(list(files.values()), root, track)
-    contents = dict(zip(keys, found.contents.tolist(), strict=True))
-    for sample in samples:
-        # In place, as several tasks may share a sample. No comparison reads this field.
-        object.__setattr__(sample, "content", contents.get(sample.key, 0))
     faults = {keys[x]: f"{files[keys[x]]}: {fault}" for x, fault in found.faults.items()}
     return faults, [keys[x] for x in np.flatnonzero(found.flat)]

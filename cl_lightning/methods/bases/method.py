@@ -20,6 +20,7 @@ from cl_lightning.core.recipe_changes import GivenRecipe, changed, lay_changes, 
 from cl_lightning.core.settings import Role
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Scenario, Task, class_names_of, classes_recur
+from cl_lightning.data.streams.record import Entry, ImageRecord
 from cl_lightning.nn.head import keep_columns
 from cl_lightning.nn.stored_state import regrow
 from cl_lightning.readouts.novelty import Detector, MeanDetector
@@ -96,6 +97,8 @@ class Method(Configured, LightningModule, ABC):
         self.stage_epoch = 0
         #: Whether it has learned from large JPEGs at a reduced scale. None until it has any data.
         self.reduced_decoding: bool | None = None
+        #: The stored form of `image_record`.
+        self.image_entries: list[Entry] = []
         self._tuned_backbone_keys: set[str] = set()
         self._logs = True
         # No submodule, as no prediction reads it, and it is no part of what the method stores.
@@ -204,6 +207,11 @@ class Method(Configured, LightningModule, ABC):
         """What measures novelty on the frozen feature. None if that was tuned, or a task missed."""
         stale = self._tuned_backbone_keys or len(self.mean_detector.tasks) != len(self.tasks)
         return None if stale else self.mean_detector
+
+    @property
+    def image_record(self) -> ImageRecord:
+        """The images that the tasks so far have learned and hold out, by their content."""
+        return ImageRecord(self.image_entries, self.tasks)
 
     @property
     def class_names(self) -> list[str]:

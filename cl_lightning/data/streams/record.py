@@ -1,0 +1,313 @@
+"""The record of images: what a model has learned and what it holds out, by content.
+
+Every split and every score asks it, so a folder may grow, move, be renamed or hold copies.
+"""
+
+from base64 import b64decode, b64encode
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.core.text import composed
+from cl_lightning.data.catalog import Sample
+from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit, samples_of
+
+Part = Literal["trained", "held_out", "groups"]
+
+
+class Entry(TypedDict):
+    """A task's images of one class. Checkpoints store the hashes as Base64.
+
+    Attributes:
+        task: The task's index.
+        label: The class, or None if `edit` has removed it.
+        name: What the class was called when these images came.
+        trained: The contents of the images that trained, or steered the training.
+        held_out: The contents of those that are scored.
+        groups: The groups of those that trained.
+    """
+
+    task: int
+    label: int | None
+    name: str
+    trained: str
+    held_out: str
+    groups: str
+
+
+def entries_of(splits: Iterable[TaskSplit]) -> list[Entry]:
+    """Describe the images of some tasks."""
+    entries = []
+    for split in splits:
+        by_class: dict[tuple[int, str], tuple[list[Sample], list[Sample]]]
+        by_class = defaultdict(lambda: ([], []))
+        for sample, label in (*split.train, *split.monitored):
+            by_class[label, sample.class_name][0].append(sample)
+        for sample, label in split.evaluation:
+            by_class[label, sample.class_name][1].append(sample)
+        for (label, name), (trained, held_out) in by_class.items():
+            entries.append(_entry(split.task.index, label, name, trained, held_out))
+    return entries
+
+
+def changed_images(
+    portions: Sequence[Portion], entries: Iterable[Entry], first_task: int
+) -> list[Sample]:
+    """Return a stream's images that are not recorded in their task, class and role."""
+    known: dict[tuple[int, str, Part], set[int]] = defaultdict(set)
+    for entry in entries:
+        for part in ("trained", "held_out"):
+            if entry[part]:
+                known[entry["task"], composed(entry["name"]), part].update(_hashes(entry, part))
+    recorded_tasks = {task for task, _, _ in known}
+    changed = []
+    for task, portion in enumerate(portions, start=first_task):
+        if task not in recorded_tasks:
+            continue
+        parts: dict[Part, Iterable[Sample]] = {
+            "trained": (*portion.train, *portion.monitored),
+            "held_out": portion.evaluation,
+        }
+        for part, samples in parts.items():
+            for sample in samples:
+                if sample.content not in known[task, composed(sample.class_name), part]:
+                    changed.append(sample)
+    return changed
+
+
+class ImageRecord:
+    """The images of a model's `tasks`. Entries of later tasks do not count."""
+
+    def __init__(self, entries: Iterable[Entry] = (), tasks: Sequence[Task] = ()) -> None:
+        self.tasks = list(tasks)
+        self.entries = [entry for entry in entries if entry["task"] < len(tasks)]
+        self._class_names = class_names_of(tasks)
+
+    def __bool__(self) -> bool:
+        return bool(self.entries)
+
+    def before(self, task: int) -> "ImageRecord":
+        """Return the record as it was ahead of a task."""
+        return ImageRecord(self.entries, self.tasks[:task])
+
+    def with_splits(self, splits: Sequence[TaskSplit]) -> "ImageRecord":
+        """Add the images of tasks that follow, or of tasks that are not recorded."""
+        tasks = self.tasks + [split.task for split in splits if split.task.index >= len(self.tasks)]
+        return ImageRecord(self.entries + entries_of(splits), tasks)
+
+    def covers(self, tasks: Iterable[Task]) -> bool:
+        """Tell whether the images of these tasks are recorded."""
+        recorded = {
+            entry["task"] for entry in self.entries if entry["trained"] or entry["held_out"]
+        }
+        return all(task.index in recorded for task in tasks)
+
+    # What may be scored
+
+    def has_learned(self, sample: Sample) -> bool:
+        """Tell whether this image, a copy of it or one of its group has trained, as any class."""
+        return sample.is_among(self._learned)
+
+    def holds_out(self, sample: Sample) -> bool:
+        """Tell whether some task is scored on this image."""
+        return sample.content in self._held_out
+
+    def scorable(self, stream: Sequence[TaskSplit]) -> list[TaskSplit]:
+        """Leave out what the model has learned from the evaluation sets of one stream's tasks.
+
+        An official test image stays if only its own stream has trained on a copy.
+        """
+        own = {split.task.index for split in stream}
+        elsewhere = _learned_in(entry for entry in self.entries if entry["task"] not in own)
+        splits = []
+        for split in stream:
+            kept = [
+                (sample, label)
+                for sample, label in split.evaluation
+                if not sample.is_among(elsewhere if sample.official else self._learned)
+            ]
+            unchanged = len(kept) == len(split.evaluation)
+            splits.append(split if unchanged else replace(split, evaluation=kept))
+        return splits
+
+    def trained_on_later(self, stream: Sequence[Task]) -> bool:
+        """Tell whether a later stream trains on images that these tasks were scored on."""
+        first, last = stream[0].index, stream[-1].index
+        later = _learned_in(entry for entry in self.entries if entry["task"] > last)
+        later -= _learned_in(entry for entry in self.entries if entry["task"] <= last)
+        return any(
+            later.intersection(_hashes(entry, "held_out"))
+            for entry in self.entries
+            if first <= entry["task"] <= last and entry["label"] is not None
+        )
+
+    def find(
+        self, stream: Sequence[Task], samples: Iterable[Sample]
+    ) -> tuple[list[TaskSplit], bool]:
+        """Find some tasks' images among `samples`, and say whether all held-out ones are there.
+
+        A task gets all its training images, or none.
+        """
+        at_hand = {(sample.content, composed(sample.class_name)): sample for sample in samples}
+        splits, complete = [], True
+        for task in stream:
+            train, has_all = self._find(task, "trained", at_hand)
+            evaluation, scores_all = self._find(task, "held_out", at_hand)
+            splits.append(TaskSplit(task, train if has_all else [], evaluation))
+            complete = complete and scores_all
+        return splits, complete and self.covers(stream)
+
+    # What an extension learns
+
+    def has_had(self, sample: Sample, part: Part) -> bool:
+        """Tell whether this image has come before, in this part of this very class."""
+        labels = self._labels_by_content[part].get(sample.content, ())
+        return any(composed(sample.class_name) in self._names_of[label] for label in labels)
+
+    def repeated(self, portions: Sequence[Portion], frees_held_out: bool) -> dict[str, Sample]:
+        """Return the images that the model has had, by key. Held-out ones may be freed to train."""
+        free = {sample.key for portion in portions for sample in portion.train if frees_held_out}
+        return {
+            sample.key: sample
+            for sample in samples_of(portions)
+            if self.has_had(sample, "trained")
+            or (self.has_had(sample, "held_out") and sample.key not in free)
+        }
+
+    def learned_as(self, sample: Sample) -> str | None:
+        """Return a class of the model that has trained on this image, if any has."""
+        labels = self._labels_by_content["trained"].get(sample.content)
+        return self._class_names[labels[0]] if labels else None
+
+    # What `edit` has changed
+
+    def after_edit(self, labels: Mapping[int, int]) -> list[Entry]:
+        """Return the entries under the new `labels`. A class that these lack is removed.
+
+        Each class's present name is kept, so that a folder of that name is still understood.
+        """
+        entries = list(self.entries)
+        named = {(entry["label"], entry["name"]) for entry in entries}
+        for task in self.tasks:
+            for label, name in zip(task.classes, task.class_names, strict=True):
+                if (label, name) not in named:
+                    named.add((label, name))
+                    entries.append(_entry(task.index, label, name, [], []))
+        edited = []
+        for entry in entries:
+            edited.append(entry.copy())
+            if entry["label"] is not None:
+                edited[-1]["label"] = labels.get(entry["label"])
+        return edited
+
+    @cached_property
+    def edited_names(self) -> set[str]:
+        """The names, composed, that `edit` has taken from a class."""
+        if self.tasks and self.tasks[0].scenario == "task":
+            return set()  # Each task has classes of its own, whatever they are called.
+        return {
+            composed(entry["name"])
+            for entry in self.entries
+            if composed(entry["name"]) != composed(self._present_name(entry) or "")
+        }
+
+    def class_of_folder(self, name: str, samples: Iterable[Sample]) -> str | None:
+        """Return the class that images under one of `edited_names` belong to, or None if removed.
+
+        If another class has that name now, as after a swap, the folder's known images decide.
+        """
+        name, contents = composed(name), {sample.content for sample in samples}
+        meanings = [entry for entry in self.entries if composed(entry["name"]) == name]
+        if name not in map(composed, self._class_names):
+            return self._present_name(meanings[-1])
+        found = {
+            self._present_name(entry)
+            for entry in self.entries
+            if contents.intersection(_hashes(entry, "trained") + _hashes(entry, "held_out"))
+        }
+        if name in (composed(other or "") for other in found):
+            return name
+        for entry in reversed(meanings):
+            if self._present_name(entry) in found:
+                return self._present_name(entry)
+        return name
+
+    def _present_name(self, entry: Entry) -> str | None:
+        return None if entry["label"] is None else self._class_names[entry["label"]]
+
+    def _find(
+        self, task: Task, part: Part, at_hand: Mapping[tuple[int, str], Sample]
+    ) -> tuple[list[Labelled], bool]:
+        found, wanted = [], 0
+        for entry in self.entries:
+            label = entry["label"]
+            if entry["task"] != task.index or label is None:
+                continue
+            for content in _hashes(entry, part):
+                wanted += 1
+                for name in self._names_of[label]:
+                    if (content, name) in at_hand:
+                        found.append((at_hand[content, name], label))
+                        break
+        return found, len(found) == wanted
+
+    @cached_property
+    def _learned(self) -> set[int]:
+        # A removed class counts too: an adapter that has trained on it may remain.
+        return _learned_in(self.entries)
+
+    @cached_property
+    def _held_out(self) -> set[int]:
+        return {content for entry in self.entries for content in _hashes(entry, "held_out")}
+
+    @cached_property
+    def _names_of(self) -> list[list[str]]:
+        """For each label, all names that the class has had, composed."""
+        names = [[composed(name)] for name in self._class_names]
+        for entry in self.entries:
+            if entry["label"] is not None and composed(entry["name"]) not in names[entry["label"]]:
+                names[entry["label"]].append(composed(entry["name"]))
+        return names
+
+    @cached_property
+    def _labels_by_content(self) -> dict[Part, dict[int, tuple[int, ...]]]:
+        labels: dict[Part, dict[int, tuple[int, ...]]] = {"trained": {}, "held_out": {}}
+        for part, of_part in labels.items():
+            for entry in self.entries:
+                if entry["label"] is not None:
+                    for content in _hashes(entry, part):
+                        of_part[content] = (*of_part.get(content, ()), entry["label"])
+        return labels
+
+
+def _entry(
+    task: int, label: int, name: str, trained: Collection[Sample], held_out: Collection[Sample]
+) -> Entry:
+    return Entry(
+        task=task,
+        label=label,
+        name=name,
+        trained=_encoded(sample.content for sample in trained),
+        held_out=_encoded(sample.content for sample in held_out),
+        groups=_encoded(dict.fromkeys(sample.group for sample in trained)),
+    )
+
+
+def _encoded(hashes: Iterable[int]) -> str:
+    return b64encode(np.fromiter(filter(None, hashes), "<u8").tobytes()).decode()
+
+
+def _hashes(entry: Entry, part: Part) -> list[int]:
+    return np.frombuffer(b64decode(entry[part]), "<u8").tolist()
+
+
+def _learned_in(entries: Iterable[Entry]) -> set[int]:
+    learned: set[int] = set()
+    for entry in entries:
+        learned.update(_hashes(entry, "trained"), _hashes(entry, "groups"))
+    return learned

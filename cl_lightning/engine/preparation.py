@@ -16,7 +16,9 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.doubts import refuse_wrapper, warn_of_twins
+from cl_lightning.data.streams.copies import Copies
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
+from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
@@ -95,9 +97,13 @@ class Preparation:
         splits: list[TaskSplit] = []
         ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
         ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
+        was_finished = state.finished
         state.end_task = state.first_task + len(splits)
         record = data.record.with_splits(splits)
         state.images = method.image_entries = record.entries
+        if was_finished:
+            _warn_of_scored_copies(splits, record)
+            return splits
         splits = data.copies.scorable(splits, record)
         data.report_left_out()
         ranks.each(partial(extension.find_old_images, state, method, data, record))
@@ -152,6 +158,18 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     if data.mean is not None and data.std is not None:
         method.backbone.set_normalization(data.mean, data.std)
     _settle_decoding(method, data)
+
+
+def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> None:
+    """Say if a stream that was not split by content may have been scored on what it learned."""
+    copies = Copies()
+    copies.scorable(splits, record)
+    if copies.unscored:
+        logger.warning(
+            "%d of this run's held-out images are copies of its training images, and its stored "
+            "figures may include them. `cl-lightning test` scores it without them.",
+            len(copies.unscored),
+        )
 
 
 def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:

@@ -63,7 +63,7 @@ def test_a_finished_run_is_recognised_by_its_own_config(cli, name):
 
 
 @pytest.mark.parametrize(
-    "name", mostly_slow(sorted(PREDICTIONS.keys() - {"edited", "extended"}), "SlowLoRA")
+    "name", mostly_slow(sorted(PREDICTIONS.keys() - {"edited", "extended", "copies"}), "SlowLoRA")
 )
 def test_the_same_seed_gives_the_same_numbers(cli, name):
     copy("finished", name)

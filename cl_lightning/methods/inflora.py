@@ -101,9 +101,11 @@ class InfLoRA(HeadMethod):
 
     def _by_block(self, boundary: Boundary, rule: Callable[..., Tensor], setting: float) -> Tensor:
         """Apply a rule to each block's moments over the task's images, and to its projector."""
-        moments = torch.zeros_like(self.used, dtype=torch.float64)
+        moments = torch.zeros(self.used.shape, dtype=torch.float64)
         for batch in boundary.batches("input moments"):
-            self.features(batch.inputs, moments)
+            of_batch = torch.zeros_like(self.used)
+            self.features(batch.inputs, of_batch)
+            moments += of_batch.cpu()
         pairs = list(zip(boundary.sum(moments), self.used.cpu().double(), strict=True))
         return torch.stack(boundary.map(lambda x: rule(*x, setting).float(), pairs, "subspaces"))
 

@@ -64,11 +64,13 @@ class Ridge(Readout):
     def hidden(self, features: Tensor) -> Tensor:
         """Return h, [N, M], in the features' precision."""
         return (
-            (features @ self.projection.to(features)).relu() if self.projection_size else features
+            (features @ self.projection.to(features.device).to(features.dtype)).relu() if self.projection_size else features
         )
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        gram, sums, ridge = self.gram.double(), self.sums.double(), self.ridge
+        device = self.gram.device if self.gram.is_cuda else "cpu"  # Apple's GPU has no float64.
+        features, labels, ridge = features.to(device), labels.to(device), self.ridge
+        gram, sums = self.gram.to(device).double(), self.sums.to(device).double()
         for rows in torch.randperm(len(labels)).split(_CHUNK):
             hidden = self.hidden(features[rows].double())
             targets = F.one_hot(labels[rows], self.classes).double()

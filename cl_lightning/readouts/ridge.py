@@ -64,7 +64,9 @@ class Ridge(Readout):
     def hidden(self, features: Tensor) -> Tensor:
         """Return h, [N, M], in the features' precision."""
         return (
-            (features @ self.projection.to(features.device).to(features.dtype)).relu() if self.projection_size else features
+            (features @ self.projection.to(features.device).to(features.dtype)).relu()
+            if self.projection_size
+            else features
         )
 
     def fit(self, features: Tensor, labels: Tensor) -> None:

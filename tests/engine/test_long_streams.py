@@ -212,6 +212,7 @@ def test_weights_that_cannot_be_read_are_named_for_what_they_are(cli, config, vi
 def test_labels_that_a_pass_keeps_hold_no_workers_memory(colours):
     data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, num_workers=1)
     [split] = number_tasks(data.index(0), "class")
-    [batch] = data.loader(split.evaluation, Seat())
-    assert batch.inputs.is_shared()
+    loader = data.loader(split.evaluation, Seat())
+    [sent], [batch] = loader.loader, loader
+    assert sent.labels.is_shared()
     assert not batch.labels.is_shared()

@@ -181,7 +181,7 @@ class Predictor:
         if self.method.novelty_detector is None:
             raise UserError(
                 "This run has no measure of novelty: it tunes the backbone, or one of its tasks "
-                "was learned without trainer.novelty, as by an earlier version. A new run of "
+                "was learned without trainer.novelty. A new run of "
                 "`--config photos` has one."
             )
         if self.novelty_limit is None:

@@ -112,7 +112,8 @@ def record(folder):
         cl.SlowLoRA, "on_train_epoch_start", in_second_epoch, *fit("SlowLoRA", "stopped/SlowLoRA")
     )
     stopped(cl.FeCAM, "add_task", in_second_task, *fit("FeCAM", "stopped/FeCAM"))
-    stopped(cl.WhitenedNME, "on_task_start", in_second_task, *extend("stopped/extended"))
+    shutil.rmtree("photos")  # With nothing to score first, the extension stops ahead of its task.
+    stopped(cl.WhitenedNME, "features", in_second_task, *extend("stopped/extended"))
     for run in Path("stopped").iterdir():
         keep(run, folder / run)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import cl_lightning as cl
+from tests.custom import fault
+from tests.forking import forked, on_two_ranks
 from tests.helpers import assert_same_run, checkpoint, files_of, results
 from tests.runs.faults import Killed, full_disk, interrupted, killed_before_change
 
@@ -175,3 +177,15 @@ def test_keeping_fewer_checkpoints_holds_for_the_tasks_that_follow(fit):
         assert fit("--data.num_tasks=6").status == 130
     fit("--data.num_tasks=6", "--trainer.keep_checkpoints=1").ok()
     assert numbers() == [1, 2, 6]
+
+
+@pytest.mark.slow
+def test_two_ranks_resume_an_overwrite_that_was_killed(config):
+    fit = ["fit", "--config", config]
+    forked(*fit, "--model=NME").ok()
+    before = visible_files("run")
+    assert forked(*fit, "--overwrite", fault(10, "SIGKILL")).status == -9
+    assert visible_files("run") == before
+    assert "at task 2" in on_two_ranks(*fit, "--overwrite").ok().err
+    assert results()["method"] == "cl_lightning.EvoPrompt"
+    assert not Path("run/.new").exists()

@@ -1,10 +1,10 @@
 """The commands and their flags. No library is imported here, so help and refusals come at once."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import NamedTuple
 
 from cl_lightning.cli.parser import CommandParser, ConfigParser, OpenParser
-from cl_lightning.core.errors import UserError
 
 OWN_IMAGES = ("folder", "manifest")
 
@@ -84,7 +84,7 @@ def _frozen_precision(parser: CommandParser) -> None:
 
 def _truth(word: str) -> bool:
     if word.lower() not in ("true", "false"):
-        raise UserError(f"data.skip_unreadable is '{word}', but must be true or false.")
+        raise ArgumentTypeError(f"it is '{word}', but must be true or false")
     return word.lower() == "true"
 
 
@@ -103,6 +103,7 @@ def _images_of_run(parser: CommandParser) -> None:
         "encoding",
     ):
         add(f"--data.{key}", metavar="NAME", help="For a manifest, as in fit.")
+    add("--data.strict_manifest", type=_truth, metavar="BOOL", help="For a manifest, as in fit.")
     add("--data.batch_size", type=int, metavar="N", help="The global batch.")
     add("--data.num_workers", type=int, metavar="N", help="Loader processes per device.")
     add("--trainer.accelerator", default="auto", metavar="KIND", help="cpu, gpu, mps or auto.")

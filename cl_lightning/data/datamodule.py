@@ -124,10 +124,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             out flat.
         path_column: The manifest's column of files, if its name is not a usual one.
         label_column: Its column of classes, likewise.
-        split_column: Its column of splits, likewise.
+        split_column: Its column of splits, likewise, or "none" if no column holds rows out.
         image_folder: Where its paths start, from its own folder.
         image_suffix: What its paths lack, such as ".jpg".
         encoding: Its encoding, such as "windows-1251", if it is not Unicode.
+        strict_manifest: Refuse columns and cells that could be read in two ways. If false, the
+            only other column is the label, a doubtful split column is ignored, and n/a is a name.
         position_span: Give the image only the middle of the backbone's position table: this share
             of its side. It suits an image_size far below the backbone's own.
         official_split: The folders or lists hold a published benchmark, so keep its split as it
@@ -179,8 +181,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         framing: Annotated[Framing, Role.LEARNED] = "crop",
         stretch_deep_images: Annotated[bool, Role.LEARNED] = False,
         path_column: Annotated[str | None, Role.STREAM] = None,
-        label_column: Annotated[str | None, Role.STREAM] = None,
-        split_column: Annotated[str | None, Role.STREAM] = None,
+        label_column: Annotated[str | None, Role.STREAM, Role.FREE] = None,
+        split_column: Annotated[str | None, Role.STREAM, Role.FREE] = None,
         image_folder: Annotated[str | None, Role.STREAM] = None,
         image_suffix: Annotated[str | None, Role.STREAM] = None,
         encoding: Annotated[str | None, Role.STREAM] = None,
@@ -188,6 +190,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         # Where it changes which images a run has, resuming notices that.
         official_split: Annotated[bool, Role.STREAM, Role.FREE] = False,
         restore_classes: Annotated[list[str | int] | None, Role.STREAM] = None,
+        strict_manifest: Annotated[bool, Role.STREAM, Role.FREE] = True,
     ) -> None:
         super().__init__()
         if not isinstance(source, ImageSource):
@@ -259,7 +262,13 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.framing = framing
         self.stretch_deep_images = stretch_deep_images
         self.layout = ManifestLayout(
-            path_column, label_column, split_column, image_folder, image_suffix, encoding
+            path_column,
+            label_column,
+            split_column,
+            image_folder,
+            image_suffix,
+            encoding,
+            strict_manifest,
         )
         #: What the trainer has settled, once it knows the model.
         self.reduced_decoding = reduced_decoding is not False

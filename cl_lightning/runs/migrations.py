@@ -54,6 +54,7 @@ FORMAT_1_DATA: Stored = {
     "image_folder": None,
     "image_suffix": None,
     "encoding": None,
+    "strict_manifest": False,
     "position_span": 1.0,
     "official_split": False,
     "restore_classes": None,

@@ -75,3 +75,13 @@ def test_a_missing_value_or_a_stray_character_makes_no_name(fit, columns, words)
 def test_tasks_that_a_table_library_wrote_as_decimals_come_by_number(fit):
     fit({"task": ["1.0E+01", "2.0", "2"]}, "--data.num_tasks=null").ok()
     assert results()["tasks"] == ["2", "10"]
+
+
+def test_a_run_whose_label_column_was_guessed_still_opens_and_resumes(cli, fit):
+    people = {"photographer": ["ann", "bob"]}
+    fit(people, "--data.strict_manifest=false", labelled=False).ok()
+    cli("test", "--ckpt_path=run").ok()
+    done = fit(people, "--data.label_column=photographer", labelled=False).ok()
+    assert "finished already" in done.err
+    people["other"] = ["x", "x", "y"]
+    fit(people, "--data.label_column=other", labelled=False).refused("other images")

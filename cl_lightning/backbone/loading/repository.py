@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import huggingface_hub
 import timm
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
 from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.loading import transformers_layout
@@ -60,6 +60,11 @@ def cache_first(load: Callable[[], Loaded]) -> Loaded:
 
 def not_downloaded(name: str, error: Exception) -> UserError:
     """Word a failed download."""
+    if isinstance(error, GatedRepoError):
+        return UserError(
+            f"The repository '{name}' is gated. Accept its licence on its page of the Hugging Face "
+            "Hub, and then run `hf auth login` or set HF_TOKEN."
+        )
     return UserError(
         f"The weights of '{name}' are not in the cache ({huggingface_hub.constants.HF_HUB_CACHE}) "
         f"and could not be downloaded ({first_line(error)}).\nCheck the name and the network. "

@@ -28,6 +28,7 @@ def no_downloads(monkeypatch):
         raise OSError("no network")
 
     monkeypatch.setattr("torchvision.datasets.utils._get_redirect_url", refuse)
+    monkeypatch.setattr("cl_lightning.data.sources.named.packed.urlopen", refuse)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.named.digits import read_digits
 from cl_lightning.data.sources.named.imagenet_r import read_imagenet_r
-from cl_lightning.data.sources.named.packed import read_cifar100
+from cl_lightning.data.sources.named.packed import CIFAR_MIRRORS, read_cifar100
 from tests.helpers import ROOT
 
 
@@ -195,6 +195,7 @@ def cifar_server(monkeypatch):
         monkeypatch.setattr(
             CIFAR100, "url", f"http://127.0.0.1:{server.server_port}/{archive.name}"
         )
+        monkeypatch.setitem(CIFAR_MIRRORS, "cifar100", f"{CIFAR100.url}.mirror")
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield requests
         server.shutdown()

@@ -179,7 +179,9 @@ def _bench(parser: CommandParser) -> None:
 
 
 def _cache(parser: CommandParser) -> None:
-    parser.add_argument("--clear", action="store_true", help="Empty it, which costs only time.")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--clear", action="store_true", help="Empty it, which costs only time.")
+    add("--drop", metavar="RUN", help="Erase the features of the images that this run has had.")
 
 
 COMMANDS = {

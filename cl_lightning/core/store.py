@@ -152,7 +152,7 @@ def count_entries(folder: Path) -> int | None:
 
 def drop_images(folder: Path, contents: Iterable[int]) -> int:
     """Erase all features of the files with these hashes, and return how many there were."""
-    if not (folder / _DATABASE).exists():
+    if not os.path.exists(folder / _DATABASE):
         return 0
     starts = (feature_key(image_name(x, ""), "")[:-_KEY_HASH] for x in contents)
     spans = ((start, start + b"\xff" * _KEY_HASH) for start in starts)

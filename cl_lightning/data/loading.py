@@ -18,6 +18,7 @@ from cl_lightning.core import internals
 from cl_lightning.core.errors import CLLightningError
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
+from cl_lightning.core.store import image_name
 from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn, change_colours
@@ -155,7 +156,11 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error
         labels = torch.tensor([self.images[index][1] for index in indices])
-        names = [hash_tensors({"pixels": x}) for x in inputs if self.hashed]
+        names = [
+            image_name(self.images[index][0].content, hash_tensors({"pixels": pixels}))
+            for index, pixels in zip(indices, inputs, strict=True)
+            if self.hashed
+        ]
         size = len(batch.indices)
         return Dealt(collate(inputs), labels, weights, size, torch.tensor(indices), names)
 

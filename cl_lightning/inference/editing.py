@@ -9,11 +9,13 @@ from pathlib import Path
 from cl_lightning.backbone.loading.names import loading_once
 from cl_lightning.core.errors import RunError, UserError, did_you_mean, listing
 from cl_lightning.core.settings import Role, settings_with
+from cl_lightning.core.store import FEATURES, cache_folder, drop_images
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.doubts import warn_of_twins
 from cl_lightning.data.streams.cutting import split_hash
+from cl_lightning.data.streams.record import contents_of
 from cl_lightning.engine.extension import predict_alike
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.recorder import Recorder
@@ -92,6 +94,9 @@ def edit_run(
         raise UserError(f"{type(method).__name__} reads its classes' names, so they cannot change.")
     warn_of_twins(edited.class_names, [x for x in parent["class_names"] if x in names])
     _write(checkpoint, edited, state, out, overwrite)
+    removed = contents_of(entry for entry in state.images if entry["label"] is None)
+    if remove and (dropped := drop_images(cache_folder() / FEATURES, removed)):
+        logger.info("%d stored feature(s) of removed images are erased.", dropped)
     return edited.class_names
 
 

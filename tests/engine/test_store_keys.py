@@ -161,3 +161,29 @@ def test_a_locked_store_is_given_up(fit, monkeypatch):  # noqa: F811
         assert fit("second") == IMAGES
     assert fit.last.err.count("database is locked") == 1
     assert fit("third") == 0
+
+
+def stored_features():
+    with closing(sqlite3.connect(DATABASE)) as database:
+        return {value for [value] in database.execute("SELECT value FROM entries")}
+
+
+def test_the_features_of_a_run_can_be_erased_after_its_images_are_gone(cli, fit, colours):  # noqa: F811
+    shutil.copytree(colours, "images")
+    fit("all")
+    some = fit("some", "--data.root=images", "--data.max_classes=3", "--data.image_size=20")
+    shutil.rmtree("images")
+    before = stored_features()
+    # The other run's features of the same files go too.
+    assert f"Erased {2 * some} feature(s)" in cli("cache", "--drop", "some").ok().out
+    erased, content = before - stored_features(), b"".join(x.read_bytes() for x in FOLDER.iterdir())
+    assert len(erased) == 2 * some
+    assert not any(feature in content for feature in erased)
+    assert fit("again") == some
+    cli("cache", "--drop", "nowhere").refused("nowhere")
+
+
+def test_removing_a_class_erases_its_features(cli, fit, colours):  # noqa: F811
+    fit("run")
+    cli("edit", "--ckpt_path=run", "--remove=class02", "--out=edited").ok()
+    assert fit("again") == len(list(colours.glob("*/class02/*")))

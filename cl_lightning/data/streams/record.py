@@ -55,6 +55,14 @@ def entries_of(splits: Iterable[TaskSplit]) -> list[Entry]:
     return entries
 
 
+def contents_of(entries: Iterable[Entry]) -> set[int]:
+    """Return the contents of all images of some entries, whether they trained or are scored."""
+    contents: set[int] = set()
+    for entry in entries:
+        contents.update(_hashes(entry, "trained"), _hashes(entry, "held_out"))
+    return contents
+
+
 def changed_images(
     portions: Sequence[Portion], entries: Iterable[Entry], first_task: int
 ) -> list[Sample]:

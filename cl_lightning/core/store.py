@@ -152,11 +152,11 @@ def count_entries(folder: Path) -> int | None:
 
 def drop_images(folder: Path, contents: Iterable[int]) -> int:
     """Erase all features of the files with these hashes, and return how many there were."""
-    if not os.path.exists(folder / _DATABASE):
-        return 0
     starts = (feature_key(image_name(x, ""), "")[:-_KEY_HASH] for x in contents)
     spans = ((start, start + b"\xff" * _KEY_HASH) for start in starts)
     try:
+        if not (folder / _DATABASE).exists():
+            return 0
         with closing(_connect(folder)) as database, database:
             database.execute("BEGIN IMMEDIATE")
             statement = "DELETE FROM entries WHERE key BETWEEN ? AND ?"

@@ -305,7 +305,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self.skip_unreadable,
             track,
             self.stretch_deep_images,
-            self.copies.duplicates,
+            self.copies.duplicates.items(),
         )
 
     def follow(self, record: ImageRecord, split_by_content: bool = True) -> None:

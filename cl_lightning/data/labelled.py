@@ -56,7 +56,7 @@ class LabelledData(TaskStreamDataModule):
             self.root,
             self.skip_unreadable,
             track,
-            duplicates=self.copies.duplicates,
+            duplicates=self.copies.duplicates.items(),
         )
 
     def _check_classes(self, samples: Sequence[Sample]) -> None:

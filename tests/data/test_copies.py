@@ -11,6 +11,7 @@ from PIL import Image
 
 import cl_lightning as cl
 from cl_lightning.data.catalog import Sample
+from cl_lightning.data.images import checked
 from cl_lightning.data.streams.cutting import split_hash
 from tests.helpers import checkpoint, results
 from tests.photo_helpers import digest, fit, scores, write_photo, write_photos
@@ -147,6 +148,19 @@ def test_without_copies_the_draws_are_those_that_stored_runs_were_made_with():
     options = {"validation_fraction": 0.25, "monitor_fraction": 0.2, "max_images_per_class": 12}
     data = cl.TaskStreamDataModule(root="in", num_tasks=2, split_seed=3, **options)
     assert split_hash(data.index(1))[:16] == "b866538afeec0df7"
+
+
+def test_caps_on_a_given_split_choose_by_name_and_read_nothing_else(monkeypatch):
+    copy_each(write_photos("in/train"))
+    write_photos("in/test", numbers=range(10, 20))
+    hashed, hash_file = [], checked._hash
+    monkeypatch.setattr(checked, "_hash", lambda path: hash_file(hashed.append(path) or path))
+    options = {"num_tasks": 1, "max_images_per_class": 12, "max_test_images_per_class": 2}
+    [portion] = cl.TaskStreamDataModule(root="in", **options).index(1)
+    assert len(hashed) == 2 * (12 + 2)
+    [listed] = cl.TaskStreamDataModule(root="in", official_split=True, **options).index(1)
+    assert set(portion.train) < set(listed.train)
+    assert len(portion.train) == len(contents([listed], "train"))
 
 
 def test_all_copies_of_a_broken_file_are_named(cli, vit):

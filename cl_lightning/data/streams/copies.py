@@ -49,12 +49,12 @@ class Copies:
 
     Attributes:
         duplicates: Each image that its class has twice, with the one that stays.
-        in_two_classes: Pairs of the same image under two labels. Both stay.
+        in_two_classes: Each image that another class has too, with that one. Both stay.
         unscored: The held-out images that the model learns, each with its copy if that is at hand.
     """
 
-    duplicates: list[tuple[Sample, Sample]] = field(default_factory=list)
-    in_two_classes: list[tuple[Sample, Sample]] = field(default_factory=list)
+    duplicates: dict[Sample, Sample] = field(default_factory=dict)
+    in_two_classes: dict[Sample, Sample] = field(default_factory=dict)
     unscored: dict[str, Sample | None] = field(default_factory=dict)
 
     def drop_duplicates(self, samples: Sequence[Sample]) -> list[Sample]:
@@ -66,10 +66,10 @@ class Copies:
             place = sample.content, sample.domain
             original = originals.setdefault((*place, sample.class_name), sample)
             if original is not sample:
-                self.duplicates.append((sample, original))
+                self.duplicates[sample] = original
                 dropped.add(sample.key)
             elif in_any_class.setdefault(place, sample) is not sample:
-                self.in_two_classes.append((sample, in_any_class[place]))
+                self.in_two_classes[sample] = in_any_class[place]
         return [sample for sample in samples if sample.key not in dropped]
 
     def drop_learned(self, portions: Sequence[Portion], record: ImageRecord) -> list[Portion]:
@@ -110,13 +110,13 @@ class Copies:
             logger.info(
                 "%d image(s) are copies of another in their class, and count once: %s",
                 len(self.duplicates),
-                _pairs((copy.key, original) for copy, original in self.duplicates),
+                _pairs((copy.key, original) for copy, original in self.duplicates.items()),
             )
         if self.in_two_classes:
             logger.warning(
                 "%d image(s) are in two classes, and count for both, on one side of each split: %s",
                 len(self.in_two_classes),
-                _pairs((copy.key, original) for copy, original in self.in_two_classes),
+                _pairs((copy.key, original) for copy, original in self.in_two_classes.items()),
             )
         if self.unscored:
             logger.warning(

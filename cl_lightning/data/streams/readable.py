@@ -1,7 +1,7 @@
 """Finds, before training, the images of a stream that cannot be read."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def readable(
     skip: bool,
     track: Track,
     stretched: bool = True,
-    duplicates: Sequence[tuple[Sample, Sample]] = (),
+    duplicates: Iterable[tuple[Sample, Sample]] = (),
 ) -> tuple[list[Portion], int]:
     """Return the portions without their unreadable images, and the number of those.
 

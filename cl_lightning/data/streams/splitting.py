@@ -80,15 +80,8 @@ class Splitter:
         return replace(self)
 
     def deduplicated(self, catalog: Catalog) -> Catalog:
-        """Keep each image once in its class and split, unless the split is an official one."""
-        if catalog.official or not self.by_content:
-            return catalog
-        self.identify(catalog.train)
-        catalog = replace(catalog, train=self.copies.drop_duplicates(catalog.train))
-        if catalog.test is None or self.validation_fraction:  # Tuning opens no test image.
-            return catalog
-        self.identify(catalog.test)
-        return replace(catalog, test=self.copies.drop_duplicates(catalog.test))
+        """Keep each image once in its class and split, unless `split` does that after its caps."""
+        return catalog if self._only_caps(catalog) else self._without_duplicates(catalog)
 
     def split(self, catalog: Catalog, where: Path) -> Catalog:
         """Return the catalog with the images to evaluate on as its `test`."""
@@ -107,7 +100,8 @@ class Splitter:
         if self.validation_fraction:
             test, train = self._hold_out(train, self.validation_fraction, "validation")
         train = self.cap(train, self.max_images_per_class)
-        return Catalog(catalog.classes, train, test, lists_tasks=catalog.lists_tasks)
+        split = replace(catalog, train=train, test=test, pretrained=False)
+        return self._without_duplicates(split) if self._only_caps(catalog) else split
 
     def cap(self, samples: list[Sample], cap: int | None) -> list[Sample]:
         """Keep at most `cap` images of each class and domain."""
@@ -123,6 +117,21 @@ class Splitter:
             monitored, train = self._hold_out(portion.train, self.monitor_fraction, "monitor")
             finished.append(replace(portion, train=train, monitored=monitored))
         return self.copies.drop_learned(finished, self.record) if self.by_content else finished
+
+    def _only_caps(self, catalog: Catalog) -> bool:
+        """Tell whether caps alone choose the images, so that the others need never be read."""
+        draws = catalog.test is None or self.validation_fraction
+        return not draws and bool(self.max_images_per_class or self.max_test_images_per_class)
+
+    def _without_duplicates(self, catalog: Catalog) -> Catalog:
+        if catalog.official or not self.by_content:
+            return catalog
+        self.identify(catalog.train)
+        catalog = replace(catalog, train=self.copies.drop_duplicates(catalog.train))
+        if catalog.test is None or self.validation_fraction:  # Tuning opens no test image.
+            return catalog
+        self.identify(catalog.test)
+        return replace(catalog, test=self.copies.drop_duplicates(catalog.test))
 
     def _hold_out(
         self, samples: list[Sample], fraction: float, purpose: str

@@ -84,8 +84,20 @@ class Recorder:
     def finish(self) -> None:
         """If the finished run was written beside another, put it in that one's place."""
         if self.folder is not self.home:
+            self._remove_old_pictures()
             self.home.replace()
             self.folder = self.home
+
+    def _remove_old_pictures(self) -> None:
+        """Only the old run's checkpoint tells its method's pictures from the user's own."""
+        try:
+            names = read_checkpoint(self.home.path / LAST)["run_state"]["pictures"]
+        except UserError:
+            return
+        for file in self.home.path.glob("*.png"):
+            if file.stem in names:
+                with writing(file):
+                    file.unlink()
 
     def start(self, state: RunState, config: dict[str, Any], experiment: str) -> None:
         """Write the config if this is a new run, and start the loggers."""

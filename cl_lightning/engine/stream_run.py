@@ -168,6 +168,7 @@ class StreamRun:
                 pictures = self.method.pictures(
                     lambda task: self.passes.data.example(sets.get(task.index, ()))
                 )
+        self.state.pictures = sorted({*self.state.pictures, *pictures})
         self.recorder.publish(self.results(), pictures, self.state.global_step)
 
     def _call_hooks(self, hook: str, *arguments: str) -> None:

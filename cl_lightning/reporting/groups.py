@@ -8,7 +8,7 @@ from itertools import zip_longest
 from statistics import fmean, stdev
 
 from cl_lightning.core.errors import listing
-from cl_lightning.reporting.runs import COSTS, Run
+from cl_lightning.reporting.runs import COSTS, RunSummary
 from cl_lightning.reporting.tables import Entry, number
 
 
@@ -20,7 +20,7 @@ class Group:
         variant: What sets them apart from other runs of the same experiment.
     """
 
-    runs: list[Run]
+    runs: list[RunSummary]
     variant: str = ""
 
     @property
@@ -66,7 +66,7 @@ def _mean_and_spread(values: Sequence[float | None]) -> tuple[float | None, floa
     return fmean(known), stdev(known) if len(known) > 1 else None
 
 
-def group_runs(runs: Sequence[Run]) -> list[Group]:
+def group_runs(runs: Sequence[RunSummary]) -> list[Group]:
     """Group the seeds of each experiment: the best first, and unfinished runs last."""
     finished = defaultdict(list)
     for run in runs:
@@ -77,7 +77,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     return groups + [Group([run]) for run in runs if not run.finished]
 
 
-def _variants(runs: Sequence[Run]) -> list[Group]:
+def _variants(runs: Sequence[RunSummary]) -> list[Group]:
     """Split an experiment's runs by all that differs among them, and name each part by that."""
     facts = [(run.settings or {}) | run.identity for run in runs]
     keys = [

@@ -45,7 +45,7 @@ def is_better(metric: str, first: float, second: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
     """What a report knows of a run. Before the end of its first task, that is only its config.
 
     Attributes:
@@ -86,7 +86,7 @@ class Run:
         } | own
 
 
-def find_runs(paths: Sequence[Path]) -> list[Run]:
+def find_runs(paths: Sequence[Path]) -> list[RunSummary]:
     """Read runs, each given by its folder, a file in it, or the folder that holds it."""
     folders: list[Path] = []
     for path in paths:
@@ -108,14 +108,14 @@ def _is_run(folder: Path) -> bool:
     return (folder / RESULTS).is_file() or (folder / CONFIG).is_file()
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path) -> RunSummary:
     file = folder / RESULTS if (folder / RESULTS).exists() else folder / CONFIG
     try:
         if file.name == RESULTS:
             return _from_results(folder, read_results(file))
         config = upgrade_config(read_yaml(file), file)
         name, seed = str(config["experiment"]), int(config["seed_everything"])
-        return Run(folder, name, seed, False, _settings(config), {}, {}, [], [], [])
+        return RunSummary(folder, name, seed, False, _settings(config), {}, {}, [], [], [])
     except KeyError as error:
         raise UserError(f"{file} is not from a cl-lightning run: it lacks {error}.") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -128,7 +128,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     return settings | dict.fromkeys(keys_with(Role.FREE))
 
 
-def _from_results(folder: Path, results: Any) -> Run:
+def _from_results(folder: Path, results: Any) -> RunSummary:
     source, sets = results["provenance"], [str(x) for x in results["evaluation_sets"]]
     config = source["settings"]
     tasks = [str(x) for x in results["tasks"]]
@@ -158,7 +158,7 @@ def _from_results(folder: Path, results: Any) -> Run:
     identity["images"] = sorted(source["class_order"]) if drawn else source["split_hash"]
     identity |= {"method": results["method"], "code": source["code"] or None}
     figures["minutes"] = sum(sum(times.values()) for times in results["seconds"]) / 60
-    return Run(
+    return RunSummary(
         folder=folder,
         experiment=str(results["experiment"]),
         seed=int(source["seed"]),

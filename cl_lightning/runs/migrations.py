@@ -93,6 +93,7 @@ FORMAT_1_STATE: Stored = {
     "edit": None,
     "keep_checkpoints": "all",
     "kept_up_to": 0,
+    "pictures": ["kept_share", "task_groups", "token_masks"],
     "content_hash": None,
 }
 #: The trainer's settings that decided the results. `config.yaml` holds others beside them.

@@ -52,6 +52,7 @@ class RunState:
         edit: What `edit` has removed and renamed, if it made this run.
         keep_checkpoints: The trainer's setting.
         kept_up_to: The checkpoints up to this task's number were kept under an earlier setting.
+        pictures: The names of the method's own pictures in the run folder.
         end_task: The number of tasks that the model knows once this run is finished.
         uses_wandb: Whether the run logs to Weights & Biases, and so its extensions do.
         content_hash: Identifies the bytes of the stream's files, where they are known.
@@ -82,6 +83,7 @@ class RunState:
     edit: dict[str, Any] | None = None
     keep_checkpoints: KeptCheckpoints = "auto"
     kept_up_to: int = 0
+    pictures: list[str] = field(default_factory=list)
     end_task: int | None = None
     uses_wandb: bool = False
     content_hash: str | None = None

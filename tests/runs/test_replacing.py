@@ -189,3 +189,12 @@ def test_two_ranks_resume_an_overwrite_that_was_killed(config):
     assert "at task 2" in on_two_ranks(*fit, "--overwrite").ok().err
     assert results()["method"] == "cl_lightning.EvoPrompt"
     assert not Path("run/.new").exists()
+
+
+def test_the_old_methods_pictures_go_with_its_run(fit, monkeypatch):
+    monkeypatch.setattr(cl.FeCAM, "pictures", lambda *_: {"covariance": b"picture"})
+    fit("--model=FeCAM").ok()
+    Path("run/mine.png").touch()
+    assert Path("run/covariance.png").exists()
+    fit("--overwrite").ok()
+    assert {file.name for file in Path("run").glob("*.png")} == {"accuracy_matrix.png", "mine.png"}

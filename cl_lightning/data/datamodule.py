@@ -214,12 +214,6 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         except LookupError as error:
             raise UserError(f"data.encoding is '{encoding}', which names no encoding.") from error
 
-        if source == "digits" and root is not None:
-            logger.warning(
-                "The digits come with scikit-learn, so data.root is not read. For images of your "
-                "own, add --data.source folder."
-            )
-
         self.source = source
         self.root = Path(DEFAULT_ROOT if root is None else root).expanduser().absolute()
         if root is not None:
@@ -532,6 +526,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             return self._read(source, folder, "class", spec.source, track), folder
 
         wholes = mixing.read_wholes(self.datasets, read, splitter, self.scenario == "domain")
+        if self.extension and self.split_by_content:
+            samples = [sample for _, whole in wholes for sample in whole.train]
+            self.edited_classes = present_names(
+                samples, self.record, self.root, track, self.restore_classes
+            )
+            wholes = mixing.with_class_names(wholes, self.edited_classes)
         if self.borrowed_percent:
             wholes = mixing.borrow(wholes, self.borrowed_percent, self.pure_datasets, seed)
         portions = mixing.arrange(wholes, self.split_seed, seed if self.shuffle_tasks else None)

@@ -13,6 +13,7 @@ import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.metrics.calibration import expected_error
 from tests.helpers import results
+from tests.runs.faults import Killed, killed_before_change
 from tests.speed_helpers import flags_of
 
 ANALYSE = ["analyse", "--ckpt_path=run", "--out=out"]
@@ -61,6 +62,16 @@ def test_the_page_holds_photos_only_on_request(cli, run, colours, monkeypatch):
     cli(*ANALYSE, "--data.root=other", "--photos", "--overwrite").ok()
     page = Path("out/index.html").read_text()
     assert page.count(photo) == page.count("<figcaption>class00 → class03") == 5
+
+
+def test_a_killed_analysis_runs_again(cli, run, monkeypatch):
+    monkeypatch.setattr("cl_lightning.reporting.analysis.png", lambda _: b"")
+    monkeypatch.setattr("cl_lightning.reporting.analysis.pdf", lambda _: b"")
+    with pytest.raises(Killed), killed_before_change(4, "out"):
+        cli(*ANALYSE)
+    assert Path("out/index.html").exists() and not Path("out/calibration.png").exists()
+    cli(*ANALYSE).ok()
+    assert Path("out/calibration.png").exists()
 
 
 @pytest.mark.parametrize("method", [x for x in shipped_methods() if x is not cl.SliPrompts])

@@ -4,10 +4,9 @@ The oracle never asks the record of images. A `photos` checkpoint holds the feat
 that it has learned, which tells the photo. What is scored is read off the evaluated pixels.
 """
 
-import os
 import random
 import shutil
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -21,20 +20,11 @@ from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.engine.passes import Passes
 from tests.helpers import checkpoint, mostly_slow
 from tests.photo_helpers import digest, extend, fit, write_photo
+from tests.runs.faults import Killed, killed_before_change
 
 CLASSES = ["ant", "bee", "cat", "dog", "elk"]
 CUTS = ["--data.test_fraction=0", "--data.test_fraction=0.5", "--data.max_images_per_class=2"]
 STEPS = 22
-
-
-class Killed(BaseException):
-    """Ends a command while it writes a file."""
-
-
-@contextmanager
-def killed_at_write(number):
-    with mock.patch.object(os, "fsync", side_effect=[None] * number + [Killed]), suppress(Killed):
-        yield
 
 
 def pixels_of(file):
@@ -49,6 +39,8 @@ class Game:
         self.numbers, self.features = {}, []
         #: For each finished run, the photos that it or its ancestors have learned, and its files.
         self.learned, self.files = {}, {}
+        #: For each finished run, the class names that edits have taken away.
+        self.edited_away = {None: set()}
         self.scored, self.scored_in_all, self.names = set(), 0, iter(range(1000))
         self.history, self.roots = [], []
 
@@ -139,7 +131,7 @@ class Game:
     def make(self, arguments, out, parent):
         self.scored, must_finish = set(), False
         if self.random.random() < 0.3:
-            with killed_at_write(self.random.randint(0, 6)):
+            with suppress(Killed), killed_before_change(self.random.randint(1, 8), out):
                 self.run(arguments)
             self.history.append("(killed, if it wrote so much)")
             must_finish = Path(out, "last.ckpt").exists() and arguments[0] != "edit"
@@ -152,6 +144,7 @@ class Game:
             self.learned[out] = self.learned_by(out) | self.learned.get(parent, set())
             self.files[out] = self.files_of(out)
             self.judge(out)
+            self.judge_classes(out, parent, arguments[0])
 
     # The oracle
 
@@ -166,6 +159,13 @@ class Game:
     def judge(self, run):
         assert not self.scored & self.learned[run], "\n".join(self.history)
         self.scored_in_all += len(self.scored)
+
+    def judge_classes(self, run, parent, command):
+        names, gone = set(checkpoint(run)["class_names"]), self.edited_away[parent]
+        if command == "edit":
+            gone = (gone | set(checkpoint(parent)["class_names"])) - names
+        assert not names & gone, "\n".join(self.history)
+        self.edited_away[run] = gone
 
     def files_of(self, run):
         return {x: digest(x) for x in Path(run).rglob("*") if x.is_file()}
@@ -190,7 +190,7 @@ class Game:
                     assert self.files_of(run) == files, "\n".join(self.history)
 
 
-@pytest.mark.parametrize("seed", mostly_slow(range(int(os.environ.get("SEEDS", 6))), 0, 1))
+@pytest.mark.parametrize("seed", mostly_slow(range(6), 0, 1))
 def test_no_scored_image_was_ever_learned_and_no_input_run_changes(cli, vit, seed):
     (game := Game(cli, vit, seed)).play()
     assert len(game.learned) > 2 and game.scored_in_all > 10

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import cl_lightning as cl
+from cl_lightning.reporting.runs import read_run
 from tests.helpers import checkpoint, results
 from tests.photo_helpers import extend, fit, scores, write_photo, write_photos
 
@@ -130,6 +131,8 @@ def test_an_extension_by_one_photo_keeps_its_figures(cli, photos):
     assert found["forgetting"] == results()["final_average_accuracy"] - accuracy
     figures = cli("test", "--ckpt_path=new").ok().out.partition("\n\n")[2]
     assert figures.split()[1::2] == [f"{accuracy:.2f}"] * 2
+    reported = read_run(Path("new"))
+    assert reported.curve() == [results()["final_average_accuracy"], accuracy]
 
 
 def test_a_removed_and_a_merged_class_do_not_come_back(cli, photos):
@@ -155,6 +158,15 @@ def test_a_removed_and_a_merged_class_do_not_come_back(cli, photos):
     write_photo("photos/dog/newest.png")
     cli(*extend("photos", old="back", new="last")).ok()
     assert counts("last") == {"cat": 17, "dog": 10}
+
+
+def test_an_edit_holds_for_a_stream_of_data_sets(cli, vit):
+    write_photos("in/pets")
+    stream = ["--data.source=datasets", "--data.datasets=[{name: pets}]"]
+    cli(*fit(vit, "in", *stream)).ok()
+    cli(*edit("--remove=pets/dog")).ok()
+    cli(*extend("in", *stream, "--data.task_name=again", old="edited")).ok()
+    assert list(counts("new")) == ["pets/cat"]
 
 
 def test_a_folder_may_have_any_name_that_its_class_has_had(cli, photos):

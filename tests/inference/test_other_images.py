@@ -48,6 +48,11 @@ def test_a_run_on_a_named_data_set_reads_the_folder_too(cli, config, colours):
     assert scores(cli, "mine")["task-3"][0] == 5
 
 
+def test_the_digits_are_not_learned_in_place_of_a_users_photos(cli, config):
+    fit = ["fit", "--config", config, "--model=NME", "--data.source=digits"]
+    cli(*fit).refused("would not be read", "--data.source folder")
+
+
 def test_tasks_that_share_class_names(cli, config):
     for domain in ("day", "dusk"):
         write_colours(Path("domains", domain), [0, 3])

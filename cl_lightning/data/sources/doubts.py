@@ -11,7 +11,7 @@ from unicodedata import normalize
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.sources.files import entries, is_image, subfolders
+from cl_lightning.data.sources.files import entries, is_image, subfolders, walk
 from cl_lightning.data.sources.split_names import split_mentioned
 
 logger = logging.getLogger(__name__)
@@ -77,6 +77,15 @@ def refuse_wrapper(root: Path, samples: Sequence[Sample], known: Collection[str]
             f"The only class in {root} would be '{name}'. Each class needs a folder.{hint}"
         )
     logger.warning("%s has only one class, '%s', so every answer will be that.", root, name)
+
+
+def refuse_unread_images(root: Path) -> None:
+    """Refuse a folder of images that was given with the digits, which would be learned instead."""
+    if next(walk(root, run_length=1, on_error=lambda _: None), None):
+        raise UserError(
+            f"data.source is 'digits', so the images in {root} would not be read. To learn them, "
+            "add --data.source folder. For the digits, set data.root to null."
+        )
 
 
 def refuse_run_among_images(run_folder: Path, samples: Iterable[Sample]) -> None:

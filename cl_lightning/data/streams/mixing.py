@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,6 +82,19 @@ def _with_classes(catalog: Catalog, spec: DatasetSpec) -> Catalog:
         hint = did_you_mean(absent[0], known)
         raise UserError(f"The data set '{spec.name}' has no class {listing(absent)}.{hint}")
     return replace(catalog.only(wanted), classes=list(dict.fromkeys(wanted)), pretrained=False)
+
+
+def with_class_names(wholes: Sequence[Whole], names: Mapping[str, str | None]) -> list[Whole]:
+    """Rename classes, or leave them out, and with them a data set that has no other."""
+    kept = []
+    for spec, whole in wholes:
+        edited = Catalog(whole.class_names, whole.train, whole.evaluation).renamed(names)
+        if edited.classes:
+            whole = replace(
+                whole, class_names=edited.classes, train=edited.train, evaluation=edited.test or []
+            )
+            kept.append((spec, whole))
+    return kept
 
 
 def borrowed_counts(total: int, percent: int, peers: int) -> list[int]:

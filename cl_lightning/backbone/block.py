@@ -11,19 +11,10 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.backbone.t2t import TokensToToken
-from cl_lightning.core.errors import UserError
 
 
-def check_plain(model: nn.Module, name: str) -> None:
-    """Refuse a model that `run_block` would not compute as timm does."""
-    if fault := _fault(model):
-        raise UserError(
-            f"The backbone '{name}' is not a stack of plain ViT blocks: {fault}. "
-            "Use a ViT, DeiT, DINO, CLIP, MAE, SigLIP or EVA-02 model."
-        )
-
-
-def _fault(model: Any) -> str | None:
+def why_not_plain(model: Any) -> str | None:
+    """Say why `run_block` would not compute this model as timm does, or None if it would."""
     if not isinstance(model, VisionTransformer | Eva):
         return f"it is a {type(model).__name__}"
     if model.global_pool not in ("token", "avg", "avgmax", "max", "map"):

@@ -52,7 +52,7 @@ class BlockCompiler:
     def start_if_it_pays(self, backbone: nn.Module, steps: int) -> None:
         """Compile the plain blocks for a long run on a CUDA device that has the tools for it."""
         device = next(backbone.parameters()).device
-        if device.type != "cuda" or steps < _STEPS_THAT_PAY:
+        if device.type != "cuda" or steps < _STEPS_THAT_PAY or not backbone.has_plain_blocks:
             return
         # A graph that was traced without a user's hook would serve a block that has one.
         if describe_layers(backbone) is None:

@@ -78,6 +78,8 @@ class Execution:
         """Round frozen weights once. Autocast would do so in each pass, and keep each copy."""
         self._narrow = self._narrow_for(backbone)
         weights = [x.weight for x in backbone.modules() if isinstance(x, Linear)]
+        if not weights:  # Only the layers of plain blocks take rounded weights.
+            return
         if self._narrow and weights[0].is_cpu:
             self._rounded = NarrowWeights(self._narrow, weights)
             return
@@ -88,7 +90,7 @@ class Execution:
 
     def _narrow_for(self, backbone: nn.Module) -> Narrow | None:
         trains = any(x.requires_grad for x in backbone.parameters())
-        return None if trains else self.frozen_precision
+        return None if trains or not backbone.has_plain_blocks else self.frozen_precision
 
     def run_blocks(
         self, blocks: Any, tokens: Tensor, attachment: Attachment, rows: slice

@@ -105,7 +105,7 @@ class PlainFeatures:
             return torch.cat([group, blanks]).contiguous()
 
         if context not in self._group_sizes:
-            size = min(2 ** (max(_TOKENS // (backbone.grid_side**2 + 1), 1).bit_length() - 1), 8)
+            size = min(2 ** (max(_TOKENS // backbone.num_tokens, 1).bit_length() - 1), 8)
             if size > 1:
                 # Some libraries sum the last rows of a product in another order than the rest.
                 [trial] = self._each_on_one_thread(run, [filled(images[:0], size)])

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone import rotary, t2t
 from cl_lightning.backbone.attachment import Attachment, LinearName
-from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.cache import FeatureCache
 from cl_lightning.backbone.execution import execution_of
 from cl_lightning.backbone.linear import speed_up
@@ -45,6 +44,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    #: Whether attachments and low precision can reach into the blocks.
+    has_plain_blocks = True
 
     def __init__(
         self,
@@ -55,7 +56,6 @@ class Backbone(nn.Module):
         loaded: Mapping[str, Tensor] | None = None,
     ) -> None:
         super().__init__()
-        check_plain(vit, name)
         vit.reset_classifier(0)
         if isinstance(vit, Eva):
             rotary.use_plain_blocks(vit)
@@ -88,6 +88,11 @@ class Backbone(nn.Module):
         return self.vit.patch_embed.grid_size[0]
 
     @property
+    def num_tokens(self) -> int:
+        """The patches of an image and a class token, as a measure of the work of a pass."""
+        return self.grid_side**2 + 1
+
+    @property
     def pools_patches(self) -> bool:
         """Whether the feature is an average or an attention over the tokens, not a class token."""
         return self.vit.global_pool != "token"
@@ -116,6 +121,10 @@ class Backbone(nn.Module):
         if table is None or self.vit.no_embed_class or self.vit.cls_token is None:
             return self.mean.new_zeros(self.width)
         return table[0, 0]
+
+    def input_norm(self, tokens: Tensor) -> Tensor:
+        """Apply the norm that some models, such as CLIP, have ahead of the first block."""
+        return self.vit.norm_pre(tokens)
 
     def linear_shape(self, name: LinearName) -> tuple[int, int]:
         """Return the outputs and the inputs of each block's linear layer of this name."""
@@ -223,9 +232,7 @@ class Backbone(nn.Module):
 
         if attachment is not NOTHING:
             return run(images)
-        if (given := _GIVEN.get()) and given[0] is self and given[1] is images:
-            return given[2].clone()
-        return execution_of(self).class_tokens(self, images, run)
+        return self._plain_class_token(images, run)
 
     def tokens(
         self, images: Tensor, attachment: Attachment = NOTHING, rows: slice = slice(None)
@@ -271,6 +278,12 @@ class Backbone(nn.Module):
     def _cache(self) -> FeatureCache:
         return execution_of(self).cache
 
+    def _plain_class_token(self, images: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return `run(images)`, unless it is known already."""
+        if (given := _GIVEN.get()) and given[0] is self and given[1] is images:
+            return given[2].clone()
+        return execution_of(self).class_tokens(self, images, run)
+
     def _run(self, images: Tensor, attachment: Attachment, rows: slice | None) -> Tensor:
         """Return these rows of the last block, or for None those that the image itself gave."""
         execution = execution_of(self)
@@ -285,4 +298,4 @@ class Backbone(nn.Module):
 
     def _stem(self, images: Tensor) -> Tensor:
         patches = self.vit.patch_embed((images - self.mean) / self.std)
-        return self.vit.norm_pre(internals.with_positions(self.vit, patches))
+        return self.input_norm(internals.with_positions(self.vit, patches))

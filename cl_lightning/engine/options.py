@@ -67,6 +67,13 @@ class Options:
 
     def check(self, method: Method) -> None:
         """Refuse a shortcut that the method cannot take."""
+        if (
+            self.keep_patches < 1 or self.frozen_precision
+        ) and not method.backbone.has_plain_blocks:
+            raise UserError(
+                f"{method.backbone.name} is no plain ViT, so trainer.keep_patches must be 1 and "
+                "trainer.frozen_precision null."
+            )
         if self.keep_patches < 1 and method.needs_all_patches:
             raise UserError(
                 f"{type(method).__name__} learns something for each patch position, so "

@@ -11,7 +11,7 @@ from typing import Literal, TypeVar, overload
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
@@ -85,7 +85,7 @@ class Predictor:
         run: str | Path,
         task: str | None = None,
         *,
-        backbone: str | None = None,
+        backbone: str | nn.Module | None = None,
         allow_imports: Collection[str] = (),
         device: str | torch.device = "cpu",
         batch_size: int = 32,

@@ -35,8 +35,9 @@ class LinearProbe(HeadMethod):
         self.train_final_norm = train_final_norm
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
-        norm = self.backbone.vit.get_submodule(self.backbone.final_norm)
-        return list(norm.parameters()) if self.train_final_norm else []
+        if not self.train_final_norm:
+            return []
+        return list(self.backbone.vit.get_submodule(self.backbone.final_norm).parameters())
 
 
 class FineTuning(HeadMethod):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from lightning.pytorch.utilities import move_data_to_device
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_lightning.core.configured import rebuild
 from cl_lightning.core.errors import UserError, first_line, listing
@@ -150,7 +150,7 @@ def restore_readouts(readouts: Mapping[str, Readout], checkpoint: Checkpoint) ->
 
 
 def rebuild_method(
-    checkpoint: Checkpoint, backbone: str | None, allow_imports: Collection[str]
+    checkpoint: Checkpoint, backbone: str | nn.Module | None, allow_imports: Collection[str]
 ) -> Method:
     """Build the checkpoint's method as it was before its first task."""
     description = checkpoint["config"]["model"]

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from torch import nn
+
 from cl_lightning.core.configured import rebuild
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Task
@@ -80,7 +82,9 @@ class Run:
         """Identifies what the method has learned."""
         return hash_tensors(self.checkpoint["state_dict"])
 
-    def method(self, backbone: str | None = None, allow_imports: Collection[str] = ()) -> Method:
+    def method(
+        self, backbone: str | nn.Module | None = None, allow_imports: Collection[str] = ()
+    ) -> Method:
         """Build the method, with all that it had learned."""
         method = rebuild_method(self.checkpoint, backbone, allow_imports)
         restore(method, self.checkpoint)
@@ -103,7 +107,7 @@ def checkpoint_path(run: str | Path) -> Path:
 
 
 def load_method(
-    run: str | Path, *, backbone: str | None = None, allow_imports: Collection[str] = ()
+    run: str | Path, *, backbone: str | nn.Module | None = None, allow_imports: Collection[str] = ()
 ) -> Method:
     """Load a trained method, in eval mode on the CPU. It can predict, and learn further tasks.
 

@@ -86,10 +86,12 @@ def test_a_timm_name_loads_its_published_weights_and_all_of_them():
         load_backbone(name)
 
 
-def test_a_bare_file_is_read_as_the_standard_model_of_its_shapes(tmp_path):
+def test_a_bare_file_is_refused_with_the_name_that_reads_it(tmp_path):
     weights = timm.create_model("vit_tiny_patch16_224").state_dict()
     torch.save({"model": {f"module.{k}": v for k, v in weights.items()}, "epoch": 3}, "w.pth")
-    backbone = load_backbone("w.pth")
+    with pytest.raises(UserError, match=f"'vit_tiny_patch16_224:{tmp_path}/w.pth'"):
+        load_backbone("w.pth")
+    backbone = load_backbone("vit_tiny_patch16_224:w.pth")
     assert backbone.name == f"vit_tiny_patch16_224:{tmp_path}/w.pth"
     assert torch.equal(backbone.vit.blocks[11].mlp.fc2.weight, weights["blocks.11.mlp.fc2.weight"])
     assert load_backbone(backbone.name).weights_hash == backbone.weights_hash
@@ -112,9 +114,7 @@ def test_random_weights_come_only_when_asked_and_leave_the_generator_alone():
         ("vit_small_patch16_36x1_224", "no pretrained weights.*:random"),
         ("dinov2-smal", "Did you mean 'dinov2-small'"),
         ("vit_tiny_patch16_224.augreg_in21", "Did you mean 'vit_tiny_patch16_224.augreg_in21k'"),
-        ("resnet10t", "not a stack of plain ViT blocks: it is a ResNet"),
-        ("swin_tiny_patch4_window7_224", "plain ViT blocks: it is a SwinTransformer"),
-        ("vit_base_patch16_rpn_224:random", "its blocks are of type ResPostBlock"),
+        ("resnet18:from-python", "given as a module in Python"),
         ("~/nowhere/weights.pth", "nowhere/weights.pth do not exist"),
         (".", "has no config.json"),
     ],

@@ -1,6 +1,5 @@
-"""From the string in `--model.backbone` to a `Backbone`."""
+"""From the string in `--model.backbone`, or a timm module, to a `Backbone`."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,17 +10,16 @@ from typing import Any
 
 import timm
 import torch
+from torch import nn
 
 from cl_lightning.backbone import t2t
-from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.loading import published
 from cl_lightning.backbone.loading.published import PRESETS
 from cl_lightning.backbone.loading.repository import cache_first, load_repository, not_downloaded
 from cl_lightning.backbone.loading.weights import Weights, fill, read_weights
+from cl_lightning.backbone.loading.wrapping import FROM_PYTHON, wrap_module, wrap_timm_model
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError, did_you_mean
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_BACKBONE = "vit-b16-augreg"
 
@@ -30,12 +28,15 @@ _LOADED: ContextVar[dict[str, Backbone] | None] = ContextVar("loaded", default=N
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".npz")
 
 
-def load_backbone(name: str) -> Backbone:
+def load_backbone(name: str | nn.Module) -> Backbone:
     """Load a preset, timm name, repository, folder, file, `TIMM_NAME:FILE` or `TIMM_NAME:random`.
 
-    A published backbone that has been fetched by hand is `NAME:FILE`. Loading draws nothing from
-    the global random generator.
+    A published backbone that has been fetched by hand is `NAME:FILE`. A timm module is copied.
+    Loading draws nothing from the global random generator.
     """
+    if not isinstance(name, str | Path):
+        return wrap_module(name)
+    name = str(name)
     loaded = _LOADED.get()
     if loaded and name in loaded:
         return deepcopy(loaded[name])
@@ -59,6 +60,12 @@ def loading_once() -> Iterator[None]:
 
 def _load(name: str) -> Backbone:
     architecture, colon, source = name.partition(":")
+    if source == FROM_PYTHON:
+        raise UserError(
+            f"This run's backbone, a {architecture}, was given as a module in Python, so no file "
+            "names its weights. Pass the module again as `backbone`, or save its state_dict and "
+            "give --model.backbone TIMM_NAME:FILE."
+        )
     if colon and timm.is_model(PRESETS.get(architecture, architecture)):
         architecture = PRESETS.get(architecture, architecture)
     if architecture in published.PUBLISHED:
@@ -76,7 +83,7 @@ def _load(name: str) -> Backbone:
     if path.is_dir():
         return load_repository(str(path.resolve()))
     if path.is_file() or name.endswith(_WEIGHT_SUFFIXES) or name.startswith(("/", "~", ".")):
-        return _from_file(_existing(name), None)
+        raise _without_architecture(_existing(name))
     if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         return load_repository(name)
     raise _unknown(name)
@@ -105,13 +112,12 @@ def _create(name: str) -> Any:
         timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise _unknown(name) from error
-    model = timm.create_model(name)
-    check_plain(model, name)
-    return model
+    return timm.create_model(name)
 
 
 def _wrap(model: Any, name: str, loaded: Weights | None = None) -> Backbone:
-    return Backbone(model, name, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], loaded)
+    config = model.pretrained_cfg
+    return wrap_timm_model(model, name, config["mean"], config["std"], loaded)
 
 
 def _from_timm(name: str) -> Backbone:
@@ -143,26 +149,24 @@ def _from_publisher(name: str, path: Path | None) -> Backbone:
     return Backbone(model, f"{name}:{path}" if path else name, file.mean, file.std, weights)
 
 
-def _from_file(path: Path, architecture: str | None) -> Backbone:
-    weights = read_weights(path)
-    if architecture is None:
-        architecture = _standard_architecture(weights, path)
-        logger.info("Reading %s as %s; TIMM_NAME:FILE names another.", path.name, architecture)
-    model = _create(architecture)
+def _from_file(path: Path, architecture: str) -> Backbone:
+    weights, model = read_weights(path), _create(architecture)
     fill(model, weights, str(path))
     return _wrap(model, f"{architecture}:{path}", weights)
 
 
-def _standard_architecture(weights: Weights, path: Path) -> str:
-    """Name the usual model of these shapes. No tensor shows the number of heads."""
+def _without_architecture(path: Path) -> UserError:
+    """Refuse a bare file, and suggest the usual model of its shapes."""
+    weights, example = read_weights(path), "vit_base_patch16_224"
     stem = weights.get("patch_embed.proj.weight")
     if stem is not None and (size := _SIZES.get(len(stem))):
         registers = "reg4_" if "reg_token" in weights else ""
         ending = f"{registers}dinov2" if "blocks.0.ls1.gamma" in weights else "224"
-        if timm.is_model(name := f"vit_{size}_patch{stem.shape[-1]}_{ending}"):
-            return name
-    raise UserError(
-        f"Cannot tell which ViT the tensors in {path} belong to. If they have timm's names, say "
-        f"which model, as in 'vit_base_patch16_224:{path}'. If a config.json lies beside the "
-        "file, give the folder."
+        if timm.is_model(usual := f"vit_{size}_patch{stem.shape[-1]}_{ending}"):
+            example = usual
+    return UserError(
+        f"Cannot tell which ViT the tensors in {path} belong to: none shows the number of heads or "
+        f"how images are normalised. Put timm's name of the model in front, as in "
+        f"'{example}:{path}', with its tag, such as .dino, if it has one. If a config.json lies "
+        "beside the file, give the folder."
     )

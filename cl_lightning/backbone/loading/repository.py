@@ -11,9 +11,9 @@ import huggingface_hub
 import timm
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError
 
-from cl_lightning.backbone.block import check_plain
 from cl_lightning.backbone.loading import transformers_layout
 from cl_lightning.backbone.loading.weights import fill, read_weights
+from cl_lightning.backbone.loading.wrapping import wrap_timm_model
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError, first_line
 
@@ -36,10 +36,9 @@ def load_repository(name: str) -> Backbone:
         return Backbone(model, name, mean, std, weights)
     if timm.is_model(config.get("architecture", "")):
         model = timm.create_model(config["architecture"], **config.get("model_args", {}))
-        check_plain(model, name)
         fill(model, weights := read_weights(_weight_file(name)), name)
         images = model.pretrained_cfg | config.get("pretrained_cfg", {})
-        return Backbone(model, name, images["mean"], images["std"], weights)
+        return wrap_timm_model(model, name, images["mean"], images["std"], weights)
     raise UserError(f"'{name}' has no config.json that describes a Transformers or timm model.")
 
 

@@ -1,10 +1,11 @@
 """The base class of all methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any, ClassVar, cast
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -41,7 +42,8 @@ class Method(Configured, LightningModule, ABC):
     classifies in `forward`.
 
     Args:
-        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file.
+        backbone: A preset, a timm name, a Hugging Face repository, a folder or a file. In
+            Python, also a timm model.
         callbacks: Boundary callbacks by name. They replace the method's own of the same name, or
             run after them; null switches one off.
         recipe: Changes to how the method's stages train: optimizer, lr, rates, weight_decay,
@@ -351,6 +353,65 @@ class Method(Configured, LightningModule, ABC):
         share = (self.stage.loss(batch) * batch.weights).sum() / batch.global_size
         # DDP averages the ranks' gradients, but their shares of the global mean must add up.
         return {"loss": share * self.trainer.world_size, "share": share.detach()}
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Log `val_accuracy` in percent for a batch of (images, labels), and return the scores."""
+        return self._score(batch, "val_accuracy", dataloader_idx, self.trainer.num_val_batches)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Log `test_accuracy` in percent for a batch of (images, labels), and return the scores."""
+        return self._score(batch, "test_accuracy", dataloader_idx, self.trainer.num_test_batches)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Score `class_names` for images [N, 3, S, S] in [0, 1], or a batch that starts so."""
+        images = batch if isinstance(batch, Tensor) else batch[0]
+        return self._predict_for_loader(images, dataloader_idx, self.trainer.num_predict_batches)
+
+    def _score(self, batch: Any, name: str, loader: int, loaders: Sequence[object]) -> Tensor:
+        images, labels, *_ = batch
+        logits = self._predict_for_loader(images, loader, loaders)
+        if labels.min() < 0 or labels.max() >= logits.shape[1]:
+            raise UserError(f"Labels must be positions among the {logits.shape[1]} class_names.")
+        accuracy = 100 * (logits.argmax(1) == labels).float().mean()
+        self.log(name, accuracy, batch_size=len(labels), sync_dist=True)
+        return logits
+
+    def _predict_for_loader(self, images: Tensor, loader: int, loaders: Sequence[object]) -> Tensor:
+        """A task-incremental model is told its task by the loader's place among all."""
+        if not self.tasks:
+            raise UserError("This model has not learned any task yet.")
+        size = self.backbone.image_size
+        if images.shape[1:] != (3, size, size) or images.min() < 0 or images.max() > 1:
+            raise UserError(
+                f"Images must be [N, 3, {size}, {size}] in [0, 1], as the backbone normalises them "
+                "itself. Predictor.prepare turns a photo into one."
+            )
+        if self.tasks[0].scenario != "task":
+            return self.predict(images)
+        if len(loaders) != len(self.tasks):
+            raise UserError(
+                "A task-incremental model takes one loader for each of its tasks, in this order: "
+                f"{listing((task.name for task in self.tasks), limit=20)}."
+            )
+        return self.predict(images, self.tasks[loader])
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device = "cpu",
+        *,
+        backbone: str | nn.Module | None = None,
+        allow_imports: Collection[str] = (),
+    ) -> Self:
+        """Load a run folder or a task's checkpoint, as `load_method` does, as this class."""
+        from cl_lightning.runs.run import load_method  # Stored runs lie a layer above methods.
+
+        allowed = [*allow_imports, cls.__module__]
+        method = load_method(checkpoint_path, backbone=backbone, allow_imports=allowed)
+        if not isinstance(method, cls):
+            raise UserError(f"{checkpoint_path} holds {type(method).__name__}, not {cls.__name__}.")
+        return method.to(map_location)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self.stage is None:

@@ -83,6 +83,6 @@ class OpaqueBackbone(Backbone):
         return self.vit((images - self.mean) / self.std)
 
     input_norm = linear_shape = tunable = set_training_noise = _run = _refuse
-    depth = num_heads = property(_refuse)  # type: ignore[assignment]
-    grid_side = patch_side = final_norm = property(_refuse)  # type: ignore[assignment]
-    class_token = class_position = pools_patches = property(_refuse)  # type: ignore[assignment]
+    depth = num_heads = property(_refuse)
+    grid_side = patch_side = final_norm = property(_refuse)
+    class_token = class_position = pools_patches = property(_refuse)

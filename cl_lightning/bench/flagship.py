@@ -31,10 +31,10 @@ class BareEvoPrompt(nn.Module):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
-        vit = timm.create_model(workload.architecture, img_size=workload.image_size, num_classes=0)
-        self.vit: Any = vit.requires_grad_(False)
-        width = self.vit.embed_dim
-        self.memory = PromptMemory(len(self.vit.blocks), width, HIDDEN_NODES, PROMPT_LENGTH)
+        name, size = workload.architecture, workload.image_size
+        vit: Any = timm.create_model(name, img_size=size, num_classes=0)
+        self.vit, width = vit.requires_grad_(False), vit.embed_dim
+        self.memory = PromptMemory(len(vit.blocks), width, HIDDEN_NODES, PROMPT_LENGTH)
         self.head = nn.Linear(width, CLASSES)
 
     def forward(self, images: Tensor) -> Tensor:

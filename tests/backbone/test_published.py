@@ -111,7 +111,9 @@ def test_all_150_tensors_load(name, weights):
 def test_timm_reads_the_flax_file_as_we_do(weights):
     path, model = write("sup-21k", weights), timm.create_model(TINY, num_classes=0)
     model.load_pretrained(str(path))
-    torch.testing.assert_close(load_backbone(str(path)).vit.state_dict(), model.state_dict())
+    torch.testing.assert_close(
+        load_backbone(f"vit_tiny_patch16_224:{path}").vit.state_dict(), model.state_dict()
+    )
 
 
 @pytest.mark.parametrize("name", VIT_B[1:])

@@ -1,6 +1,6 @@
 """The hook points of a transformer block."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,8 @@ from cl_lightning.backbone.linear import Linear
 NormName = Literal["attention", "mlp"]
 LinearName = Literal["qkv", "proj", "fc1", "fc2"]
 BranchName = Literal["attention", "mlp"]
+#: The hooks that act inside a block. `tokens` acts between two.
+INNER_HOOKS = ("norm", "linear", "attention", "branch")
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -31,9 +33,22 @@ class Attachment:
     """What a method adds to one forward pass of the backbone. Override the hooks you need.
 
     `block` counts from 0. The class token must stay at position 0, so append new tokens: attention
-    ignores order, and position embeddings have been added already. When only some tokens are
-    asked for, the last block computes only their rows from the attention queries onwards.
+    ignores order, and position embeddings have been added already.
+
+    Attributes:
+        tokenwise: Declares that the hooks inside a block treat each token apart. Then the last
+            block, from its queries onwards, computes only the tokens that are read, which saves
+            up to a block's work. A subclass that overrides such a hook must declare it again.
     """
+
+    tokenwise: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "tokenwise" not in vars(cls):
+            inherits_its_hooks = vars(cls).keys().isdisjoint(INNER_HOOKS)
+            bases = [x for x in cls.__bases__ if any(hasattr(x, name) for name in INNER_HOOKS)]
+            cls.tokenwise = inherits_its_hooks and all(vars(x).get("tokenwise") for x in bases)
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
         """Return the block's input, [N, T, D] → [N, T', D]."""

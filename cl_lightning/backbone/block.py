@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.backbone.t2t import TokensToToken
+from cl_lightning.core import internals
 
 
 def why_not_plain(model: Any) -> str | None:
@@ -60,13 +61,15 @@ def run_blocks(
     rows: slice,
     run_whole_block: Callable[..., Tensor] = run_block,
 ) -> Tensor:
-    """Run all blocks on [N, T, D]. The last computes only these `rows`, the others all of them."""
+    """Run all blocks on [N, T, D]. Return these `rows` of the last one's output."""
     *earlier, last = blocks
     for index, block in enumerate(earlier):
         tokens = attachment.tokens(index, tokens)
         tokens = run_whole_block(block, index, tokens, attachment, slice(None))
     tokens = attachment.tokens(len(earlier), tokens)
-    return run_block(last, len(earlier), tokens, attachment, rows)
+    if attachment.tokenwise and not any(map(internals.has_forward_hooks, last.modules())):
+        return run_block(last, len(earlier), tokens, attachment, rows)
+    return run_block(last, len(earlier), tokens, attachment, slice(None))[:, rows]
 
 
 def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows: slice) -> Tensor:

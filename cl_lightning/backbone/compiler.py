@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment, LinearName
+from cl_lightning.backbone.attachment import INNER_HOOKS, Attachment, LinearName
 from cl_lightning.backbone.block import run_block
 from cl_lightning.backbone.layers import describe_layers
 from cl_lightning.backbone.linear import Linear
@@ -21,13 +21,14 @@ logger = logging.getLogger(__name__)
 _GRAPHS = 64
 #: From about so many steps on, compiling wins its own time back.
 _STEPS_THAT_PAY = 5000
-_INNER_HOOKS = ("norm", "linear", "attention", "branch")
 _NOTHING = Attachment()
 
 
 @dataclass(frozen=True)
 class _GivenWeights(Attachment):
     """Makes a block's rounded weights inputs of the graph, which would else round them anew."""
+
+    tokenwise = True
 
     weights: Mapping[str, Tensor]
 
@@ -96,5 +97,5 @@ class BlockCompiler:
 
 
 def _acts_inside(attachment: Attachment) -> bool:
-    hooks = {name: getattr(attachment, name) for name in _INNER_HOOKS}
+    hooks = {name: getattr(attachment, name) for name in INNER_HOOKS}
     return any(getattr(x, "__func__", x) is not getattr(Attachment, n) for n, x in hooks.items())

@@ -23,6 +23,8 @@ from cl_lightning.nn.subspaces import enlarged, free_directions
 class MeasuringLowRank(LowRank):
     """Also adds Σ x xᵀ of a block's inputs to its tensor "moments", if it is given one."""
 
+    tokenwise = True
+
     def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
         if name == "qkv" and "moments" in (own := self.at.get(block, {})):
             columns = inputs.flatten(0, 1).T

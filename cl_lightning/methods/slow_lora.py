@@ -30,6 +30,7 @@ from cl_lightning.readouts.means import Discriminant
 
 @dataclass(eq=False)
 class _TemperedLowRank(LowRank):
+    tokenwise = True
     attention_scale: float = 1.0
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -73,6 +73,8 @@ class BlockModule(Attachment, ABC):
 class FiLM(BlockModule):
     """(1 + γ) ⊙ x + β, after both norms of a block."""
 
+    tokenwise = True
+
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         names = [f"{norm}_{part}" for norm in ("attention", "mlp") for part in ("gamma", "beta")]
         return {name: torch.zeros(blocks, backbone.width) for name in names}

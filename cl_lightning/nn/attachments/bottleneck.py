@@ -32,6 +32,8 @@ class Bottleneck(BlockModule):
         init: W_down is drawn from U(±1 / √D) for "inputs", and from N(0, 1 / 3·size) for "size".
     """
 
+    tokenwise = True
+
     size: Count
     beside: BranchName = "mlp"
     reads: Literal["output", "input", "before_norm"] = "output"

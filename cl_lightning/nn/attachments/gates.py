@@ -80,6 +80,8 @@ def gate_name(kind: str, block: int) -> str:
 class Masked(Attachment):
     """Applies masks by their `gate_name`: [N or 1, n] for tokens, and [out, in] for weights."""
 
+    tokenwise = True
+
     masks: Mapping[str, Tensor]
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

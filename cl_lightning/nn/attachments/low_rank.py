@@ -34,6 +34,8 @@ class LowRank(BlockModule):
         init: A is drawn from U(±1 / √n), where n is the number of its "inputs", or its "rank".
     """
 
+    tokenwise = True
+
     rank: Count
     targets: Annotated[tuple[Target, ...], Range(at_least=1)] = ("q", "v")
     scale: Positive = 1.0

@@ -16,6 +16,8 @@ from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 class Prefix(BlockModule):
     """K′ = [Pᴷ; K] and V′ = [Pⱽ; V], after the qkv projection. Pᴷ and Pⱽ are [length, D] each."""
 
+    tokenwise = True
+
     length: Count
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
@@ -29,6 +31,8 @@ class Prefix(BlockModule):
 
 class CalibratedPrefix(Prefix):
     """A prefix s_K P_K, s_V P_V whose attention weights are not damped by the tokens'."""
+
+    tokenwise = True
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         shape = blocks, self.length, backbone.width

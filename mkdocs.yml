@@ -69,6 +69,7 @@ nav:
       - speed.md
       - extending.md
       - CONTRIBUTING.md
+      - CHANGELOG.md
   - Reference:
       - reference/commands.md
       - reference/settings.md

@@ -14,7 +14,8 @@ TABLE = re.compile(r'\[[^]]+\]\((results/\w+/table\.md)(?: "([^"]+)")?\)')
 
 def on_files(files: Files, config: Any) -> Files:
     pages = runpy.run_path(str(DOCS / "generate/reference.py"))["pages"]()
-    for name, source in {"index.md": "README.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}.items():
+    at_the_root = {name: name for name in ("CONTRIBUTING.md", "CHANGELOG.md")}
+    for name, source in {"index.md": "README.md", **at_the_root}.items():
         pages[name] = (DOCS.parent / source).read_text(encoding="utf-8").replace("](docs/", "](")
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))

@@ -1,7 +1,7 @@
 """Times the indexing of class folders and of manifests, each size in a process of its own.
 
-Indexing is all that `fit` does before it opens an image: listing, splitting, cutting into tasks,
-labelling and hashing. The check that then decodes every image is timed on the smallest size.
+Indexing is all that `fit` does before it decodes an image: listing, hashing each file, splitting,
+and cutting into tasks. The check that then decodes every image is timed on the smallest size.
 """
 
 import argparse
@@ -28,7 +28,9 @@ def grow(root: Path, start: int, stop: int) -> None:
         if index < CLASSES:
             (root / "images" / name).mkdir(parents=True, exist_ok=True)
         if index >= start:
-            (root / rows[-1].partition(",")[0]).write_bytes(content.getvalue())
+            # The number after the picture's end makes no two files copies.
+            unique = content.getvalue() + index.to_bytes(4)
+            (root / rows[-1].partition(",")[0]).write_bytes(unique)
     (root / "list.csv").write_text("\n".join(rows))
 
 

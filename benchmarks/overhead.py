@@ -17,7 +17,7 @@ PARTS = {
         "torch:Tensor backward",
         "torch.optim.adam: adam",
     ],
-    "reading and resizing images": ["cl_lightning.data.loading:DealtImages __getitem__"],
+    "reading and resizing images": ["cl_lightning.data.loading:ShardedImages __getitem__"],
     "checkpoints": ["cl_lightning.engine.saving:Saver save"],
     "results and pictures": ["cl_lightning.engine.recorder:Recorder publish"],
     "checking the cache": ["cl_lightning.backbone.execution:Execution begin_pass"],

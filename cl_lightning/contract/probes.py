@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_device, tensors_in
 from cl_lightning.core.task import Task
-from cl_lightning.data.loading import DealtImages, GlobalBatch
+from cl_lightning.data.loading import GlobalBatch, ShardedImages
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.bases.method import Method
@@ -25,16 +25,16 @@ from cl_lightning.runs.checkpoint import Checkpoint
 def recorded_reads(method: Method) -> Iterator[list[tuple[int, str]]]:
     """Record (the method's present task, the image's key) for each image that counts."""
     reads: list[tuple[int, str]] = []
-    original = DealtImages.__getitem__
+    original = ShardedImages.__getitem__
 
-    def recording(self: DealtImages, batch: GlobalBatch) -> Any:
-        for position, weight in zip(*self.seat.deal(len(batch.indices)), strict=True):
+    def recording(self: ShardedImages, batch: GlobalBatch) -> Any:
+        for position, weight in zip(*self.rank_info.shard(len(batch.indices)), strict=True):
             if weight:
                 sample, _ = self.images[batch.indices[position]]
                 reads.append((len(method.tasks) - 1, sample.key))
         return original(self, batch)
 
-    with mock.patch.object(DealtImages, "__getitem__", recording):
+    with mock.patch.object(ShardedImages, "__getitem__", recording):
         yield reads
 
 

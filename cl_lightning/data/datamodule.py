@@ -39,7 +39,7 @@ from cl_lightning.data.images.transforms import (
     least_side,
     make_transform,
 )
-from cl_lightning.data.loading import DealtImages, GlobalBatches, ImageLoader, Seat
+from cl_lightning.data.loading import GlobalBatches, ImageLoader, RankInfo, ShardedImages
 from cl_lightning.data.notes import without_notes
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
@@ -390,7 +390,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
     def loader(
         self,
         images: Sequence[cutting.Labelled],
-        seat: Seat,
+        rank_info: RankInfo,
         epoch_seed: Callable[[], int] | None = None,
         device: torch.device = _CPU,
     ) -> ImageLoader:
@@ -398,12 +398,12 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         batches = GlobalBatches(len(images), self.batch_size, epoch_seed)
         if epoch_seed:
             batches = replace(batches, repeats=self.augmentation.repeats, drop_last=self.drop_last)
-        dealt = self.dealt_images(images, seat, augmented=epoch_seed is not None)
-        return ImageLoader(dealt, batches, self.num_workers, device)
+        sharded = self.sharded_images(images, rank_info, augmented=epoch_seed is not None)
+        return ImageLoader(sharded, batches, self.num_workers, device)
 
-    def dealt_images(
-        self, images: Sequence[cutting.Labelled], seat: Seat, augmented: bool
-    ) -> DealtImages:
+    def sharded_images(
+        self, images: Sequence[cutting.Labelled], rank_info: RankInfo, augmented: bool
+    ) -> ShardedImages:
         """Return the data set that reads and transforms a rank's share of each batch."""
         augmentation = self.augmentation if augmented else Augmentation()
         settings = self.image_size, self.crop_fraction, augmentation, self.interpolation
@@ -413,7 +413,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         else:
             transform = make_transform(*settings, keep_bytes=True)
         read = self._reading(augmentation.min_crop_area)
-        return DealtImages(images, transform, seat, not augmented, read)
+        return ShardedImages(images, transform, rank_info, not augmented, read)
 
     def example(self, images: Sequence[cutting.Labelled]) -> Tensor | None:
         """Return the first of `images` as evaluation sees it, if there is one."""

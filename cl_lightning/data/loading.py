@@ -1,4 +1,4 @@
-"""Loaders that cut the global batch first and then deal it, so all world sizes see the same."""
+"""Loaders that cut the global batch first and then shard it, so all world sizes see the same."""
 
 import math
 import os
@@ -28,16 +28,16 @@ from cl_lightning.data.streams.cutting import Labelled
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     """A process's place among all ranks."""
 
     rank: int = 0
     world_size: int = 1
 
-    def deal(self, global_size: int) -> tuple[list[int], Tensor]:
+    def shard(self, global_size: int) -> tuple[list[int], Tensor]:
         """Return this rank's positions in a global batch, and their weights.
 
-        A rank that is dealt nothing gets one row of weight 0, so that it joins every collective.
+        A rank whose shard is empty gets one row of weight 0, so that it joins every collective.
         """
         positions = list(range(self.rank, global_size, self.world_size))
         return (positions, torch.ones(len(positions))) if positions else ([0], torch.zeros(1))
@@ -87,7 +87,7 @@ class GlobalBatches(Sampler[GlobalBatch]):
             yield GlobalBatch(indices, [derive_seed(seed, copy) for copy in copies])
 
     def _repeated(self) -> RepeatAugSampler:
-        # As one replica: dealing the global batch gives rank r the positions r, r + W, … too.
+        # As one replica: sharding the global batch gives rank r the positions r, r + W, … too.
         return RepeatAugSampler(range(self.size), 1, 0, num_repeats=self.repeats)
 
 
@@ -116,7 +116,7 @@ class ChainedBatches(Sampler[GlobalBatch]):
             offset += batches.size
 
 
-class Dealt(NamedTuple):
+class LocalBatch(NamedTuple):
     """A `Batch` on its way from a loader, with each image's index and, if unaugmented, its hash."""
 
     inputs: Tensor | Drawn
@@ -128,17 +128,17 @@ class Dealt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DealtImages(Dataset[Dealt | CLLightningError]):
+class ShardedImages(Dataset[LocalBatch | CLLightningError]):
     """Maps a global batch to this rank's share. Each image's augmentation has its own seed."""
 
     images: Sequence[Labelled]
     transform: Transform | DeviceTransform
-    seat: Seat
+    rank_info: RankInfo
     hashed: bool = False
     read: Reading = Reading()  # noqa: RUF009 (frozen)
 
-    def __getitem__(self, batch: GlobalBatch) -> Dealt | CLLightningError:
-        positions, weights = self.seat.deal(len(batch.indices))
+    def __getitem__(self, batch: GlobalBatch) -> LocalBatch | CLLightningError:
+        positions, weights = self.rank_info.shard(len(batch.indices))
         indices = [batch.indices[position] for position in positions]
         prepare: Callable[..., Any]
         collate: Callable[..., Tensor | Drawn]
@@ -162,18 +162,18 @@ class DealtImages(Dataset[Dealt | CLLightningError]):
             if self.hashed
         ]
         size = len(batch.indices)
-        return Dealt(collate(inputs), labels, weights, size, torch.tensor(indices), names)
+        return LocalBatch(collate(inputs), labels, weights, size, torch.tensor(indices), names)
 
 
 class ImageLoader:
-    """A `DataLoader` over `DealtImages` that yields on the device, and raises what it is sent.
+    """A `DataLoader` over `ShardedImages` that yields on the device, and raises what it is sent.
 
     Its workers start once, and last until `close`.
     """
 
     def __init__(
         self,
-        images: DealtImages,
+        images: ShardedImages,
         batches: GlobalBatches | ChainedBatches,
         num_workers: int,
         device: torch.device,
@@ -198,10 +198,10 @@ class ImageLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
-        for dealt in self.loader:
-            if isinstance(dealt, CLLightningError):
-                raise dealt
-            inputs, labels, weights, size, indices, names = self._send(dealt)
+        for local in self.loader:
+            if isinstance(local, CLLightningError):
+                raise local
+            inputs, labels, weights, size, indices, names = self._send(local)
             if isinstance(self.transform, DeviceTransform):
                 inputs = self.transform.apply(inputs, self.recolour)
             else:
@@ -214,12 +214,12 @@ class ImageLoader:
         """End the workers. Lightning holds on to a loader after its fit."""
         internals.end_workers(self.loader)
 
-    def _send(self, dealt: Dealt) -> Any:
+    def _send(self, local: LocalBatch) -> Any:
         if self.device.type == "cuda":
             # A copy from pinned memory does not wait for the device. The loader's own pinning
             # leaks two file descriptors for each lasting worker (pytorch/pytorch#91252).
-            dealt = apply_to_collection(dealt, Tensor, Tensor.pin_memory)
-        return move_data_to_device(dealt, self.device)
+            local = apply_to_collection(local, Tensor, Tensor.pin_memory)
+        return move_data_to_device(local, self.device)
 
 
 def usable_workers(wanted: int) -> int:
@@ -231,10 +231,10 @@ def usable_workers(wanted: int) -> int:
 
 @dataclass(frozen=True)
 class SampledLoader:
-    """Deals the batches that a method draws itself."""
+    """Shards the batches that a method draws itself."""
 
     data: SampledData
-    seat: Seat
+    rank_info: RankInfo
     epoch_seed: Callable[[], int]
 
     def __len__(self) -> int:
@@ -242,5 +242,5 @@ class SampledLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         for inputs, labels in self.data.draw(torch.Generator().manual_seed(self.epoch_seed())):
-            positions, weights = self.seat.deal(len(labels))
+            positions, weights = self.rank_info.shard(len(labels))
             yield Batch(inputs[positions], labels[positions], weights, len(labels))

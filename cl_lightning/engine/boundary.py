@@ -47,11 +47,11 @@ class TaskBoundary:
         ranks = self._passes.ranks
         self._passes.jobs["begun"] += 1
         threads = min(ranks.gather(torch.get_num_threads())) if threaded else 1
-        size = threads * ranks.seat.world_size
+        size = threads * ranks.info.world_size
 
         def mine(start: int) -> list[tuple[int, Result]]:
             indices = range(start, min(start + size, len(items)))
-            indices = indices[ranks.seat.rank :: ranks.seat.world_size]
+            indices = indices[ranks.info.rank :: ranks.info.world_size]
             if len(indices) < 2:
                 return [(index, function(items[index])) for index in indices]
             with ThreadPoolExecutor(threads) as pool:

@@ -72,7 +72,7 @@ class Passes:
         of_each_set = [GlobalBatches(len(x), data.batch_size, epoch_seed) for x in sets]
         chained = ChainedBatches(of_each_set, self.max_batches)
         images = [image for own in sets for image in own]
-        dataset = data.dealt_images(images, self.ranks.seat, augmented=seed is not None)
+        dataset = data.sharded_images(images, self.ranks.info, augmented=seed is not None)
         loader = ImageLoader(dataset, chained, data.num_workers, self.ranks.device)
         self.jobs["begun"] += 1
         self.execution.begin_pass(self.backbone)
@@ -97,7 +97,7 @@ class Passes:
         """Return `function` of all images, and their labels, on every rank's CPU."""
         mine, start = [], 0
         for _, batch in self.batches([images], label, seed):
-            positions = start + torch.tensor(self.ranks.seat.deal(batch.global_size)[0])
+            positions = start + torch.tensor(self.ranks.info.shard(batch.global_size)[0])
             mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
             start += batch.global_size
         parts = [part for share in self.ranks.gather(mine) for part in share]
@@ -110,7 +110,7 @@ class Passes:
     ) -> ImageLoader:
         """Load images for the stage that is set. `with_queries` first computes theirs, plain."""
         backbone, device = self.backbone, self.ranks.device
-        loader = self.data.loader(images, self.ranks.seat, epoch_seed, device)
+        loader = self.data.loader(images, self.ranks.info, epoch_seed, device)
         loader.recolour = self.execution.compiler.compiled(loader.recolour)
         self.execution.begin_pass(self.backbone)
         if not backbone.is_fixed:

@@ -15,7 +15,11 @@ from cl_lightning.core.errors import UserError, did_you_mean, first_line, listin
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.sources.doubts import refuse_unread_images, refuse_wrapper, warn_of_twins
+from cl_lightning.data.sources.layout_checks import (
+    refuse_parent_folder,
+    refuse_unread_images,
+    warn_of_similar_names,
+)
 from cl_lightning.data.streams.copies import Copies
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
 from cl_lightning.data.streams.record import ImageRecord
@@ -142,10 +146,10 @@ def checked_splits(
         in_part = data.max_classes or data.repeated or data.edited_classes
         whole_folder = data.source == "folder" and not in_part
         if whole_folder and data.root.is_dir():
-            refuse_wrapper(data.root, [x for y in data.portions for x in y.train], known)
+            refuse_parent_folder(data.root, [x for y in data.portions for x in y.train], known)
         if data.source == "digits" and data.init_args.get("root") is not None:
             refuse_unread_images(data.root)
-        warn_of_twins(class_names_of(tasks), known)
+        warn_of_similar_names(class_names_of(tasks), known)
         _check_recipe(method, tasks, validates and data.has_validation)
     return splits
 

@@ -11,7 +11,7 @@ import torch
 
 from cl_lightning.core.errors import MissingData, StaleRun, UserError
 from cl_lightning.data.datamodule import DEFAULT_ROOT, TaskStreamDataModule
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import RankInfo
 from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
@@ -103,7 +103,7 @@ class SideTrainer(StreamTrainer):
             if not data.portions:
                 data.setup(track=display.track)
             fit_to_data(model, data)
-            ranks = Ranks(Seat(), self.strategy.root_device, StopRequest())
+            ranks = Ranks(RankInfo(), self.strategy.root_device, StopRequest())
             yield self._passes(model.to(ranks.device), data, ranks, display, exits)
 
     def fill_store(self, model: Method, data: TaskStreamDataModule) -> None:

@@ -238,7 +238,7 @@ class StreamRun:
     def _loader(self, stage: Stage, epoch_seed: Callable[[], int]) -> Iterable[Batch]:
         ranks = self.passes.ranks
         if isinstance(stage.data, SampledData):
-            return SampledLoader(stage.data, ranks.seat, epoch_seed)
+            return SampledLoader(stage.data, ranks.info, epoch_seed)
         if stage.data == "all_tasks" and not self.method.rehearses:
             raise UserError(f"Stage '{stage.name}' reads old tasks, so `rehearses` must be True.")
         splits = self._known() if stage.data == "all_tasks" else self._seen()[-1:]

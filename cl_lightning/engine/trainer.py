@@ -24,8 +24,8 @@ from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.loading import ImageLoader, SampledLoader, Seat
-from cl_lightning.data.sources.doubts import refuse_run_among_images
+from cl_lightning.data.loading import ImageLoader, RankInfo, SampledLoader
+from cl_lightning.data.sources.layout_checks import refuse_run_among_images
 from cl_lightning.data.streams.cutting import samples_of
 from cl_lightning.engine import internals
 from cl_lightning.engine.launch import cluster
@@ -236,8 +236,8 @@ class StreamTrainer(Trainer):
                 stop = StopRequest()
                 self.strategy.connect(model)
                 self.strategy.setup_environment()
-                seat = Seat(self.global_rank, self.world_size)
-                ranks = Ranks(seat, self.strategy.root_device, stop)
+                rank_info = RankInfo(self.global_rank, self.world_size)
+                ranks = Ranks(rank_info, self.strategy.root_device, stop)
                 exits.callback(ranks.close)
                 display = ProgressDisplay(self._show_progress and ranks.is_first)
                 exits.enter_context(display.shown())

@@ -13,7 +13,7 @@ from cl_lightning.core.store import FEATURES, cache_folder, drop_images
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.sources.doubts import warn_of_twins
+from cl_lightning.data.sources.layout_checks import warn_of_similar_names
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.data.streams.record import contents_of
 from cl_lightning.engine.extension import predict_alike
@@ -92,7 +92,7 @@ def edit_run(
         edited = Run(out, checkpoint).method(backbone, allow_imports)
     if not predict_alike(method, edited):
         raise UserError(f"{type(method).__name__} reads its classes' names, so they cannot change.")
-    warn_of_twins(edited.class_names, [x for x in parent["class_names"] if x in names])
+    warn_of_similar_names(edited.class_names, [x for x in parent["class_names"] if x in names])
     _write(checkpoint, edited, state, out, overwrite)
     removed = contents_of(entry for entry in state.images if entry["label"] is None)
     if remove and (dropped := drop_images(cache_folder() / FEATURES, removed)):

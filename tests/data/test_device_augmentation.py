@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional as TF
 import cl_lightning as cl
 from cl_lightning.data.images.device_augmentation import DeviceTransform, blend, turn_hue
 from cl_lightning.data.images.transforms import make_transform
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import RankInfo
 
 
 def pictures(*sizes):
@@ -75,12 +75,12 @@ def test_an_image_is_changed_alike_on_any_number_of_ranks(colours):
     )
     data.setup()
     images = [(data.portions[0].train[0], 0)] * 6
-    [whole], [half] = (data.loader(images, x, lambda: 1) for x in (Seat(), Seat(1, 2)))
+    [whole], [half] = (data.loader(images, x, lambda: 1) for x in (RankInfo(), RankInfo(1, 2)))
     torch.testing.assert_close(half.inputs, whole.inputs[1::2])
     assert len(whole.inputs.unique(dim=0)) == 6
     assert (
-        data.loader(images, Seat(), lambda: 1)
-        .loader.dataset[next(iter(data.loader(images, Seat(), lambda: 1).loader.sampler))]
+        data.loader(images, RankInfo(), lambda: 1)
+        .loader.dataset[next(iter(data.loader(images, RankInfo(), lambda: 1).loader.sampler))]
         .inputs.pixels.dtype
         == torch.uint8
     )

@@ -13,7 +13,7 @@ import cl_lightning as cl
 from cl_lightning import Augmentation, TaskStreamDataModule, UserError
 from cl_lightning.core.seeding import seed_cpu_generators
 from cl_lightning.data.images.transforms import make_transform
-from cl_lightning.data.loading import GlobalBatches, Seat
+from cl_lightning.data.loading import GlobalBatches, RankInfo
 from cl_lightning.data.streams.cutting import number_tasks
 
 POLICY = "rand-m9-mstd0.5-inc1"
@@ -27,7 +27,7 @@ def test_repeated_augmentation_deals_as_deit_does(size, shown):
     for rank in range(2):
         sampler = RepeatAugSampler(range(size), 2, rank)
         sampler.set_epoch(7)
-        dealt = [x.indices[i] for x in batches for i in Seat(rank, 2).deal(len(x.indices))[0]]
+        dealt = [x.indices[i] for x in batches for i in RankInfo(rank, 2).shard(len(x.indices))[0]]
         assert dealt == list(sampler)
 
 
@@ -67,7 +67,7 @@ def test_images_depend_on_the_epoch_alone_and_leave_the_generators_be(colours):
 
     def epoch(seed):
         seed_cpu_generators(seed)
-        [batch] = data.loader(split.train, Seat(), lambda: 3)
+        [batch] = data.loader(split.train, RankInfo(), lambda: 3)
         drawn = random.random(), np.random.rand()
         seed_cpu_generators(seed)
         assert drawn == (random.random(), np.random.rand())

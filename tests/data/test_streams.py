@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cl_lightning import Augmentation, ImageSource, LabelledImage, TaskStreamDataModule, UserError
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import RankInfo
 from cl_lightning.data.streams.cutting import number_tasks, split_hash, task_sizes
 
 
@@ -122,13 +122,13 @@ def test_ranks_together_get_the_batches_of_one_process(colours, world_size):
     )
     data.setup()
     images = number_tasks(data.portions, "class")[0].train
-    whole = list(data.loader(images, Seat(), lambda: 7))
+    whole = list(data.loader(images, RankInfo(), lambda: 7))
     assert [batch.global_size for batch in whole] == [5, 5, 5, 2]
     assert not torch.equal(
-        whole[0].inputs, next(iter(data.loader(images, Seat(), lambda: 8))).inputs
+        whole[0].inputs, next(iter(data.loader(images, RankInfo(), lambda: 8))).inputs
     )
     for rank in range(world_size):
-        shares = data.loader(images, Seat(rank, world_size), lambda: 7)
+        shares = data.loader(images, RankInfo(rank, world_size), lambda: 7)
         for batch, share in zip(whole, shares, strict=True):
             assert len(share.inputs) > 0
             assert torch.equal(share.inputs[share.weights == 1], batch.inputs[rank::world_size])

@@ -11,7 +11,7 @@ from lightning.pytorch import Callback
 
 import cl_lightning as cl
 from cl_lightning.backbone import execution
-from cl_lightning.data.loading import DealtImages
+from cl_lightning.data.loading import ShardedImages
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.precision import PrecisionWish
 from cl_lightning.engine.tracking import hardware
@@ -151,13 +151,13 @@ def test_a_run_that_began_in_bfloat16_resumes_in_it_on_a_cpu(cli, config, monkey
 
 
 def test_the_next_batch_is_loaded_before_the_device_is_waited_for(vit, colours, monkeypatch):
-    events, load, poll = [], DealtImages.__getitem__, Ranks.poll
+    events, load, poll = [], ShardedImages.__getitem__, Ranks.poll
 
     class Steps(Callback):
         def on_after_backward(self, *_):
             events.append("step")
 
-    monkeypatch.setattr(DealtImages, "__getitem__", lambda *x: events.append("load") or load(*x))
+    monkeypatch.setattr(ShardedImages, "__getitem__", lambda *x: events.append("load") or load(*x))
     monkeypatch.setattr(Ranks, "poll", lambda *x: events.append("wait") or poll(*x))
     data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, batch_size=17)
     trainer = cl.StreamTrainer(logger=False, accelerator="cpu", callbacks=[Steps()])

@@ -12,7 +12,7 @@ import torch
 import cl_lightning as cl
 from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import RankInfo
 from cl_lightning.data.streams.cutting import number_tasks
 from cl_lightning.engine import disk_space, saving
 from tests.helpers import (
@@ -212,7 +212,7 @@ def test_weights_that_cannot_be_read_are_named_for_what_they_are(cli, config, vi
 def test_labels_that_a_pass_keeps_hold_no_workers_memory(colours):
     data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, num_workers=1)
     [split] = number_tasks(data.index(0), "class")
-    loader = data.loader(split.evaluation, Seat())
+    loader = data.loader(split.evaluation, RankInfo())
     [sent], [batch] = loader.loader, loader
     assert sent.labels.is_shared()
     assert not batch.labels.is_shared()

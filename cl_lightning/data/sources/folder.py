@@ -11,7 +11,7 @@ from cl_lightning.core.task import Scenario
 from cl_lightning.core.text import composed
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.sources import doubts
+from cl_lightning.data.sources import layout_checks
 from cl_lightning.data.sources.files import entries, is_image, subfolders, walk
 from cl_lightning.data.sources.split_names import HELD_OUT, Split, split_called, split_mentioned
 
@@ -81,7 +81,7 @@ class _Reader:
     def splits(self, domain: str | None) -> tuple[list[Sample], list[Sample] | None]:
         folder = self.root / domain if domain else self.root
         if not (found := _split_folders(folder)):
-            doubts.refuse_splits_as_classes(folder)
+            layout_checks.refuse_splits_as_classes(folder)
             return _split_within_classes(self.classes(folder, domain), folder, domain)
         if not (training := next((x for x in found if found[x] == "train"), None)):
             name = next(iter(found)).relative_to(folder)
@@ -109,7 +109,7 @@ class _Reader:
 
     def classes(self, folder: Path, domain: str | None, may_be_empty: bool = False) -> list[Sample]:
         if not (children := subfolders(folder)):
-            hint = doubts.manifest_hint(folder)
+            hint = layout_checks.manifest_hint(folder)
             raise UserError(f"{folder} holds no class folders. Expected: {_LAYOUTS}.{hint}")
         found = {
             child: self._images(child, domain)
@@ -232,7 +232,7 @@ def _split_within_classes(
                 f"These classes in {folder} have no 'train': {listing(sorted(untrained))}."
             )
         return train, test or None
-    doubts.warn_of_inner_classes(
+    layout_checks.warn_of_inner_classes(
         folder, {(x.class_name, y) for x, y in zip(samples, inner, strict=True)}
     )
     return samples, None

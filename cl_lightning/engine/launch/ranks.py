@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from cl_lightning.core.errors import CLLightningError, Interrupted
-from cl_lightning.data.loading import Seat
+from cl_lightning.data.loading import RankInfo
 from cl_lightning.engine.launch.signals import StopRequest
 
 Result = TypeVar("Result")
@@ -24,11 +24,11 @@ class Ranks:
     They talk over a gloo group of their own, so the timeout of DDP's group does not apply.
     """
 
-    def __init__(self, seat: Seat, device: torch.device, stop: StopRequest) -> None:
-        self.seat = seat
+    def __init__(self, info: RankInfo, device: torch.device, stop: StopRequest) -> None:
+        self.info = info
         self.device = device
-        self.is_first = seat.rank == 0
-        self.alone = seat.world_size == 1
+        self.is_first = info.rank == 0
+        self.alone = info.world_size == 1
         self._stop = stop
         self._group: Any = None if self.alone else dist.new_group(backend="gloo", timeout=_PATIENCE)
 
@@ -45,7 +45,7 @@ class Ranks:
 
     def gather(self, value: Result) -> list[Result]:
         """Return every rank's value, on every rank."""
-        values: list[Any] = [value] * self.seat.world_size
+        values: list[Any] = [value] * self.info.world_size
         if not self.alone:
             dist.all_gather_object(values, value, self._group)
         return values
@@ -72,8 +72,8 @@ class Ranks:
 
     def poll(self, values: Tensor | None = None) -> list[float]:
         """Raise on all ranks if any was asked to stop. Return `values`, summed over the ranks."""
-        signals = torch.zeros(self.seat.world_size)
-        signals[self.seat.rank] = self._stop.signal_number
+        signals = torch.zeros(self.info.world_size)
+        signals[self.info.rank] = self._stop.signal_number
         sums = self.sum(signals if values is None else torch.cat([signals, values.cpu()]))
         if received := int(sums[: len(signals)].max()):
             raise Interrupted(received)

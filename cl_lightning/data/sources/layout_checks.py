@@ -57,7 +57,7 @@ def warn_of_inner_classes(folder: Path, pairs: Collection[tuple[str, str]]) -> N
         )
 
 
-def refuse_wrapper(root: Path, samples: Sequence[Sample], known: Collection[str]) -> None:
+def refuse_parent_folder(root: Path, samples: Sequence[Sample], known: Collection[str]) -> None:
     """Refuse a folder's only class if it is new, and seems to be a folder around the classes."""
     name, *others = {composed(x.class_name) for x in samples}
     if others or name in map(composed, known):
@@ -103,7 +103,7 @@ def refuse_run_among_images(run_folder: Path, samples: Iterable[Sample]) -> None
             )
 
 
-def warn_of_twins(names: Iterable[str], known: Collection[str]) -> None:
+def warn_of_similar_names(names: Iterable[str], known: Collection[str]) -> None:
     """Name new classes that differ from another only by case, spacing or a last dot."""
     alike = defaultdict(list)
     for name in dict.fromkeys([*known, *names]):

@@ -302,6 +302,28 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self.copies.duplicates.items(),
         )
 
+    def preview(self, seed: int) -> None:
+        """Cut the stream as `setup` does under this seed, but decode no image."""
+        self.portions = self.index(seed)
+
+    def replay(self, seed: int, record: ImageRecord, split_by_content: bool) -> None:
+        """Cut the stream as a stored run did. Images are decoded only if that decides the cut."""
+        self.record, self.split_by_content = record, split_by_content
+        self.portions = self.index(seed)
+        if self.skip_unreadable:
+            self.portions, _ = readable(self.portions, self.root, True, untracked)
+
+    def keep_first_tasks(self, count: int) -> None:
+        """End the stream after so many tasks."""
+        self.portions = self.portions[:count]
+
+    def score_earlier(
+        self, whole: Iterable[cutting.TaskSplit], partial: Iterable[cutting.TaskSplit] = ()
+    ) -> None:
+        """Evaluate on these tasks of earlier runs too. `partial` ones stay out of the matrix."""
+        self.earlier_splits = sorted(whole, key=lambda split: split.task.index)
+        self.partial_splits = list(partial)
+
     def follow(self, record: ImageRecord, split_by_content: bool = True) -> None:
         """Cut the stream anew, for a model that has had the images of `record`."""
         check_restored(self.restore_classes, record)
@@ -378,6 +400,11 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         self.copies.report()
         return [*self.earlier_splits, *splits]
 
+    def settle_decoding(self, learned: bool | None) -> None:
+        """Decide on reduced decoding, if that is open: as the model has learned, or else on."""
+        choices = self.init_args.get("reduced_decoding"), learned, True
+        self.reduced_decoding = next(choice for choice in choices if choice is not None)
+
     def settle_augmentation(self, device: torch.device, began_with: Mapping[str, Any]) -> None:
         """Decide where images are augmented, if that is open: as the run began, or on a GPU."""
         if self.init_args.get("augment_on_device") is not None:
@@ -385,7 +412,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         suits = device.type == "cuda" and self.augmentation.changes_images
         wanted = began_with.get("augment_on_device") if began_with else suits
         self.augment_on_device = bool(wanted) and can_run_on_device(self.augmentation)
-        self.init_args["augment_on_device"] = wanted
+        # A new dictionary, which leaves that of a shallow copy's original alone.
+        self.init_args = self.init_args | {"augment_on_device": wanted}
 
     def loader(
         self,

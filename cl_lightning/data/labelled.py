@@ -41,7 +41,11 @@ class KnownClasses:
 
 
 class LabelledData(TaskStreamDataModule):
-    """A folder or manifest to score, apart from what the model has learned. Set `record` first."""
+    """A folder or manifest to score, apart from what the model has learned."""
+
+    def follow(self, record: ImageRecord, split_by_content: bool = True) -> None:
+        """Take the model's record, ahead of `setup`. There is no stream to cut anew."""
+        self.record = record
 
     def setup(self, stage: str = "test", track: Track = untracked) -> None:
         samples = list_labelled(self.source, self.root, self.record, track, self.layout)

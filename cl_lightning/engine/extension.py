@@ -89,7 +89,7 @@ def find_old_images(
     `record` holds this run's tasks too, so that nothing is scored that they will train on.
     """
     found = find_images(state.earlier_streams, record, data.repeated.values())
-    data.earlier_splits, data.partial_splits = found.whole, found.partial
+    data.score_earlier(found.whole, found.partial)
     for names, cause in found.causes.items():
         logger.info("Accuracy on %s is not measured: %s", names, first_line(cause))
     found.copies.report()

@@ -111,14 +111,18 @@ class Preparation:
         splits = data.copies.scorable(splits, record)
         data.report_left_out()
         ranks.each(partial(extension.find_old_images, state, method, data, record))
-        for found in (data.earlier_splits, data.partial_splits):
-            sizes = {(x.task.index, len(x.evaluation)) for x in found}
-            everywhere = {index for index, _ in set.intersection(*ranks.gather(sizes))}
-            found[:] = [x for x in found if x.task.index in everywhere]
+        data.score_earlier(
+            self._on_every_rank(data.earlier_splits), self._on_every_rank(data.partial_splits)
+        )
         state.drop_counts_of_other_images(
             {split.task.index: len(split.evaluation) for split in (*data.earlier_splits, *splits)}
         )
         return splits
+
+    def _on_every_rank(self, found: Sequence[TaskSplit]) -> list[TaskSplit]:
+        sizes = {(split.task.index, len(split.evaluation)) for split in found}
+        everywhere = {index for index, _ in set.intersection(*self.ranks.gather(sizes))}
+        return [split for split in found if split.task.index in everywhere]
 
     def _agreed_split_hash(self) -> str:
         """Return the stream's hash. Ranks deal one global batch, so they must build the same."""
@@ -179,8 +183,7 @@ def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> 
 
 
 def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:
-    choices = data.init_args.get("reduced_decoding"), method.reduced_decoding, True
-    data.reduced_decoding = next(x for x in choices if x is not None)
+    data.settle_decoding(method.reduced_decoding)
     if not method.tasks:
         method.reduced_decoding = data.reduced_decoding
 

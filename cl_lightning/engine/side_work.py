@@ -39,7 +39,7 @@ class SideTrainer(StreamTrainer):
         model.check(data.scenario)
         self._options.check(model)
         fit_to_data(model, data)
-        data.portions = data.index(seed)
+        data.preview(seed)
         splits = checked_splits(model, data, validates=self._options.validates)
         self._panel.check(model, [split.task for split in splits])
 

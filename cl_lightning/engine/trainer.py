@@ -288,7 +288,7 @@ class StreamTrainer(Trainer):
         folder = (self._folder or _default_folder(experiment)).absolute()
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
-            data.portions = data.portions[:2]
+            data.keep_first_tasks(2)
         ranks.first(partial(refuse_run_among_images, folder, samples_of(data.portions)))
         recorder = Recorder(folder, self._wanted_loggers, exits)
         if parent:
@@ -400,7 +400,6 @@ class StreamTrainer(Trainer):
         began_with = stored.settings or {"trainer": {}, "data": {}}
         device = self.strategy.root_device
         data = copy(data)
-        data.init_args = dict(data.init_args)
         data.settle_augmentation(device, began_with["data"])
         precision, tf32 = self._wish.settle(device, began_with["trainer"])
         if self._asks_float16 and began_with["trainer"].get("precision") == "16-mixed":

@@ -41,13 +41,13 @@ def data_to_score(
         inherited = keys_with(Role.LEARNED) + keys_with(Role.LOADING)
         settings = {key: value for key, value in stored.items() if f"data.{key}" in inherited}
         labelled = LabelledData(**settings | dict(flags))
-        labelled.record = completed_record(record, [*earlier, own], labelled)
+        labelled.follow(completed_record(record, [*earlier, own], labelled))
         return labelled
 
     data = FoundData(**data_arguments(as_flagged["data"], allow_imports))
     found = find_images([*earlier, as_flagged], record)
     splits = found.whole + [split for split in found.partial if split.evaluation]
-    data.earlier_splits = sorted(splits, key=lambda split: split.task.index)
+    data.score_earlier(splits)
     if not splits or (found.causes and not any(split.evaluation for split in splits)):
         cause = "".join(f" {error}" for error in list(found.causes.values())[-1:])
         raise MissingData(

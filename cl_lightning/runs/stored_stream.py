@@ -19,7 +19,6 @@ from cl_lightning.data.notes import without_notes
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.data.streams.copies import Copies, identify
 from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, samples_of, split_hash
-from cl_lightning.data.streams.readable import readable
 from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.runs.checkpoint import Checkpoint
 
@@ -66,13 +65,11 @@ def find_splits(stream: StreamRecord, record: ImageRecord) -> list[TaskSplit]:
     """Cut a stream again as its run did, or say why its images are not the same any more."""
     start, stop = stream["start"], stream["stop"]
     with without_notes():
-        data = _data_of(stream, record)
-        data.portions = data.index(stream["seed"])
-        if data.skip_unreadable:
-            data.portions, _ = readable(data.portions, data.root, True, untracked)
+        data = _data_of(stream)
+        data.replay(stream["seed"], record.before(start), stream["split_by_content"])
     with suppress(OSError):
         same_names = split_hash(data.portions) == stream["split_hash"]
-        data.portions = data.portions[: stop - start]
+        data.keep_first_tasks(stop - start)
         if same_names and not data.changed_images(record.entries, start):
             splits = number_tasks(data.portions, data.scenario, record.tasks[:start])
             if [split.task for split in splits] == record.tasks[start:stop]:
@@ -165,23 +162,22 @@ def find_images(
     return found
 
 
-def _data_of(stream: StreamRecord, record: ImageRecord) -> TaskStreamDataModule:
+def _data_of(stream: StreamRecord) -> TaskStreamDataModule:
     # A source of the user's own is built only if its module has been imported already.
     data = TaskStreamDataModule(**data_arguments(stream["data"], sys.modules.keys()))
     # Checked first, so that a data set is not downloaded into a folder that was removed.
     if data.root != DEFAULT_ROOT.expanduser() and not data.root.exists():
         raise UserError(f"{data.root} is gone.")
-    data.record = record.before(stream["start"])
-    data.split_by_content = stream["split_by_content"]
     return data
 
 
 def _images_now(stream: StreamRecord, record: ImageRecord) -> list[Sample]:
     """Return the images that a stream's source has now, with their contents."""
     with without_notes(), suppress(UserError):
-        data = _data_of(stream, record)
+        data = _data_of(stream)
         if data.datasets:
-            return list(samples_of(data.index(stream["seed"])))
+            data.replay(stream["seed"], record.before(stream["start"]), stream["split_by_content"])
+            return list(samples_of(data.portions))
         catalog = data.catalog()
         samples = catalog.train
         if catalog.test and not data.validation_fraction:  # Tuning opens no test image.

@@ -19,6 +19,7 @@ from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.stand_in import NeedsPixels, StandIn
 from cl_lightning.engine.tracking.progress import ProgressDisplay
+from cl_lightning.engine.user_callbacks import UserCallbacks
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
@@ -131,6 +132,7 @@ class Passes:
         panel: Panel,
         label: str | None = "evaluation",
         diagnose: bool = False,
+        callbacks: UserCallbacks | None = None,
     ) -> Evaluation:
         """Score the method and the readouts on each split's set. A shared set is read once."""
         all_tasks = [split.task for split in splits]
@@ -141,8 +143,12 @@ class Passes:
         # Marks the metric as updated on a rank that is dealt no image.
         metric.update(0, torch.zeros(0), torch.zeros(0))
 
+        watchers = callbacks if callbacks and callbacks.watch_batches else None
+
         def score(index: int, batch: Batch) -> tuple[list[Tensor], Tensor, DiagnosticSums]:
             task, own = splits[index].task, DiagnosticSums()
+            if watchers:
+                watchers.batch_start(batch, index)
             trace, scores = panel.trace(
                 method, batch.inputs, task if task.scenario == "task" else None
             )
@@ -153,10 +159,17 @@ class Passes:
             # A set that several tasks share has no true task.
             if diagnose and task.evaluation_set is None:
                 own.update(index, method.diagnose(trace, batch, task))
+            if watchers:
+                watchers.batch_end(trace["logits"], batch, index)
             return chosen, batch.labels, own
 
+        sets = [split.evaluation for split in splits]
         with evaluating(method), self.execution.autocast():
-            scored = self._over_lasting([x.evaluation for x in splits], label, score)
+            if watchers:  # They get real pixels, even where every feature is cached.
+                batches = self.batches(sets, label, lasting=True)
+                scored = [(index, score(index, batch)) for index, batch in batches]
+            else:
+                scored = self._over_lasting(sets, label, score)
         for index, (chosen, labels, own) in scored:
             for head, classes in enumerate(chosen):
                 metric.update(head * len(splits) + index, classes, labels)

@@ -26,7 +26,6 @@ from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.panel import Panel
-from cl_lightning.engine.saving import users_callbacks
 from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
@@ -90,9 +89,6 @@ class Preparation:
         training_state = checkpoint["training_state"]
         if training_state["precision"]:
             trainer.precision_plugin.load_state_dict(training_state["precision"])
-        for callback in users_callbacks(trainer):
-            if stored := training_state["callbacks"].get(callback.state_key):
-                callback.load_state_dict(stored)
         return state
 
     def splits(self, state: RunState, validates: bool) -> list[TaskSplit]:

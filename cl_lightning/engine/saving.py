@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 
-from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import DETAILED_TASKS, Task
 from cl_lightning.engine.disk_space import check_space, size_of
@@ -17,7 +16,8 @@ from cl_lightning.engine.load_check import LoadCheck
 from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
 from cl_lightning.engine.recorder import Recorder
-from cl_lightning.engine.stage_driver import StageDriver, not_finite
+from cl_lightning.engine.stage_driver import not_finite
+from cl_lightning.engine.user_callbacks import UserCallbacks
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import make_checkpoint
 from cl_lightning.runs.config import flatten
@@ -37,6 +37,7 @@ class Saver:
     panel: Panel
     passes: Passes
     recorder: Recorder
+    callbacks: UserCallbacks
     state: RunState
     config: dict[str, Any]
     load_check: LoadCheck = field(default_factory=LoadCheck)
@@ -50,19 +51,23 @@ class Saver:
         if bad := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
 
-        def write() -> None:
-            training_state = {
-                "optimizer": optimizer_state,
-                "precision": self.trainer.precision_plugin.state_dict(),
-                "callbacks": {x.state_key: x.state_dict() for x in users_callbacks(self.trainer)},
-            }
-            run = self.method, self.passes.data, self.config, self.state
-            checkpoint = make_checkpoint(*run, training_state, readouts)
-            if self.state.step == START:
-                self.load_check.check(tensors, checkpoint)
-            self.recorder.save(checkpoint, *names)
+        ranks = self.passes.ranks
 
-        self.passes.ranks.first(write)
+        def write() -> None:
+            if not (ranks.is_first or self.callbacks.watch_saves):
+                return
+            precision = self.trainer.precision_plugin.state_dict()
+            training_state = {"optimizer": optimizer_state, "precision": precision}
+            checkpoint = make_checkpoint(
+                self.method, self.passes.data, self.config, self.state, training_state, readouts
+            )
+            checkpoint = self.callbacks.add_to(checkpoint)
+            if ranks.is_first:
+                if self.state.step == START:
+                    self.load_check.check(tensors, checkpoint)
+                self.recorder.save(checkpoint, *names)
+
+        ranks.each(write)
         self._save_after = (now := time.monotonic()) + _SAVING_PAUSE * (now - begun)
 
     def save_within_task(self, optimizer_state: dict[str, Any] | None = None) -> None:
@@ -108,9 +113,3 @@ class Saver:
         joining = size_of(x for name, x in tuned if id(x) in trained and name not in stored)
         ahead = [x - now for x in self._kept(end) if x >= now]
         check_space(self.recorder.folder, size + joining, size - before, [*ahead, end - now])
-
-
-def users_callbacks(trainer: Trainer) -> list[Callback]:
-    """Return the callbacks from `trainer.callbacks`, whose state is not part of the model."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    return [x for x in callbacks if not isinstance(x, BoundaryCallback | StageDriver)]

@@ -107,7 +107,8 @@ class StageDriver(Callback):
                 raise not_finite(f"The loss became {loss} in {where}")
             self._losses.append(loss)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def measure_epoch(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Validate and log. As in Lightning, this precedes the user's `on_train_epoch_end`."""
         if self._unread:
             self._read_losses()
         optimizer, name = trainer.optimizers[0], self.stage.name
@@ -127,6 +128,9 @@ class StageDriver(Callback):
             },
             self.state.global_step,
         )
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        optimizer, name = trainer.optimizers[0], self.stage.name
         # The last epoch is saved as the end of the plan's step, without the optimiser.
         if self.state.epoch < self.epochs and not trainer.should_stop:
             # An epoch on sampled data takes less time than a checkpoint, or a line in a log.

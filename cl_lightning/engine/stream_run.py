@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 
 from cl_lightning.backbone.layers import describe_layers
 from cl_lightning.core.errors import RunError, UserError
@@ -27,6 +27,7 @@ from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.saving import Saver
 from cl_lightning.engine.stage_driver import StageDriver
 from cl_lightning.engine.tracking.forecast import Forecast
+from cl_lightning.engine.user_callbacks import UserCallbacks
 from cl_lightning.engine.validation import check_stopping, validate
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
@@ -61,15 +62,24 @@ class StreamRun:
     experiment: str
     passes: Passes
     recorder: Recorder
-    fit: Callable[[Iterable[Batch], int, Callback], None]
+    callbacks: UserCallbacks
+    fit: Callable[[Iterable[Batch], int, StageDriver], None]
     options: Options
     optimizer_state: dict[str, Any] | None = None
     _clock: float = field(default_factory=time.monotonic)
 
     @cached_property
     def saver(self) -> Saver:
-        parts = self.trainer, self.method, self.panel, self.passes, self.recorder
-        return Saver(*parts, self.state, self.config)
+        return Saver(
+            trainer=self.trainer,
+            method=self.method,
+            panel=self.panel,
+            passes=self.passes,
+            recorder=self.recorder,
+            callbacks=self.callbacks,
+            state=self.state,
+            config=self.config,
+        )
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -217,11 +227,11 @@ class StreamRun:
             state=state,
             passes=self.passes,
             optimizer_state=self.optimizer_state,
-            record=self.recorder.log,
+            record=self._record,
             save=save_epoch,
             after_step=partial(self._probe_old_tasks, stage),
             options=self.options,
-            validate=partial(validate, self.method, stage, self.passes, images)
+            validate=partial(validate, self.method, stage, self.passes, images, self.callbacks)
             if watched
             else None,
         )
@@ -262,15 +272,21 @@ class StreamRun:
 
     def _evaluate(self) -> None:
         state, seen = self.state, self._seen()
-        last = len(seen) == len(self.splits)
         if not self._evaluates_after(len(seen)):
             for head in (None, *self.panel.readouts):
                 state.add_row(head, {})
             state.diagnostics.append({})
             return
-        known = self._known()
+        with evaluating(self.method), self.callbacks.running("test"):
+            self._measure()
+
+    def _measure(self) -> None:
+        """Score all tasks so far, and log the results."""
+        state, seen, known = self.state, self._seen(), self._known()
+        last = len(seen) == len(self.splits)
+        diagnose = self.options.diagnoses(self.method, last)
         counts, diagnostics = self.passes.evaluate(
-            self.method, known, self.panel, diagnose=self.options.diagnoses(self.method, last)
+            self.method, known, self.panel, diagnose=diagnose, callbacks=self.callbacks
         )
         for head, row in counts.items():
             state.add_row(head, {x.task.index: cell for x, cell in zip(known, row, strict=True)})
@@ -323,7 +339,11 @@ class StreamRun:
         return [*self.passes.data.earlier_splits, *self._seen()]
 
     def _log(self, metrics: Mapping[str, float | None]) -> None:
-        self.recorder.log(metrics, self.state.global_step)
+        self._record(metrics, self.state.global_step)
+
+    def _record(self, metrics: Mapping[str, float | None], step: int) -> None:
+        self.callbacks.show(metrics)
+        self.recorder.log(metrics, step)
 
     def _book_time(self) -> None:
         before, self._clock = self._clock, time.monotonic()

@@ -10,11 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import Precision
 from lightning.pytorch.profilers import PassThroughProfiler, Profiler
 from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
 
 from cl_lightning.backbone.execution import Execution, execution_of
 from cl_lightning.backbone.linear import tensor_float_32
@@ -33,7 +36,7 @@ from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.panel import Panel
-from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.precision import (
     FLOAT32,
     FrozenPrecision,
@@ -44,12 +47,14 @@ from cl_lightning.engine.precision import (
 from cl_lightning.engine.preparation import Preparation, fit_to_data
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.refusals import refuse_options, refuse_setup
+from cl_lightning.engine.stage_driver import StageDriver
 from cl_lightning.engine.stream_run import StreamRun
 from cl_lightning.engine.tracking.announcement import announce
 from cl_lightning.engine.tracking.hardware import report_store
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.engine.tracking.wandb_run import sweep_trial
+from cl_lightning.engine.user_callbacks import UserCallbacks
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.readouts.base import Readout
@@ -140,6 +145,7 @@ class StreamTrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         refuse_options(kwargs)
+        self._latest_metrics: dict[str, float] = {}
         self._panel = Panel(readouts)
         self._options = Options(
             evaluate_every_n_tasks=evaluate_every_n_tasks,
@@ -183,6 +189,12 @@ class StreamTrainer(Trainer):
         self._show_progress = enable_progress_bar
         if fast_dev_run:
             self.limit_train_batches = int(fast_dev_run)
+
+    @property
+    def callback_metrics(self) -> dict[str, Tensor]:
+        """The latest value of everything that has been logged, by its name in metrics.csv."""
+        latest = {name: torch.tensor(float(value)) for name, value in self._latest_metrics.items()}
+        return latest | super().callback_metrics
 
     def fit(  # type: ignore[override]
         self,
@@ -319,6 +331,9 @@ class StreamTrainer(Trainer):
         model.to(ranks.device).set_stage(None)
         model.trainer = self
         panel.to(ranks.device)
+        callbacks = UserCallbacks(self, model, ranks, self._latest_metrics, recorder.log)
+        if checkpoint:
+            callbacks.restore(checkpoint)
         run = StreamRun(
             trainer=self,
             method=model,
@@ -329,6 +344,7 @@ class StreamTrainer(Trainer):
             experiment=experiment,
             passes=passes,
             recorder=recorder,
+            callbacks=callbacks,
             fit=partial(self._fit_stage, model),
             options=self._options,
             optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
@@ -365,7 +381,8 @@ class StreamTrainer(Trainer):
         if self._options.compile is None and not passes.max_batches:
             steps = run.images_left() // data.batch_size
             passes.execution.compiler.start_if_it_pays(model.backbone, steps)
-        run.walk()
+        with callbacks.fitting(checkpoint):
+            run.walk()
         report_store(passes.execution.plain)
         ranks.first(recorder.finish)
         if self._options.wandb_artifact:
@@ -420,7 +437,7 @@ class StreamTrainer(Trainer):
         )
 
     def _fit_stage(
-        self, model: Method, loader: Iterable[Batch], epochs: int, driver: Callback
+        self, model: Method, loader: Iterable[Batch], epochs: int, driver: StageDriver
     ) -> None:
         own, accumulation = self.callbacks, self.accumulate_grad_batches
         if model.stage and (recipe := model.stage.recipe) and recipe.accumulate_grad_batches:
@@ -428,7 +445,9 @@ class StreamTrainer(Trainer):
         elif isinstance(loader, SampledLoader):
             # Accumulation is there to fit images into memory. A drawn batch is a whole step.
             self.accumulate_grad_batches = 1
-        self.callbacks = [*model.boundary_callbacks, *own, driver]
+        # The user's callbacks see an epoch's metrics, and its checkpoint sees their state.
+        measuring = LambdaCallback(on_train_epoch_end=driver.measure_epoch)
+        self.callbacks = [*model.boundary_callbacks, measuring, *own, driver]
         self.fit_loop.max_epochs = self.current_epoch + epochs
         try:
             # Autocast's backward pass has no float32 products that TF32 would speed up.
@@ -449,9 +468,15 @@ class StreamTrainer(Trainer):
         splits = data.scored_splits(model.image_record)
         passes.ranks.each(partial(self._panel.check, model))
         self._panel.to(passes.ranks.device)
-        counts = passes.evaluate(model.to(passes.ranks.device), splits, self._panel).counts
+        model.to(passes.ranks.device).trainer = self
         tasks = [split.task for split in splits]
-        own, *others = (AccuracyMatrix([row], tasks) for row in counts.values())
+        callbacks = UserCallbacks(self, model, passes.ranks, self._latest_metrics)
+        with evaluating(model), callbacks.running("test"):
+            counts = passes.evaluate(model, splits, self._panel, callbacks=callbacks).counts
+            own, *others = (AccuracyMatrix([row], tasks) for row in counts.values())
+            names = [f"accuracy/{name}" for name in own.sets]
+            callbacks.show(dict(zip(names, own.rows[0], strict=True)))
+            callbacks.show({"stream/final_average_accuracy": own.final_average_accuracy})
 
         def figures(matrix: AccuracyMatrix) -> dict[str, Any]:
             return {

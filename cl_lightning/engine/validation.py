@@ -1,16 +1,15 @@
 """Scores held-out images while a stage trains, and decides when it has trained enough."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
 
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.stage import SampledData, Stage
-from cl_lightning.core.task import Batch
 from cl_lightning.data.streams.cutting import Labelled
 from cl_lightning.engine.passes import Passes, evaluating
+from cl_lightning.engine.user_callbacks import UserCallbacks
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.plan import RunState
 
@@ -32,22 +31,29 @@ def check_stopping(method: Method, stage: Stage, has_images: bool) -> None:
 
 
 def validate(
-    method: Method, stage: Stage, passes: Passes, images: Sequence[Labelled]
+    method: Method,
+    stage: Stage,
+    passes: Passes,
+    images: Sequence[Labelled],
+    callbacks: UserCallbacks,
 ) -> dict[str, float]:
     """Return the stage's mean loss, and the accuracy among the present task's classes."""
-
-    def accuracy(batch: Batch) -> Tensor:
-        return 100.0 * (method.predict(batch.inputs, method.tasks[-1]).argmax(1) == batch.labels)
-
-    measures: dict[str, Callable[[Batch], Tensor]] = {"val_loss": stage.loss}
-    measures |= {"val_accuracy": accuracy} if method.predicts_during(stage) else {}
-    sums = torch.zeros(len(measures), dtype=torch.float64)
-    # What a loss logs belongs to the training curves.
-    with evaluating(method), passes.execution.autocast(), method.without_logging():
+    predicts = method.predicts_during(stage)
+    names = ["val_loss", "val_accuracy"] if predicts else ["val_loss"]
+    sums = torch.zeros(len(names), dtype=torch.float64)
+    with evaluating(method), callbacks.running("validation"):
         for _, batch in passes.batches([images], None):
-            for index, measure in enumerate(measures.values()):
-                sums[index] += measure(batch).float().sum().cpu()
-    return dict(zip(measures, (passes.ranks.sum(sums) / len(images)).tolist(), strict=True))
+            callbacks.batch_start(batch)
+            # What a loss logs belongs to the training curves.
+            with passes.execution.autocast(), method.logging_to(lambda *_, **__: None):
+                sums[0] += stage.loss(batch).float().sum().cpu()
+                logits = method.predict(batch.inputs, method.tasks[-1]) if predicts else None
+            if logits is not None:
+                sums[1] += 100 * (logits.argmax(1) == batch.labels).sum().cpu()
+            callbacks.batch_end(logits, batch)
+        metrics = dict(zip(names, (passes.ranks.sum(sums) / len(images)).tolist(), strict=True))
+        callbacks.show(metrics)
+    return metrics
 
 
 def has_stalled(recipe: Recipe | None, figures: Mapping[str, float], state: RunState) -> bool:

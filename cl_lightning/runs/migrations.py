@@ -208,6 +208,7 @@ def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
             "config": _settings_1_to_2(checkpoint["config"]),
             "preprocessing": FORMAT_1_PREPROCESSING | checkpoint["preprocessing"],
             "run_state": state,
+            "training_state": {"had_save_hooks": False} | checkpoint["training_state"],
         }
     )
 

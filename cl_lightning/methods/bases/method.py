@@ -102,7 +102,7 @@ class Method(Configured, LightningModule, ABC):
         #: The stored form of `image_record`.
         self.image_entries: list[Entry] = []
         self._tuned_backbone_keys: set[str] = set()
-        self._logs = True
+        self._log_instead: Callable[..., None] | None = None
         # No submodule, as no prediction reads it, and it is no part of what the method stores.
         vars(self)["mean_detector"] = MeanDetector()
         self.change_recipe(recipe)
@@ -334,19 +334,19 @@ class Method(Configured, LightningModule, ABC):
         self._tuned_backbone_keys = {key for key in state if key.startswith("backbone.")}
 
     @contextmanager
-    def without_logging(self) -> Iterator[None]:
-        """Let `log` do nothing for a while."""
-        self._logs = False
+    def logging_to(self, log: Callable[..., None]) -> Iterator[None]:
+        """Hand the calls of `log` to another function for a while."""
+        before, self._log_instead = self._log_instead, log
         try:
             yield
         finally:
-            self._logs = True
+            self._log_instead = before
 
     # Lightning's hooks.
 
     def log(self, *args: Any, **kwargs: Any) -> None:
-        if self._logs:
-            super().log(*args, **kwargs)
+        log = self._log_instead or super().log
+        log(*args, **kwargs)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         assert self.stage is not None

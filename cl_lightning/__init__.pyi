@@ -27,6 +27,7 @@ from .data.images.decoding import UnreadableImage as UnreadableImage
 from .data.images.transforms import Augmentation as Augmentation
 from .data.sources.custom import ImageSource as ImageSource
 from .data.sources.custom import LabelledImage as LabelledImage
+from .data.sources.torch_dataset import DatasetSource as DatasetSource
 from .data.streams.dataset_spec import DatasetSpec as DatasetSpec
 from .engine.trainer import StreamTrainer as StreamTrainer
 from .inference.editing import edit_run as edit_run

@@ -202,12 +202,20 @@ def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colo
             assert label == model.classify(file).label
 
 
+def test_the_dataset_of_the_manual_is_read(colours):
+    Path("images").symlink_to(colours)
+    exec(blocks("data.md", "python")[0], names := {})
+    assert [len(task.evaluation) for task in names["data"].index(1)] == [15, 15]
+
+
 def test_the_source_of_the_manual_trains(vit):
-    Path("my_data.py").write_text(blocks("data.md", "python")[0])
+    Path("my_data.py").write_text(blocks("data.md", "python")[1])
     Path("mine.yaml").write_text(blocks("data.md", "yaml")[0])
     labels = np.arange(20) % 4
     pixels = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9]], np.uint8)[labels]
-    np.savez("scans.npz", images=np.tile(pixels[:, None, None], (1, 8, 8, 1)), labels=labels)
+    images = np.tile(pixels[:, None, None], (1, 8, 8, 1))
+    images[:, 0, 0, 0] = np.arange(20)  # Else a class would be copies of one image.
+    np.savez("scans.npz", images=images, labels=labels)
     forked("fit", "--config=mine.yaml", f"--model.backbone={vit}", "--data.image_size=16").ok()
     assert results("runs/mine-seed1")["provenance"]["class_order"] == list("0123")
     assert results("runs/mine-seed1")["final_average_accuracy"] == 100

@@ -1,5 +1,6 @@
 """What a source lists, before it is cut into tasks."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from cl_lightning.core.seeding import derive_seed
+
+
+@dataclass(frozen=True, slots=True)
+class LazyPixels:
+    """Pixels that are read only when they are needed."""
+
+    read: Callable[[], np.ndarray]
+
+
+def hash_pixels(pixels: np.ndarray) -> int:
+    """Return the `content` of an image that has no file."""
+    digest = hashlib.sha256(ascii(pixels.shape).encode() + pixels.tobytes()).digest()
+    return int.from_bytes(digest[:8])
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +42,7 @@ class Sample:
     """
 
     key: str
-    stored: str | Path | np.ndarray = field(compare=False)
+    stored: str | Path | np.ndarray | LazyPixels = field(compare=False)
     class_name: str
     domain: str | None = None
     folder: str = field(default="", compare=False)
@@ -39,6 +53,15 @@ class Sample:
     @property
     def image(self) -> str | Path | np.ndarray:
         """The file, or the pixels."""
+        if isinstance(self.stored, LazyPixels):
+            return self.stored.read()
+        return f"{self.folder}/{self.stored}" if self.folder else self.stored
+
+    @property
+    def file(self) -> str | Path | None:
+        """The file, if there is one. Asking reads nothing."""
+        if not isinstance(self.stored, str | Path):
+            return None
         return f"{self.folder}/{self.stored}" if self.folder else self.stored
 
     @property

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, check_choice, listing
@@ -45,6 +45,7 @@ from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.named.vtab import VTABSplit
 from cl_lightning.data.sources.registry import LAYOUTS, Reader, is_benchmark, locate, read_source
+from cl_lightning.data.sources.torch_dataset import DatasetSource
 from cl_lightning.data.streams import cutting, mixing
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.data.streams.copies import Copies, identify
@@ -68,7 +69,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     Args:
         source: Where the images come from. "datasets" makes tasks of the entries of `datasets`.
-            An `ImageSource` is a data set of your own.
+            An `ImageSource` is a data set of your own. In Python, it may be a torch `Dataset`.
         root: The images' folder, or a CSV manifest. For a named data set it is
             ~/.cache/cl-lightning/data unless given.
         scenario: "class": tasks bring new classes. "domain": tasks bring new domains. "task":
@@ -142,7 +143,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     def __init__(
         self,
-        source: Annotated[Source | ImageSource, Role.STREAM] = "folder",
+        source: Annotated[Source | ImageSource | Dataset[Any], Role.STREAM] = "folder",
         root: Annotated[str | Path | None, Role.STREAM, Role.FREE] = None,
         scenario: Annotated[Scenario, Role.LEARNED] = "class",
         num_tasks: Annotated[Count | None, Role.STREAM] = None,
@@ -193,6 +194,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         strict_manifest: Annotated[bool, Role.STREAM, Role.FREE] = True,
     ) -> None:
         super().__init__()
+        if isinstance(source, Dataset | DataLoader):
+            source = self.init_args["source"] = DatasetSource(source)
         if not isinstance(source, ImageSource):
             check_choice("data.source", source, Source)
         ClassOrder(class_order, class_order_seed, max_classes).check()
@@ -337,7 +340,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         """Return the keys of the stream's images that differ from those that a run has recorded."""
         changed = changed_images(self.portions, entries, first_task)
         if not self.split_by_content:  # Such a stream knows only files by their content.
-            changed = [sample for sample in changed if not isinstance(sample.stored, np.ndarray)]
+            changed = [sample for sample in changed if sample.file is not None]
         return list(dict.fromkeys(sample.key for sample in changed))
 
     def report_left_out(self) -> None:

@@ -239,6 +239,11 @@ class StreamTrainer(Trainer):
         self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
     ) -> Result:
         """Start the ranks, set up the data on each, and do `work`."""
+        if not isinstance(data, TaskStreamDataModule):
+            raise UserError(
+                f"StreamTrainer takes a TaskStreamDataModule, not a {type(data).__name__}. Give "
+                "it a torch Dataset as TaskStreamDataModule(dataset, num_tasks=...)."
+            )
         model.check(data.scenario)
         self._options.check(model)
         cluster.check_allocation(self)

@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import MissingData, UserError, first_line
 from cl_lightning.core.settings import Role
 from cl_lightning.core.tracking import untracked
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.labelled import FoundData, KnownClasses, LabelledData, list_labelled
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
+from cl_lightning.data.sources.torch_dataset import DatasetSource
 from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import keys_with
@@ -68,6 +70,8 @@ def _is_own_source(stream: StreamRecord, record: ImageRecord) -> bool:
             return bool(find_splits(stream, record))
         except UserError:
             return False
+    if isinstance(source, dict) and source["class_path"] == class_path(DatasetSource):
+        return False  # It reads no root.
     if source not in SELF_SUPPLYING:
         return True
     if source == "digits":  # It reads no root.

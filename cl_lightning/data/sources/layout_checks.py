@@ -95,8 +95,7 @@ def refuse_run_among_images(run_folder: Path, samples: Iterable[Sample]) -> None
     if not any(map(is_image, entries(run_folder))):
         return
     for sample in samples:
-        file = sample.image
-        if isinstance(file, str | Path) and Path(file).parent.samefile(run_folder):
+        if sample.file is not None and Path(sample.file).parent.samefile(run_folder):
             raise UserError(
                 f"{run_folder} holds images of data.root, such as {sample.key}, so it cannot be "
                 "the run folder. Choose another --trainer.default_root_dir."

@@ -20,6 +20,7 @@ from cl_lightning.data.sources.named.digits import read_digits
 from cl_lightning.data.sources.named.five_datasets import read_five_datasets, read_not_mnist
 from cl_lightning.data.sources.named.imagenet_r import read_imagenet_r
 from cl_lightning.data.sources.named.vtab import VTABSplit, read_vtab
+from cl_lightning.data.sources.torch_dataset import DatasetSource
 
 Reader = Literal[
     "folder",
@@ -96,6 +97,8 @@ def read_source(
     layout: ManifestLayout = ManifestLayout(),
 ) -> Catalog:
     """List a source."""
+    if isinstance(source, DatasetSource):
+        return source.read(track)
     if isinstance(source, ImageSource):
         return read_custom(source, root).catalog(scenario)
     if is_manifest(source, root):

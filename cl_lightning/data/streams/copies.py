@@ -1,6 +1,5 @@
 """Finds the copies among a source's images, and says what was done about them."""
 
-import hashlib
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from cl_lightning.core.errors import listing
 from cl_lightning.core.tracking import Track
-from cl_lightning.data.catalog import Sample
+from cl_lightning.data.catalog import Sample, hash_pixels
 from cl_lightning.data.images.checked import hash_files
 from cl_lightning.data.streams.cutting import Portion, TaskSplit
 from cl_lightning.data.streams.record import ImageRecord
@@ -28,8 +27,7 @@ def identify(samples: Iterable[Sample], root: Path, track: Track) -> None:
             continue
         image = sample.image
         if isinstance(image, np.ndarray):
-            digest = hashlib.sha256(ascii(image.shape).encode() + image.tobytes()).digest()
-            _set_content(sample, int.from_bytes(digest[:8]))
+            _set_content(sample, hash_pixels(image))
         else:
             files.append(sample)
             paths.append(image)

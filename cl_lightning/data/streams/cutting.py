@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
-
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.task import Scenario, Task, class_names_of
 from cl_lightning.core.text import composed
@@ -238,7 +236,7 @@ def split_hash(portions: Sequence[Portion]) -> str:
     for index, portion in enumerate(portions):
         for role in ("train", "evaluation", "monitored"):
             for sample in getattr(portion, role):
-                size = 0 if isinstance(sample.image, np.ndarray) else os.stat(sample.image).st_size
+                size = 0 if sample.file is None else os.stat(sample.file).st_size
                 digest.update(ascii((index, role, sample.key, sample.class_name, size)).encode())
     return digest.hexdigest()
 

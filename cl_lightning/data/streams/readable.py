@@ -65,7 +65,7 @@ def _examine_files(
     samples: Sequence[Sample], root: Path, track: Track
 ) -> tuple[dict[str, str], list[str]]:
     """Return the faults by key, and the keys of flat images."""
-    files = {x.key: x.image for x in samples if not isinstance(x.image, np.ndarray)}
+    files = {sample.key: sample.file for sample in samples if sample.file is not None}
     keys, found = list(files), check_files(list(files.values()), root, track)
     faults = {keys[x]: f"{files[keys[x]]}: {fault}" for x, fault in found.faults.items()}
     return faults, [keys[x] for x in np.flatnonzero(found.flat)]

@@ -19,7 +19,7 @@ from cl_lightning.bench import contenders, flagship, frozen
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, Workload, write_images
 from cl_lightning.core.processor import device_name
-from cl_lightning.engine.precision import has_native_bfloat16, settle_frozen
+from cl_lightning.engine.precision import has_native_bfloat16, resolve_frozen_precision
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def benchmark(
         "torch": str(torch.__version__),
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
         "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device),
-        "frozen_precision": settle_frozen(fast.get("frozen_precision"), device, {}),
+        "frozen_precision": resolve_frozen_precision(fast.get("frozen_precision"), device, {}),
         "workloads": {name: asdict(x) for name, x in sizes._asdict().items()},
         **timings,
         "speedup": {

@@ -19,7 +19,7 @@ from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.bench.contenders import Contender, time_fit, timed
 from cl_lightning.bench.workload import Workload
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.precision import settle_frozen
+from cl_lightning.engine.precision import resolve_frozen_precision
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.methods.linear import LinearProbe
 from cl_lightning.methods.nme import NME
@@ -89,8 +89,8 @@ def _one_pass(
 def _our_pass(contender: Contender, workload: Workload) -> Callable[[Tensor], object]:
     backbone = load_backbone(f"{workload.architecture}:random").to(contender.device)
     backbone.set_image_size(workload.image_size)
-    execution, wish = Execution(), contender.settings.get("frozen_precision")
-    execution.frozen_precision = settle_frozen(wish, contender.device, {})
+    execution, requested = Execution(), contender.settings.get("frozen_precision")
+    execution.frozen_precision = resolve_frozen_precision(requested, contender.device, {})
     execution.begin_pass(backbone)
 
     def forward(images: Tensor) -> Tensor:

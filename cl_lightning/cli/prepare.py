@@ -9,9 +9,9 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
+from cl_lightning.engine.inference_trainer import InferenceTrainer
 from cl_lightning.engine.precision import find_device
 from cl_lightning.engine.preparation import checked_splits, fit_to_data
-from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.engine.tracking.announcement import announce_stream
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.tracking.quiet import quiet_lightning
@@ -28,7 +28,7 @@ class _OnOneDevice(FitParser):
         except UserError as error:
             logger.info("No feature is computed: %s", error)
             return None
-        self.trainer_class = SideTrainer
+        self.trainer_class = InferenceTrainer
         return super().instantiate_trainer(devices=1, num_nodes=1, strategy="auto", logger=False)
 
 
@@ -45,5 +45,5 @@ def prepare(given: Given) -> None:
     data.report_left_out()
     announce_stream(method, data, checked_splits(method, data))
     print("Ready: fit can start with these flags, without a network.", flush=True)
-    if isinstance(cli.trainer, SideTrainer):
+    if isinstance(cli.trainer, InferenceTrainer):
         cli.trainer.fill_store(method, data)

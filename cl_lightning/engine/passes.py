@@ -16,7 +16,7 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ChainedBatches, GlobalBatches, ImageLoader
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit, distinct_sets
 from cl_lightning.engine.launch.ranks import Ranks
-from cl_lightning.engine.panel import Panel
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.engine.stand_in import NeedsPixels, StandIn
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.user_callbacks import UserCallbacks
@@ -129,7 +129,7 @@ class Passes:
         self,
         method: Method,
         splits: Sequence[TaskSplit],
-        panel: Panel,
+        readouts: ReadoutCollection,
         label: str | None = "evaluation",
         diagnose: bool = False,
         callbacks: UserCallbacks | None = None,
@@ -137,7 +137,7 @@ class Passes:
         """Score the method and the readouts on each split's set. A shared set is read once."""
         all_tasks = [split.task for split in splits]
         splits = distinct_sets(splits)
-        heads = [None, *panel.readouts]
+        heads = [None, *readouts]
         metric = SetAccuracy(len(heads) * len(splits)).to(self.ranks.device)
         sums = DiagnosticSums()
         # Marks the metric as updated on a rank that is dealt no image.
@@ -149,7 +149,7 @@ class Passes:
             task, own = splits[index].task, DiagnosticSums()
             if watchers:
                 watchers.batch_start(batch, index)
-            trace, scores = panel.trace(
+            trace, scores = readouts.trace(
                 method, batch.inputs, task if task.scenario == "task" else None
             )
             if isinstance(batch.inputs, StandIn) and trace["logits"].isnan().any():

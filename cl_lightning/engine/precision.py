@@ -19,14 +19,14 @@ FrozenPrecision = Literal["auto", Narrow]
 
 
 @dataclass(frozen=True)
-class PrecisionWish:
+class PrecisionRequest:
     """`StreamTrainer`'s arguments of the same names. None leaves the choice open."""
 
     precision: str | None
     tf32: bool | None
     prefer_bf16: bool
 
-    def settle(self, device: torch.device, began_with: Mapping[str, Any]) -> tuple[str, bool]:
+    def resolve(self, device: torch.device, began_with: Mapping[str, Any]) -> tuple[str, bool]:
         """Return the precision and whether TF32 is allowed, given a resumed run's settings."""
         if began_with.get("precision") in PRECISIONS:
             precision, tf32 = began_with["precision"], bool(began_with.get("tf32"))
@@ -38,28 +38,29 @@ class PrecisionWish:
         return self.precision or precision, tf32 if self.tf32 is None else self.tf32
 
 
-def settle_frozen(
-    wish: FrozenPrecision | None, device: torch.device, began_with: Mapping[str, Any]
+def resolve_frozen_precision(
+    requested: FrozenPrecision | None, device: torch.device, began_with: Mapping[str, Any]
 ) -> Narrow | None:
     """Return the type of the frozen layers. "auto" is a resumed run's own, or the best here."""
-    check_setting("trainer.frozen_precision", wish, FrozenPrecision | None)
+    check_setting("trainer.frozen_precision", requested, FrozenPrecision | None)
     present = narrow_types(device)
-    if wish == "auto":
-        wish = began_with.get("frozen_precision") if began_with else next(iter(present), None)
-    if wish and wish not in present:
+    if requested == "auto":
+        requested = began_with.get("frozen_precision") if began_with else next(iter(present), None)
+    if requested and requested not in present:
         raise UserError(
-            f"trainer.frozen_precision is '{wish}', which this {device.type} has no instructions "
-            f"for; it has: {listing(present) or 'none'}. A new run can take 'auto' or null."
+            f"trainer.frozen_precision is '{requested}', which this {device.type} has no "
+            f"instructions for; it has: {listing(present) or 'none'}. A new run can take 'auto' "
+            "or null."
         )
-    return cast(Narrow | None, wish)
+    return cast(Narrow | None, requested)
 
 
 def frozen_for_use(
-    wish: FrozenPrecision | Literal["run"] | None, device: torch.device, run: Mapping[str, Any]
+    requested: FrozenPrecision | Literal["run"] | None, device: torch.device, run: Mapping[str, Any]
 ) -> Narrow | None:
     """Return the type for a trained run. "run" is its own, or else none, which is more exact."""
-    if wish != "run":
-        return settle_frozen(wish, device, {})
+    if requested != "run":
+        return resolve_frozen_precision(requested, device, {})
     return next((x for x in narrow_types(device) if x == run.get("frozen_precision")), None)
 
 

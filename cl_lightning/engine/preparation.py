@@ -25,7 +25,7 @@ from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_has
 from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.engine import extension
 from cl_lightning.engine.launch.ranks import Ranks
-from cl_lightning.engine.panel import Panel
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.engine.validation import check_stopping
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
@@ -41,7 +41,7 @@ class Preparation:
     """What a run begins with. All ranks do each step, and one's mistake stops them all."""
 
     method: Method
-    panel: Panel
+    readouts: ReadoutCollection
     data: TaskStreamDataModule
     ranks: Ranks
     config: dict[str, Any]
@@ -69,10 +69,10 @@ class Preparation:
         """Prepare a new run that follows the tasks of the run at `path`."""
         parent = self.ranks.first(partial(Run.open, path)).checkpoint
         self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
-        self.ranks.each(partial(restore_readouts, self.panel.readouts, parent))
+        self.ranks.each(partial(restore_readouts, self.readouts, parent))
         self.ranks.each(partial(extension.complete_record, parent, self.method, self.data))
         state = self.start_afresh()
-        extension.inherit(state, parent, path, self.data, self.panel.readouts)
+        extension.inherit(state, parent, path, self.data, self.readouts)
         return state
 
     def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
@@ -83,7 +83,7 @@ class Preparation:
             StoredInputs.of_checkpoint(checkpoint).cut_stream(self.data)
             restore(self.method, checkpoint)
             _settle_decoding(self.method, self.data)
-            restore_readouts(self.panel.readouts, checkpoint)
+            restore_readouts(self.readouts, checkpoint)
 
         self.ranks.each(load)
         training_state = checkpoint["training_state"]
@@ -96,7 +96,7 @@ class Preparation:
         method, data, ranks = self.method, self.data, self.ranks
         splits: list[TaskSplit] = []
         ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
-        ranks.each(partial(self.panel.check, method, [x.task for x in splits]))
+        ranks.each(partial(self.readouts.check, method, [x.task for x in splits]))
         was_finished = state.finished
         state.end_task = state.first_task + len(splits)
         record = data.record.with_splits(splits)

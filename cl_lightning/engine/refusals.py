@@ -31,7 +31,7 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "overfit_batches": (0, _SMALLER),
     "limit_val_batches": (
         None,
-        "Only 0 can, which turns it off. Else lower data.monitor_fraction.",
+        "It must be 0 (no validation) or unset. For fewer images, lower data.monitor_fraction.",
     ),
     "num_sanity_val_steps": (None, "For a quick check, set trainer.fast_dev_run."),
     "model_registry": (None, "trainer.wandb_artifact uploads the final checkpoint."),
@@ -64,19 +64,20 @@ REFUSED_CALLBACKS = {
 
 def refuse_options(options: Mapping[str, Any]) -> None:
     """Refuse options that assume a single fit, and name the setting to use."""
-    for name, (default, mend) in REFUSED.items():
-        if options.get(name, default) not in (default, *[0] * (name in _ZERO_IS_OFF)):
-            raise UserError(f"trainer.{name} cannot be used on a stream of tasks. {mend}")
+    for name, (default, advice) in REFUSED.items():
+        accepted = (default, 0) if name in _ZERO_IS_OFF else (default,)
+        if options.get(name, default) not in accepted:
+            raise UserError(f"trainer.{name} cannot be used on a stream of tasks. {advice}")
     if options.get("check_val_every_n_epoch", 1) is None:
         raise UserError(f"trainer.check_val_every_n_epoch cannot be null. {_VALIDATION}")
     given = options.get("callbacks") or []
     for callback in given if isinstance(given, list) else [given]:
         if isinstance(callback, BoundaryCallback):
             raise UserError("Boundary callbacks belong in model.callbacks, not trainer.callbacks.")
-        for name, mend in REFUSED_CALLBACKS.items():
+        for name, advice in REFUSED_CALLBACKS.items():
             if isinstance(callback, getattr(callbacks, name)):
                 kind = type(callback).__name__
-                raise UserError(f"{kind} cannot be used on a stream of tasks. {mend}")
+                raise UserError(f"{kind} cannot be used on a stream of tasks. {advice}")
     for name in (
         "accumulate_grad_batches",
         "limit_train_batches",

@@ -13,8 +13,8 @@ from cl_lightning.core.errors import listing
 from cl_lightning.core.task import DETAILED_TASKS, Task
 from cl_lightning.engine.disk_space import check_space, size_of
 from cl_lightning.engine.load_check import LoadCheck
-from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.stage_driver import not_finite
 from cl_lightning.engine.user_callbacks import UserCallbacks
@@ -34,7 +34,7 @@ class Saver:
 
     trainer: Trainer
     method: Method
-    panel: Panel
+    readouts: ReadoutCollection
     passes: Passes
     recorder: Recorder
     callbacks: UserCallbacks
@@ -46,8 +46,8 @@ class Saver:
 
     def save(self, optimizer_state: dict[str, Any] | None = None, *names: str) -> None:
         """Write `last.ckpt`, and copies under `names`, unless the state has turned bad."""
-        begun, readouts = time.monotonic(), self.panel.states()
-        tensors = self.method.learned_state() | flatten(readouts, "readouts")
+        begun, states = time.monotonic(), self.readouts.states()
+        tensors = self.method.learned_state() | flatten(states, "readouts")
         if bad := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise not_finite(f"These tensors are no longer finite: {listing(bad)}")
 
@@ -59,7 +59,7 @@ class Saver:
             precision = self.trainer.precision_plugin.state_dict()
             training_state = {"optimizer": optimizer_state, "precision": precision}
             checkpoint = make_checkpoint(
-                self.method, self.passes.data, self.config, self.state, training_state, readouts
+                self.method, self.passes.data, self.config, self.state, training_state, states
             )
             checkpoint = self.callbacks.add_to(checkpoint)
             if ranks.is_first:
@@ -102,8 +102,8 @@ class Saver:
         return kept_checkpoints(self.state.keep_checkpoints, tasks)
 
     def _stored_bytes(self) -> int:
-        readouts = (x for readout in self.panel.readouts.values() for x in readout.buffers())
-        return size_of([*self.method.learned_state().values(), *readouts])
+        buffers = (x for readout in self.readouts.values() for x in readout.buffers())
+        return size_of([*self.method.learned_state().values(), *buffers])
 
     def _check_space(self, before: int, end: int) -> None:
         method, now = self.method, self.state.task + 1

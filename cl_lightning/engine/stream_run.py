@@ -17,12 +17,12 @@ from cl_lightning.core.task import DETAILED_TASKS, Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.engine import delivery
+from cl_lightning.engine import extension_scores
 from cl_lightning.engine.boundary import TaskBoundary
 from cl_lightning.engine.novelty import learn_novelty
 from cl_lightning.engine.options import Options
-from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.saving import Saver
 from cl_lightning.engine.stage_driver import StageDriver
@@ -55,7 +55,7 @@ class StreamRun:
 
     trainer: Trainer
     method: Method
-    panel: Panel
+    readouts: ReadoutCollection
     splits: list[TaskSplit]
     state: RunState
     config: dict[str, Any]
@@ -73,7 +73,7 @@ class StreamRun:
         return Saver(
             trainer=self.trainer,
             method=self.method,
-            panel=self.panel,
+            readouts=self.readouts,
             passes=self.passes,
             recorder=self.recorder,
             callbacks=self.callbacks,
@@ -110,7 +110,7 @@ class StreamRun:
             task, step, before = self._seen()[-1].task, state.step, self._work_done()
             self._do_step()
             own, added = self.method.stages(task), self.method.added_stages(task)
-            state.advance(plan.steps_of(own, added, bool(self.panel.readouts)))
+            state.advance(plan.steps_of(own, added, bool(self.readouts)))
             if step == plan.EVALUATE:
                 self.saver.save_task()
             elif self._work_done() != before:
@@ -144,14 +144,14 @@ class StreamRun:
         reseed(run_seed(), split.task.index, step)
         if step == plan.START:
             if split is self.splits[0]:
-                self._count_delivery(delivery.OLD_BEFORE)
+                self._score_extension(extension_scores.OLD_BEFORE)
                 reseed(run_seed(), split.task.index, step)
             with self.saver.checking_space(self.splits[-1].task):
                 self.method.begin_task(split.task)
                 self.saver.load_check.note_begun(self.method.learned_state())
                 self._call_hooks("on_task_start")
-                self.panel.begin_task(split.task, self.method)
-                self.saver.load_check.note_begun(flatten(self.panel.states(), "readouts"))
+                self.readouts.begin_task(split.task, self.method)
+                self.saver.load_check.note_begun(flatten(self.readouts.states(), "readouts"))
         elif kind == plan.FIT:
             self._train(self.method.stages_to_run(split.task)[stage_name])
         elif kind == plan.AFTER:
@@ -162,7 +162,7 @@ class StreamRun:
                 learn_novelty(self.method, split, self.passes)
         elif step == plan.READOUTS:
             with evaluating(self.method):
-                self.panel.learn(self.method, TaskBoundary(split, self.passes, self._log))
+                self.readouts.learn(self.method, TaskBoundary(split, self.passes, self._log))
         else:
             self._evaluate()
         self._book_time()
@@ -266,14 +266,16 @@ class StreamRun:
         """Log the stability gap: the old tasks' accuracy while a new one is being learned."""
         every, old = self.options.stability_gap_every_n_steps, self._known()[:-1]
         if every and old and steps % every == 0:
-            counts = self.passes.evaluate(self.method, old, Panel(), label=None).counts[None]
+            counts = self.passes.evaluate(self.method, old, ReadoutCollection(), label=None).counts[
+                None
+            ]
             accuracy = AccuracyMatrix([counts], [x.task for x in old]).final_average_accuracy
             self._log({f"{stage.name}/old_task_accuracy": accuracy})
 
     def _evaluate(self) -> None:
         state, seen = self.state, self._seen()
         if not self._evaluates_after(len(seen)):
-            for head in (None, *self.panel.readouts):
+            for head in (None, *self.readouts):
                 state.add_row(head, {})
             state.diagnostics.append({})
             return
@@ -286,7 +288,7 @@ class StreamRun:
         last = len(seen) == len(self.splits)
         diagnose = self.options.diagnoses(self.method, last)
         counts, diagnostics = self.passes.evaluate(
-            self.method, known, self.panel, diagnose=diagnose, callbacks=self.callbacks
+            self.method, known, self.readouts, diagnose=diagnose, callbacks=self.callbacks
         )
         for head, row in counts.items():
             state.add_row(head, {x.task.index: cell for x, cell in zip(known, row, strict=True)})
@@ -297,7 +299,7 @@ class StreamRun:
             diagnostics = {k: x for k, x in diagnostics.items() if not isinstance(x, dict)}
         state.diagnostics.append(diagnostics)
         if last:
-            self._count_delivery(delivery.OLD_AFTER, delivery.NEW)
+            self._score_extension(extension_scores.OLD_AFTER, extension_scores.NEW)
         matrix = AccuracyMatrix(state.counts, self.method.tasks)
         names = [f"accuracy/{name}" for name in matrix.sets]
         metrics = {"task": state.task + 1, **dict(zip(names, matrix.rows[-1], strict=True))}
@@ -316,12 +318,14 @@ class StreamRun:
         self._log(metrics)
         self.passes.execution.cache.sweep()
         if (average := matrix.final_average_accuracy) is not None:
-            images = " on validation images" * bool(self.passes.data.validation_fraction)
+            images = " on validation images" if self.passes.data.validation_fraction else ""
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}{images}")
 
-    def _count_delivery(self, *parts: str) -> None:
+    def _score_extension(self, *parts: str) -> None:
         for part in parts if self.state.parent else ():
-            self.state.delivery[part] = delivery.count(self.method, self.passes, self.splits, part)
+            self.state.extension_counts[part] = extension_scores.count(
+                self.method, self.passes, self.splits, part
+            )
 
     def _is_detailed(self) -> bool:
         """Tell whether the present task gets the tables and pictures that grow with the stream."""

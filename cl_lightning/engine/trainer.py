@@ -35,16 +35,16 @@ from cl_lightning.engine.launch import cluster
 from cl_lightning.engine.launch.ranks import Ranks
 from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.options import Options
-from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
 from cl_lightning.engine.precision import (
     FLOAT32,
     FrozenPrecision,
-    PrecisionWish,
+    PrecisionRequest,
     plugin_for,
-    settle_frozen,
+    resolve_frozen_precision,
 )
 from cl_lightning.engine.preparation import Preparation, fit_to_data
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.engine.recorder import Recorder
 from cl_lightning.engine.refusals import refuse_options, refuse_setup
 from cl_lightning.engine.stage_driver import StageDriver
@@ -146,7 +146,7 @@ class StreamTrainer(Trainer):
     ) -> None:
         refuse_options(kwargs)
         self._latest_metrics: dict[str, float] = {}
-        self._panel = Panel(readouts)
+        self._readouts = ReadoutCollection(readouts)
         self._options = Options(
             evaluate_every_n_tasks=evaluate_every_n_tasks,
             stability_gap_every_n_steps=stability_gap_every_n_steps,
@@ -178,7 +178,9 @@ class StreamTrainer(Trainer):
             )
         refuse_setup(self)
         given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
-        self._wish = PrecisionWish(self.precision if given else None, tf32, prefer_bf16)
+        self._requested_precision = PrecisionRequest(
+            self.precision if given else None, tf32, prefer_bf16
+        )
         self._asks_float16 = str(kwargs.get("precision")) in ("16", "16-mixed")
         internals.keep_signal_handlers(self)
         if isinstance(self.strategy, DDPStrategy):
@@ -284,9 +286,9 @@ class StreamTrainer(Trainer):
 
     def _set_precision(self, execution: Execution, began_with: Mapping[str, Any]) -> None:
         device = self.strategy.root_device
-        precision, execution.tf32 = self._wish.settle(device, began_with)
+        precision, execution.tf32 = self._requested_precision.resolve(device, began_with)
         frozen = self._options.frozen_precision
-        execution.frozen_precision = settle_frozen(frozen, device, began_with)
+        execution.frozen_precision = resolve_frozen_precision(frozen, device, began_with)
         if precision != self.precision:
             self.strategy.precision_plugin = plugin_for(precision, device)
 
@@ -301,7 +303,7 @@ class StreamTrainer(Trainer):
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
-        data, ranks, panel = passes.data, passes.ranks, self._panel
+        data, ranks, readouts = passes.data, passes.ranks, self._readouts
         folder = (self._folder or _default_folder(experiment)).absolute()
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
@@ -322,7 +324,7 @@ class StreamTrainer(Trainer):
         own = self._own_settings(passes.execution.tf32, passes.execution.frozen_precision)
         config = run_config(self, model, data, own)
 
-        start = Preparation(model, panel, data, ranks, config)
+        start = Preparation(model, readouts, data, ranks, config)
         if checkpoint:
             state = start.resume(checkpoint, self)
         else:
@@ -335,14 +337,14 @@ class StreamTrainer(Trainer):
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
         model.trainer = self
-        panel.to(ranks.device)
+        readouts.to(ranks.device)
         callbacks = UserCallbacks(self, model, ranks, self._latest_metrics, recorder.log)
         if checkpoint:
             callbacks.restore(checkpoint)
         run = StreamRun(
             trainer=self,
             method=model,
-            panel=panel,
+            readouts=readouts,
             splits=splits,
             state=state,
             config=config,
@@ -377,7 +379,7 @@ class StreamTrainer(Trainer):
             "experiment": experiment,
             **({"start_from": str(parent)} if parent else {}),
             **config,
-            "trainer": config["trainer"] | _without_wish(trainer_config) | own,
+            "trainer": config["trainer"] | _without_frozen_precision(trainer_config) | own,
         }
         if not state.uses_wandb:
             full["trainer"].setdefault("logger", False)
@@ -396,14 +398,14 @@ class StreamTrainer(Trainer):
 
     def _own_settings(self, tf32: bool, frozen_precision: FrozenPrecision | None) -> dict[str, Any]:
         """Return those of this class's settings that are in use and decide the results."""
-        in_use = {"tf32": tf32, "readouts": describe(self._panel.readouts)}
+        in_use = {"tf32": tf32, "readouts": describe(self._readouts)}
         own = {name: value for name, value in in_use.items() if value}
         return own | self._options.shortcuts(frozen_precision)
 
     def _code_hashes(
         self, model: Method, data: TaskStreamDataModule, config: Mapping[str, Any]
     ) -> dict[str, str]:
-        return code_hashes(config, [*model.modules(), *self._panel.readouts.values(), data.source])
+        return code_hashes(config, [*model.modules(), *self._readouts.values(), data.source])
 
     def _check_current(
         self,
@@ -423,7 +425,7 @@ class StreamTrainer(Trainer):
         device = self.strategy.root_device
         data = copy(data)
         data.settle_augmentation(device, began_with["data"])
-        precision, tf32 = self._wish.settle(device, began_with["trainer"])
+        precision, tf32 = self._requested_precision.resolve(device, began_with["trainer"])
         if self._asks_float16 and began_with["trainer"].get("precision") == "16-mixed":
             precision = "16-mixed"  # On a CPU, Lightning has turned it into bf16-mixed.
         frozen_precision = self._options.frozen_precision
@@ -471,13 +473,13 @@ class StreamTrainer(Trainer):
             raise UserError("This model has not learned any task yet.")
         passes.ranks.each(partial(fit_to_data, model, data))
         splits = data.scored_splits(model.image_record)
-        passes.ranks.each(partial(self._panel.check, model))
-        self._panel.to(passes.ranks.device)
+        passes.ranks.each(partial(self._readouts.check, model))
+        self._readouts.to(passes.ranks.device)
         model.to(passes.ranks.device).trainer = self
         tasks = [split.task for split in splits]
         callbacks = UserCallbacks(self, model, passes.ranks, self._latest_metrics)
         with evaluating(model), callbacks.running("test"):
-            counts = passes.evaluate(model, splits, self._panel, callbacks=callbacks).counts
+            counts = passes.evaluate(model, splits, self._readouts, callbacks=callbacks).counts
             own, *others = (AccuracyMatrix([row], tasks) for row in counts.values())
             names = [f"accuracy/{name}" for name in own.sets]
             callbacks.show(dict(zip(names, own.rows[0], strict=True)))
@@ -495,7 +497,7 @@ class StreamTrainer(Trainer):
             "evaluation_sets": own.sets,
             "evaluation_sizes": own.sizes,
             **figures(own),
-            "readouts": dict(zip(self._panel.readouts, map(figures, others), strict=True)),
+            "readouts": dict(zip(self._readouts, map(figures, others), strict=True)),
         }
 
 
@@ -533,7 +535,7 @@ def _default_folder(experiment: str) -> Path:
     return "runs" / name
 
 
-def _without_wish(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _without_frozen_precision(settings: Mapping[str, Any]) -> dict[str, Any]:
     """`config.yaml` names the frozen precision that "auto" came to, if it came to any."""
     return {name: x for name, x in settings.items() if name != "frozen_precision"}
 

@@ -15,8 +15,8 @@ from cl_lightning.core.task import Task
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.engine.panel import Panel
 from cl_lightning.engine.passes import Passes, evaluating
+from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.readouts.base import Readout
@@ -43,10 +43,11 @@ def examine(
     with evaluating(method), passes.execution.autocast():
         heads = {f"{key}, stored": x for key, x in readouts.items()}
         heads |= {f"{key}, refitted": x for key, x in _refitted(method, passes, splits).items()}
-        (panel := Panel(heads)).to(passes.ranks.device)
+        collection = ReadoutCollection(heads)
+        collection.to(passes.ranks.device)
         for index, batch in passes.batches([x.evaluation for x in sets], "analysis", lasting=True):
             task = sets[index].task
-            trace, scores = panel.trace(method, batch.inputs, _told(task))
+            trace, scores = collection.trace(method, batch.inputs, _told(task))
             logits = trace["logits"].float()
             chosen = logits.argmax(1)
             found = {

@@ -89,7 +89,6 @@ FORMAT_1_STATE: Stored = {
     "experiment": None,
     "images": [],
     "split_by_content": False,
-    "delivery": {},
     "edit": None,
     "keep_checkpoints": "all",
     "kept_up_to": 0,
@@ -195,6 +194,7 @@ def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
     state["readout_counts"] = {
         name: _counts_1_to_2(rows) for name, rows in state["readout_counts"].items()
     }
+    state["extension_counts"] = state.pop("delivery", {})
     state["end_task"] = _end_task(checkpoint, state, folder)
     # The checkpoint does not say whether W&B was on. Only a sign of it in the folder keeps it on.
     state["uses_wandb"] = (folder / ".wandb-step").exists()

@@ -48,7 +48,7 @@ class RunState:
         experiment: The run's name, which its extensions keep.
         images: The images of all tasks, as entries of an `ImageRecord`.
         split_by_content: Whether the stream counts copies once and keeps them together.
-        delivery: In an extension, (correct, total) on old classes before and after, and on new.
+        extension_counts: (correct, total) on the old classes before and after, and on the new.
         edit: What `edit` has removed and renamed, if it made this run.
         keep_checkpoints: The trainer's setting.
         kept_up_to: The checkpoints up to this task's number were kept under an earlier setting.
@@ -79,7 +79,7 @@ class RunState:
     experiment: str | None = None
     images: list[Any] = field(default_factory=list)
     split_by_content: bool = True
-    delivery: dict[str, tuple[int, int]] = field(default_factory=dict)
+    extension_counts: dict[str, tuple[int, int]] = field(default_factory=dict)
     edit: dict[str, Any] | None = None
     keep_checkpoints: KeptCheckpoints = "auto"
     kept_up_to: int = 0

@@ -61,7 +61,11 @@ def make_results(
         "pooled_curve": matrix.pooled_curve,
         "forgetting_released": matrix.forgetting_released,
         "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
-        **({"extension": _extension(state.delivery)} if state.delivery.get("new") else {}),
+        **(
+            {"extension": _extension(state.extension_counts)}
+            if state.extension_counts.get("new")
+            else {}
+        ),
         "diagnostics": state.diagnostics[-1] | method.diagnostics(),
         "diagnostics_per_task": state.diagnostics,
         "trainable_parameters": state.trainable_parameters,

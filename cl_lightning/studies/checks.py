@@ -14,7 +14,7 @@ from cl_lightning.backbone.loading.names import load_backbone, loading_once
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.data.sources.registry import LAYOUTS
-from cl_lightning.engine.side_work import SideTrainer
+from cl_lightning.engine.inference_trainer import InferenceTrainer
 from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.runs.staleness import RunStatus
 from cl_lightning.studies.plan import Job
@@ -31,7 +31,7 @@ class _OnTheCPU(FitParser):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         own = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
-        self.trainer_class = SideTrainer
+        self.trainer_class = InferenceTrainer
         return super().instantiate_trainer(**own, logger=False, plugins=[LightningEnvironment()])
 
 
@@ -87,7 +87,7 @@ class Statuses:
             return RunStatus("missing")
         try:
             cli = _WithoutInputs(job.command_line(), self._can_load)
-            assert isinstance(cli.trainer, SideTrainer)
+            assert isinstance(cli.trainer, InferenceTrainer)
             return cli.trainer.status(
                 cli.model,
                 cli.datamodule,
@@ -117,7 +117,7 @@ def check_jobs(jobs: Iterable[Job]) -> None:
         for job in {x.arguments: x for x in jobs}.values():
             try:
                 cli = _OnTheCPU(job.command_line())
-                assert isinstance(cli.trainer, SideTrainer)
+                assert isinstance(cli.trainer, InferenceTrainer)
                 if cli.config.trainer.fast_dev_run:
                     raise UserError("trainer.fast_dev_run keeps no results. Use --dry_run.")
                 cli.trainer.check(cli.model, cli.datamodule, job.seed)

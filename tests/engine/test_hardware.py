@@ -13,7 +13,7 @@ import cl_lightning as cl
 from cl_lightning.backbone import execution
 from cl_lightning.data.loading import ShardedImages
 from cl_lightning.engine.launch.ranks import Ranks
-from cl_lightning.engine.precision import PrecisionWish
+from cl_lightning.engine.precision import PrecisionRequest
 from cl_lightning.engine.tracking import hardware
 from cl_lightning.nn.statistics import ClassStatistics
 from tests.custom import fault
@@ -96,7 +96,7 @@ def test_days_on_a_cpu_are_announced_before_any_work(config, monkeypatch, cli, m
 )
 def test_the_arithmetic_on_a_card(monkeypatch, card, precision, tf32, began_with, wanted):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
-    assert PrecisionWish(precision, tf32, prefer_bf16=False).settle(GPU, began_with) == wanted
+    assert PrecisionRequest(precision, tf32, prefer_bf16=False).resolve(GPU, began_with) == wanted
 
 
 @pytest.fixture
@@ -104,9 +104,9 @@ def a100(monkeypatch):
     """Returns a switch after which the trainer chooses its arithmetic as if for an A100."""
 
     def switch():
-        settle = PrecisionWish.settle
+        resolve = PrecisionRequest.resolve
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: A100)
-        monkeypatch.setattr(PrecisionWish, "settle", lambda x, _, old: settle(x, GPU, old))
+        monkeypatch.setattr(PrecisionRequest, "resolve", lambda x, _, old: resolve(x, GPU, old))
 
     return switch
 

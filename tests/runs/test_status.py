@@ -9,7 +9,7 @@ from lightning.pytorch import seed_everything
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_tiny_vit
-from cl_lightning.engine.side_work import SideTrainer
+from cl_lightning.engine.inference_trainer import InferenceTrainer
 from tests.helpers import checkpoint
 from tests.runs.faults import interrupted
 
@@ -32,7 +32,9 @@ def status(vit, images):
         data = cl.TaskStreamDataModule(
             root=images, num_tasks=num_tasks, image_size=16, batch_size=8, augmentation=augmentation
         )
-        trainer = SideTrainer(default_root_dir="run", accelerator="cpu", logger=False, **options)
+        trainer = InferenceTrainer(
+            default_root_dir="run", accelerator="cpu", logger=False, **options
+        )
         return trainer.status(method(str(backbone), epochs=2), data)
 
     return ask

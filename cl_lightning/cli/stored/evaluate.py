@@ -10,8 +10,8 @@ from cl_lightning.cli.stored.opening import frozen_precision, section
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.engine.inference_trainer import InferenceTrainer
 from cl_lightning.engine.precision import find_device, frozen_for_use
-from cl_lightning.engine.side_work import SideTrainer
 from cl_lightning.inference.scored_images import data_to_score
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
@@ -28,7 +28,7 @@ def evaluate(given: Given) -> None:
 class Opened(NamedTuple):
     """A stored run, ready to be scored."""
 
-    trainer: SideTrainer
+    trainer: InferenceTrainer
     method: Method
     readouts: dict[str, Readout]
     data: TaskStreamDataModule
@@ -50,7 +50,7 @@ def open_for_scoring(given: Given) -> Opened:
     options.setdefault("devices", 1)
     readouts = run.readouts(modules)
     try:
-        trainer = SideTrainer(**options, readouts={**readouts})
+        trainer = InferenceTrainer(**options, readouts={**readouts})
     except ValueError as error:
         raise UserError(str(error)) from error
 

@@ -1,4 +1,4 @@
-"""What commands do with a trainer's settings apart from a run, on one device."""
+"""Forward passes and checks under a trainer's settings, for the commands that do not train."""
 
 import logging
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ from cl_lightning.runs.staleness import RunStatus, StoredInputs, check_same_expe
 logger = logging.getLogger(__name__)
 
 
-class SideTrainer(StreamTrainer):
+class InferenceTrainer(StreamTrainer):
     """A trainer for `prepare`, `study` and `analyse`. It is no part of the public API."""
 
     def check(self, model: Method, data: TaskStreamDataModule, seed: int) -> None:
@@ -41,7 +41,7 @@ class SideTrainer(StreamTrainer):
         fit_to_data(model, data)
         data.preview(seed)
         splits = checked_splits(model, data, validates=self._options.validates)
-        self._panel.check(model, [split.task for split in splits])
+        self._readouts.check(model, [split.task for split in splits])
 
     def status(
         self,
@@ -95,8 +95,8 @@ class SideTrainer(StreamTrainer):
         return RunStatus("finished" if results and results["finished"] else "unfinished")
 
     @contextmanager
-    def passes(self, model: Method, data: TaskStreamDataModule) -> Iterator[Passes]:
-        """Lend the means to pass images in this trainer's precision."""
+    def inference_context(self, model: Method, data: TaskStreamDataModule) -> Iterator[Passes]:
+        """Set up the device, precision and cache for forward passes outside `fit`."""
         with ExitStack() as exits:
             display = ProgressDisplay(self._show_progress)
             exits.enter_context(display.shown())
@@ -108,7 +108,7 @@ class SideTrainer(StreamTrainer):
 
     def fill_store(self, model: Method, data: TaskStreamDataModule) -> None:
         """Compute the frozen features that `fit` will ask for."""
-        with self.passes(model, data) as passes:
+        with self.inference_context(model, data) as passes:
             if passes.execution.plain.store:
                 _fill_store(model, passes, self._options)
 

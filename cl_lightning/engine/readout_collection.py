@@ -17,18 +17,19 @@ from cl_lightning.methods.bases.method import Method, within
 from cl_lightning.readouts.base import Readout
 
 
-class Panel:
+class ReadoutCollection(dict[str, Readout]):
     """The readouts of `trainer.readouts`, by name. They share each pass of the backbone."""
 
     def __init__(self, readouts: Mapping[str, Readout | None] | None = None) -> None:
-        self.readouts = {name: x for name, x in (readouts or {}).items() if x is not None}
-        for name, readout in self.readouts.items():
+        given = (readouts or {}).items()
+        super().__init__({name: readout for name, readout in given if readout is not None})
+        for name, readout in self.items():
             if not isinstance(readout, Readout):
                 raise UserError(f"trainer.readouts.{name} is no Readout: {readout!r}.")
 
     def check(self, method: Method, tasks: Sequence[Task] = ()) -> None:
         """Refuse readouts that could not score all of the method's classes."""
-        for name, readout in self.readouts.items():
+        for name, readout in self.items():
             if readout.tasks != method.tasks:
                 raise UserError(
                     f"The readout '{name}' has not learned the tasks that the model has. A readout "
@@ -46,11 +47,11 @@ class Panel:
                 )
 
     def to(self, device: torch.device) -> None:
-        for readout in self.readouts.values():
+        for readout in self.values():
             readout.to(device)
 
     def begin_task(self, task: Task, method: Method) -> None:
-        for name, readout in self.readouts.items():
+        for name, readout in self.items():
             reseed(run_seed(), task.index, "new readout", name)
             readout.begin_task(task, method.feature_width)
         self.to(method.device)
@@ -63,7 +64,7 @@ class Panel:
                 f"Readouts need features as long as feature_width, {method.feature_width}, but "
                 f"{type(method).__name__}.features gives {list(found[0].shape[1:])}."
             )
-        for name, readout in self.readouts.items():
+        for name, readout in self.items():
             reseed(run_seed(), boundary.task.index, "readout", name)
             readout.learn(boundary, *found)
 
@@ -71,17 +72,17 @@ class Panel:
         self, method: Method, images: Tensor, task: Task | None
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Return the method's `trace`, and each readout's scores for the features of that pass."""
-        if not self.readouts:
+        if not self:
             return method.trace(images, task), []
         with _features_once(method, images):
             trace = method.trace(images, task)
             if (features := trace.get("features")) is None:
                 features = method.task_features(images, task) if task else method.features(images)
-        return trace, [within(readout(features), task) for readout in self.readouts.values()]
+        return trace, [within(readout(features), task) for readout in self.values()]
 
     def states(self) -> dict[str, dict[str, Tensor]]:
         """Return what a checkpoint stores."""
-        states = {name: readout.state_dict() for name, readout in self.readouts.items()}
+        states = {name: readout.state_dict() for name, readout in self.items()}
         return move_data_to_device(states, "cpu")
 
 

@@ -108,6 +108,24 @@ def test_results_that_record_no_settings_stand_only_for_their_own_row(cli, sourc
     assert f"{figure:.2f}" in cli(*study).ok().out
 
 
+def test_results_copied_over_those_of_a_run_are_written_again(cli, write_study, started):
+    study = write_study(experiments=MEANS | {"other": ["tiny.yaml", "FeCAM"]})
+    cli(*study).ok()
+    shutil.copy(RUN / "results.json", "out/runs/other-seed1")
+    cli(*study).ok()
+    assert results("out/runs/other-seed1")["method"] == "cl_lightning.FeCAM"
+
+
+def test_a_stale_run_and_its_table_stay_if_the_disk_fills_up(cli, write_study, started):
+    study = [*write_study(experiments=["tiny.yaml"]), "--model=FineTuning"]
+    cli(*study, "--model.epochs=1").ok()
+    files = [*Path("out/runs/tiny-seed1").glob("[!.]*"), Path("out/table.csv")]
+    before = [file.read_bytes() for file in files]
+    done = cli(*study, "--model.epochs=2", "--overwrite", fault(1, "fill_disk"))
+    assert done.status == 1 and "Cannot write" in done.err
+    assert [file.read_bytes() for file in files] == before
+
+
 def test_overwrite_deletes_no_run_that_is_not_stale(cli, write_study, started):
     study = [*write_study(experiments=["tiny.yaml"], set={"model.epochs": 2}), fault(13, "SIGKILL")]
     assert cli(*study).status == 1

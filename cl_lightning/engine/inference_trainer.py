@@ -1,7 +1,7 @@
 """Forward passes and checks under a trainer's settings, for the commands that do not train."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -51,12 +51,14 @@ class InferenceTrainer(StreamTrainer):
         accept_changed_code: bool = False,
         *,
         experiment: str | None = None,
-        has_weights: bool = True,
+        missing_weights: Collection[str] = (),
     ) -> RunStatus:
         """Say what `fit` would find in the run folder. Nothing is locked or written.
 
-        Images that are gone leave a run standing. So do weights: without `has_weights`, the
-        model's backbone only stands in for them. A damaged `last.ckpt` is a `UserError`.
+        A finished run stands if its own images or weights are gone. For the latter, the model's
+        backbone is only a stand-in, and `missing_weights` holds the names that a run would record
+        for the command's. Other inputs that are missing, and a damaged `last.ckpt`, are a
+        `UserError`.
         """
         assert self._folder is not None, "The trainer needs a default_root_dir."
         folder = RunFolder(self._folder.absolute())
@@ -65,11 +67,18 @@ class InferenceTrainer(StreamTrainer):
             return RunStatus("unfinished")
 
         def check(stored: StoredInputs) -> None:
-            stored = stored if has_weights else replace(stored, weights=None)
+            if missing_weights:
+                if stored.weights and stored.weights["name"] not in missing_weights:
+                    raise UserError(f"The weights to compare with {folder.path} are missing.")
+                stored = replace(stored, weights=None)
             # Results without settings have no hash of their images' content either.
             has_images = stored.settings is not None and (
                 bool(data.portions) or _set_up_if_present(data)
             )
+            # Results do not say where their images lay, since they travel between machines.
+            own_root = stored.settings and stored.settings["data"]["root"]
+            if not has_images and own_root and Path(own_root) != data.root:
+                raise UserError(f"The images to compare with {folder.path} are not in {data.root}.")
             self._check_current(
                 stored, folder.path, model, data, parent, accept_changed_code, has_images
             )

@@ -11,6 +11,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from cl_lightning.backbone.loading.names import load_backbone, loading_once
+from cl_lightning.backbone.loading.published import PRESETS
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.data.sources.registry import LAYOUTS
@@ -44,8 +45,9 @@ class _WithoutInputs(_OnTheCPU):
 
     def before_instantiate_classes(self) -> None:
         backbone = self.config.get("model.init_args.backbone")
-        self.has_weights = not isinstance(backbone, str) or self._can_load(backbone)
-        if not self.has_weights:
+        self.missing_backbone: str | None = None
+        if isinstance(backbone, str) and not self._can_load(backbone):
+            self.missing_backbone = backbone
             self.config.model.init_args.backbone = _STAND_IN
         data = self.config.data
         if data.root is None and isinstance(data.source, str) and data.source in LAYOUTS:
@@ -59,21 +61,22 @@ class Statuses:
         self._accept_changed_code = accept_changed_code
         self._known: dict[Job, RunStatus] = {}
         #: By a backbone's name, why it cannot be loaded, or None if it can.
-        self._load_errors: dict[str, UserError | None] = {}
+        self._load_errors: dict[str, str | None] = {}
+        #: The backbones that finished runs have used, and that cannot be loaded.
+        self._unchecked: set[str] = set()
 
     def of(self, jobs: Iterable[Job]) -> dict[Job, RunStatus]:
         """Return each run's status. A folder is looked at only once."""
-        jobs, tried = list(jobs), set(self._load_errors)
+        jobs, noted = list(jobs), set(self._unchecked)
         with loading_once(), _silent():
             for job in jobs:
                 if job not in self._known:
                     self._known[job] = self._look_at(job)
-        for name, error in self._load_errors.items():
-            if error and name not in tried:
-                logger.warning(
-                    "Finished runs on '%s' are kept without a look at their weights: %s",
-                    *(name, first_line(error)),
-                )
+        for name in sorted(self._unchecked - noted):
+            logger.warning(
+                "Finished runs on '%s' are kept without a look at their weights: %s",
+                *(name, self._load_errors[name]),
+            )
         return {job: self._known[job] for job in jobs}
 
     def finished(self, jobs: Iterable[Job]) -> list[Job]:
@@ -88,17 +91,20 @@ class Statuses:
         try:
             cli = _WithoutInputs(job.command_line(), self._can_load)
             assert isinstance(cli.trainer, InferenceTrainer)
-            return cli.trainer.status(
+            status = cli.trainer.status(
                 cli.model,
                 cli.datamodule,
                 cli.config.start_from,
                 self._accept_changed_code,
                 experiment=job.experiment,
-                has_weights=cli.has_weights,
+                missing_weights=_recorded_names(cli.missing_backbone),
             )
         except UserError:
             # A mistake or a damaged file is no reason to replace a run. `fit` will name it.
             return RunStatus("unfinished")
+        if cli.missing_backbone and status.kind == "finished":
+            self._unchecked.add(cli.missing_backbone)
+        return status
 
     def _can_load(self, backbone: str) -> bool:
         if backbone not in self._load_errors:
@@ -106,8 +112,18 @@ class Statuses:
                 load_backbone(backbone)
                 self._load_errors[backbone] = None
             except UserError as error:
-                self._load_errors[backbone] = error
+                self._load_errors[backbone] = first_line(error)
         return self._load_errors[backbone] is None
+
+
+def _recorded_names(backbone: str | None) -> set[str]:
+    """Return what a run may have recorded for a backbone: presets resolved, and paths absolute."""
+    if backbone is None:
+        return set()
+    name = PRESETS.get(backbone, backbone).removeprefix("hf-hub:")
+    architecture, _, file = name.partition(":")
+    as_file = f"{PRESETS.get(architecture, architecture)}:{Path(file).expanduser().absolute()}"
+    return {backbone, name, as_file, str(Path(name).expanduser().resolve())}
 
 
 def check_jobs(jobs: Iterable[Job]) -> None:

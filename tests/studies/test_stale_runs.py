@@ -71,6 +71,18 @@ def test_a_finished_run_stands_when_its_weights_and_images_are_gone(
     cli(*study, "--data.num_tasks=2").refused("data.num_tasks")
 
 
+@pytest.mark.parametrize(
+    "flag", ["--model.backbone=vit_base_patch16_224.dino:absent.pth", "--data.root=absent"]
+)
+def test_other_inputs_that_cannot_be_found_do_not_count_as_gone(cli, write_study, started, flag):
+    study = write_study(experiments=MEANS)
+    cli(*study).ok()
+    before = files_of(RUN)
+    done = cli(*study, flag, "--overwrite").refused("No run was started", "absent")
+    assert "are kept" not in done.err
+    assert files_of(RUN) == before
+
+
 def test_a_run_that_outlived_its_study_is_not_taken_for_the_earlier_one(cli, write_study, started):
     study = write_study(experiments=MEANS)
     cli(*study).ok()

@@ -26,7 +26,7 @@ _MARK = ".study"
 
 
 @dataclass
-class Conductor:
+class StudyRunner:
     """A study in progress.
 
     Attributes:
@@ -47,25 +47,25 @@ class Conductor:
     overwrite: bool = False
     failures: dict[Job, str] = field(default_factory=dict)
 
-    def foreseen(self) -> list[Job]:
+    def planned_jobs(self) -> list[Job]:
         """Return all runs. Where a search has yet to choose, its first setting stands in."""
         trials = [job for cell in self.cells for job in cell.trials()]
-        return trials + [x for cell in self.cells for x in cell.finals(self._foreseen(cell))]
+        return trials + [x for cell in self.cells for x in cell.finals(self._planned_setting(cell))]
 
-    def is_open(self, cell: Cell) -> bool:
+    def search_pending(self, cell: Cell) -> bool:
         """Tell whether a cell's search has yet to choose."""
         return len(self.statuses.finished(cell.trials())) < len(cell.trials())
 
-    def undecided(self) -> set[Job]:
-        """Return those of the foreseen runs that only stand in for what a search will choose."""
+    def provisional_jobs(self) -> set[Job]:
+        """Return those of the planned runs that only stand in for what a search will choose."""
         # One look at all trials loads each backbone only once.
         self.statuses.of(job for cell in self.cells for job in cell.trials())
-        cells = [cell for cell in self.cells if self.is_open(cell)]
+        cells = [cell for cell in self.cells if self.search_pending(cell)]
         return {job for cell in cells for job in cell.finals(cell.settings[0])}
 
     def check(self) -> None:
         """Refuse the study if a run that is still to do could not start."""
-        statuses = self.statuses.of(self.foreseen())
+        statuses = self.statuses.of(self.planned_jobs())
         check_jobs(job for job, status in statuses.items() if status.kind != "finished")
 
     def refuse_stale(self, jobs: Iterable[Job]) -> None:
@@ -92,7 +92,7 @@ class Conductor:
         outcomes = []
         for cell in cells:
             was_run = cell in self.cells
-            if not was_run and self.is_open(cell):
+            if not was_run and self.search_pending(cell):
                 continue
             scores = self._scores(cell)
             setting = self._best(cell, scores)
@@ -106,8 +106,8 @@ class Conductor:
                 )
         return outcomes
 
-    def _foreseen(self, cell: Cell) -> Setting:
-        best = None if self.is_open(cell) else self._best(cell, self._scores(cell))
+    def _planned_setting(self, cell: Cell) -> Setting:
+        best = None if self.search_pending(cell) else self._best(cell, self._scores(cell))
         return best or cell.settings[0]
 
     def _scores(self, cell: Cell) -> list[float | None]:
@@ -122,11 +122,15 @@ class Conductor:
 
     def _best(self, cell: Cell, scores: Sequence[float | None]) -> Setting | None:
         """Return the winner, the earliest among equals, or None if all trials have failed."""
-        best = None
-        for index, score in enumerate(scores):
-            if score is not None and (best is None or is_better(self.metric, score, best[1])):
-                best = index, score
-        return cell.settings[best[0]] if best else None if scores else cell.settings[0]
+        if not scores:  # There was nothing to choose.
+            return cell.settings[0]
+        best_setting, best_score = None, None
+        for setting, score in zip(cell.settings, scores, strict=True):
+            if score is None:
+                continue
+            if best_score is None or is_better(self.metric, score, best_score):
+                best_setting, best_score = setting, score
+        return best_setting
 
     def _run(self, jobs: Sequence[Job]) -> None:
         self.refuse_stale(jobs)

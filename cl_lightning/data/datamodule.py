@@ -51,7 +51,7 @@ from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.data.streams.copies import Copies, identify
 from cl_lightning.data.streams.dataset_spec import DatasetSpec, in_order
 from cl_lightning.data.streams.edited_classes import check_restored, present_names, report_edits
-from cl_lightning.data.streams.readable import readable
+from cl_lightning.data.streams.readable import of_unreadable_classes, readable
 from cl_lightning.data.streams.record import Entry, ImageRecord, changed_images
 from cl_lightning.data.streams.splitting import Splitter
 
@@ -290,6 +290,8 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         #: What the stream leaves out: copies, and by key the images that the model has had.
         self.copies = Copies()
         self.repeated: dict[str, Sample] = {}
+        #: The keys of unreadable images that are left out before the stream is cut.
+        self._skipped_early: set[str] = set()
         #: The classes that are read under another name, or not at all, since `edit` changed them.
         self.edited_classes: dict[str, str | None] = {}
 
@@ -304,6 +306,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self.stretch_deep_images,
             self.copies.duplicates.items(),
         )
+        self.skipped_images += len(self._skipped_early)
 
     def preview(self, seed: int) -> None:
         """Cut the stream as `setup` does under this seed, but decode no image."""
@@ -372,6 +375,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
     def index(self, seed: int, track: Track = untracked) -> list[cutting.Portion]:
         """List the source and cut it as a run with this seed does, without decoding an image."""
         self.copies, self.repeated, self.edited_classes = Copies(), {}, {}
+        self._skipped_early = set()
         splitter = Splitter(
             test_fraction=self.test_fraction,
             validation_fraction=self.validation_fraction,
@@ -526,11 +530,17 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         while self._leaves_out_repeats and self.record:
             splitter.identify(cutting.samples_of(portions))
             repeated = self.record.repeated(portions, frees_held_out=not self.test_fraction)
-            if not repeated:
+            unreadable: set[str] = set()
+            # A file that an earlier run has skipped may be all that is left of its class.
+            if self.skip_unreadable and self.repeated and not repeated:
+                unreadable = of_unreadable_classes(portions, self.root, track)
+            if not (repeated or unreadable):
                 break
             self.repeated |= repeated
+            self._skipped_early |= unreadable
+            remaining = catalog.without(self.repeated.keys() | self._skipped_early)
             with without_notes():
-                portions = self._cut(catalog.without(self.repeated), classes, splitter.anew())
+                portions = self._cut(remaining, classes, splitter.anew())
         return portions
 
     def _cut(

@@ -50,7 +50,13 @@ def data_to_score(
     found = find_images([*earlier, as_flagged], record)
     splits = found.whole + [split for split in found.partial if split.evaluation]
     data.score_earlier(splits)
-    if not splits or (found.causes and not any(split.evaluation for split in splits)):
+    has_images = any(split.evaluation for split in splits)
+    if found.copies.unscored and not (has_images or found.causes):
+        raise UserError(
+            f"All {len(found.copies.unscored)} held-out image(s) of this run are copies of its "
+            "training images, so no accuracy can be measured. Give others with --data.root."
+        )
+    if not splits or (found.causes and not has_images):
         cause = "".join(f" {error}" for error in list(found.causes.values())[-1:])
         raise MissingData(
             f"This run has no test images of its own at hand.{cause}\nTo test on class folders or "

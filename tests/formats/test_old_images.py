@@ -1,6 +1,7 @@
 """What earlier releases have learned is not scored, although they recorded less of it."""
 
 import shutil
+from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,17 @@ def test_a_run_whose_split_parted_copies_is_scored_without_them(cli):
     cli(*extend("more", VIT)).ok()
     assert results("new")["evaluation_sizes"][0] == size
     assert results("new")["accuracy_matrix"][0][0] is None
+
+
+def test_a_run_that_held_out_only_copies_has_nothing_to_score(cli):
+    copy("d48540c/finished/copies")
+    moved_to("run", "copies")
+    stored = checkpoint()
+    for entry in stored["run_state"]["images"]:
+        both = b64decode(entry["trained"]) + b64decode(entry["held_out"])
+        entry["trained"] = b64encode(both).decode()
+    torch.save(stored, "run/last.ckpt")
+    cli(*TEST).refused("are copies of its training images")
 
 
 def test_a_class_that_was_removed_stays_out(cli):

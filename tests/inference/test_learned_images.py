@@ -135,6 +135,18 @@ def test_an_extension_by_one_photo_keeps_its_figures(cli, photos):
     assert reported.curve() == [results()["final_average_accuracy"], accuracy]
 
 
+def test_a_file_that_was_skipped_does_not_block_the_grown_folder(cli, vit):
+    (write_photos("photos") / "cat/broken.png").write_bytes(b"no image")
+    cli(*fit(vit, "photos", "--data.skip_unreadable=true")).ok()
+    assert "no new image" in cli(*extend("photos", new="same")).ok().err
+    write_photos("photos", ["elk"])
+    assert "broken.png" in cli(*extend("photos")).ok().err
+    assert counts("new") == counts("run") | {"elk": 8}
+    assert results("new")["provenance"]["skipped_images"] == 1
+    assert "finished already" in cli(*extend("photos")).ok().err
+    assert scores(cli("test", "--ckpt_path=new"))["task-2"][0] == 2
+
+
 def test_a_removed_and_a_merged_class_do_not_come_back(cli, photos):
     cli(*edit("--remove=dog", "--rename=kitten=cat")).ok()
     for name in ("dog", "kitten"):
@@ -143,6 +155,7 @@ def test_a_removed_and_a_merged_class_do_not_come_back(cli, photos):
     assert counts("new") == {"cat": 8 + 8 + 1}
     assert "'dog' is left out, 'kitten' is read as 'cat'" in done.err
     assert "--data.restore_classes '[dog]'" in done.err
+    assert "extend the run from before the edit" in done.err
     assert "finished already" in cli(*extend("photos", old="edited")).ok().err
     for flags in ([], ["--data.root=photos", "--data.source=folder"]):
         assert scores(cli("test", "--ckpt_path=new", *flags))["task-1"][0] == 4

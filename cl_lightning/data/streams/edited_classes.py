@@ -59,5 +59,10 @@ def report_edits(names: Mapping[str, str | None], can_restore: bool) -> None:
         f"'{old}' is left out" if new is None else f"'{old}' is read as '{new}'"
         for old, new in names.items()
     ]
-    undo = f" To learn such a class again, add --data.restore_classes '[{next(iter(names))}]'."
-    logger.warning("As `edit` has decided, %s.%s", listing(changes), undo if can_restore else "")
+    undo = ""
+    removed = [old for old, new in names.items() if new is None]
+    if can_restore and removed:
+        undo += f" To learn a removed class again, add --data.restore_classes '[{removed[0]}]'."
+    if can_restore and len(removed) < len(names):
+        undo += " To undo a merge or a new name, extend the run from before the edit."
+    logger.warning("As `edit` has decided, %s.%s", listing(changes), undo)

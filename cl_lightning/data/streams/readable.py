@@ -61,6 +61,16 @@ def readable(
     return kept, len(faults)
 
 
+def of_unreadable_classes(portions: Sequence[Portion], root: Path, track: Track) -> set[str]:
+    """Return the keys of the training images of each class that has no readable one in its task."""
+    keys = set()
+    for portion in portions:
+        faults, _ = _examine_files(portion.train, root, track)
+        sound = {sample.class_name for sample in portion.train if sample.key not in faults}
+        keys |= {sample.key for sample in portion.train if sample.class_name not in sound}
+    return keys
+
+
 def _examine_files(
     samples: Sequence[Sample], root: Path, track: Track
 ) -> tuple[dict[str, str], list[str]]:

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from cl_lightning import GroupRefinement
-from cl_lightning.nn.routing.grouping import Grouping, assign, candidates, holding, refine
+from cl_lightning.methods.adapromptcl.grouping import Grouping, assign, candidates, holding, refine
 
 TASKS, WIDTH, RADIUS, GAMMA = 50, 768, 0.4, 1.5
 #: For each stream: its sources, their distance from a common centre, and the noise on a task.

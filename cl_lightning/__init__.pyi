@@ -5,9 +5,7 @@ from .callbacks.classifier_alignment import ClassifierAlignment as ClassifierAli
 from .callbacks.compositional_init import CompositionalInit as CompositionalInit
 from .callbacks.cosine_alignment import CosineAlignment as CosineAlignment
 from .callbacks.damped_merging import DampedMerging as DampedMerging
-from .callbacks.group_refinement import GroupRefinement as GroupRefinement
 from .callbacks.linear_discriminant import LinearDiscriminant as LinearDiscriminant
-from .callbacks.prompt_fusion import PromptFusion as PromptFusion
 from .callbacks.task_inference import TaskInference as TaskInference
 from .contract.suite import Contract as Contract
 from .core.boundary import Boundary as Boundary
@@ -34,13 +32,15 @@ from .inference.editing import edit_run as edit_run
 from .inference.export import export_onnx as export_onnx
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
-from .methods.adapromptcl import AdaPromptCL as AdaPromptCL
+from .methods.adapromptcl.group_refinement import GroupRefinement as GroupRefinement
+from .methods.adapromptcl.method import AdaPromptCL as AdaPromptCL
 from .methods.aper import APER as APER
 from .methods.bases.head_method import HeadMethod as HeadMethod
 from .methods.bases.method import Method as Method
 from .methods.bases.routed import RoutedMethod as RoutedMethod
 from .methods.ease import EASE as EASE
-from .methods.evoprompt import EvoPrompt as EvoPrompt
+from .methods.evoprompt.method import EvoPrompt as EvoPrompt
+from .methods.evoprompt.prompt_fusion import PromptFusion as PromptFusion
 from .methods.fecam import FeCAM as FeCAM
 from .methods.hide_prompt import HiDePrompt as HiDePrompt
 from .methods.inflora import InfLoRA as InfLoRA
@@ -48,7 +48,7 @@ from .methods.lae import LAE as LAE
 from .methods.linear import FineTuning as FineTuning
 from .methods.linear import JointTraining as JointTraining
 from .methods.linear import LinearProbe as LinearProbe
-from .methods.meat import MEAT as MEAT
+from .methods.meat.method import MEAT as MEAT
 from .methods.nme import NME as NME
 from .methods.per_task.adaptor_bert import AdaptorBert as AdaptorBert
 from .methods.per_task.hat import HAT as HAT

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 import cl_lightning as cl
-from cl_lightning.nn.routing import grouping
-from cl_lightning.nn.routing.grouping import Grouping, holding
+from cl_lightning.methods.adapromptcl import grouping
+from cl_lightning.methods.adapromptcl.grouping import Grouping, holding
 from tests.helpers import ROOT
 
 GROUPING_CASES = {

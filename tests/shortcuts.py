@@ -12,9 +12,9 @@ from lightning.fabric.utilities import registry
 DRAWS = "TEST_DRAWS"
 PICTURES = [
     "cl_lightning.engine.recorder.accuracy_matrix_png",
-    "cl_lightning.methods.adapromptcl.task_groups_png",
-    "cl_lightning.methods.meat.kept_share_png",
-    "cl_lightning.methods.meat.token_masks_png",
+    "cl_lightning.methods.adapromptcl.method.task_groups_png",
+    "cl_lightning.methods.meat.method.kept_share_png",
+    "cl_lightning.methods.meat.method.token_masks_png",
 ]
 
 

@@ -17,8 +17,8 @@ from cl_lightning.bench.workload import CLASSES_PER_TASK, TASKS, Workload
 from cl_lightning.core import internals
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
-from cl_lightning.methods.evoprompt import EvoPrompt
-from cl_lightning.nn.prompt_memory import PromptMemory
+from cl_lightning.methods.evoprompt.memory import PromptMemory
+from cl_lightning.methods.evoprompt.method import EvoPrompt
 
 #: As in experiments/evoprompt_cifar.yaml.
 HIDDEN_NODES, PROMPT_LENGTH, LR = 16, 5, 0.005

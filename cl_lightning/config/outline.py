@@ -121,7 +121,13 @@ def _method_and_flags(given: Sequence[tuple[str, str | None]]) -> tuple[str, lis
 
 
 def _method_files() -> list[Path]:
-    return sorted((_SOURCE / "methods").rglob("*.py"))
+    """Return the files of methods and their bases. A paper's folder has its own in method.py."""
+    files = []
+    for file in sorted((_SOURCE / "methods").rglob("*.py")):
+        is_of_a_paper = file.parent.name != "bases" and file.with_name("method.py").exists()
+        if file.name == "method.py" or not is_of_a_paper:
+            files.append(file)
+    return files
 
 
 @cache

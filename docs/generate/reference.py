@@ -21,7 +21,7 @@ SECTIONS = {
         "Parts of a method",
         {
             "Bases": "methods.bases",
-            "Boundary callbacks": "callbacks",
+            "Boundary callbacks": r"callbacks|methods\.\w+\.(prompt_fusion|group_refinement)",
             "Readouts": "readouts",
             "Building blocks": "nn|backbone",
             "Tasks, stages and recipes": r"core\.(task|stage|recipe|boundary|settings)",

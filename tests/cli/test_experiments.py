@@ -106,7 +106,7 @@ def test_config_runs(name, cli, vit, folders):
         flags += [] if whole or domains else ["--data.num_tasks=3"]
         flags += ["--data.max_test_images_per_class=1", "--trainer.evaluate_every_n_tasks=20"]
     flags += [f"--model.backbone={vit}", "--model.epochs=1", "--data.image_size=16"]
-    if "best" in name or name == "small/hide_lora":
+    if name in ("hide_lora_cifar", "small/hide_lora"):
         flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}}"]
     elif "hide_" in name and not is_overlay:
         flags += ["--model.callbacks={tii: {epochs: 1, image_epochs: 1}, tap: {epochs: 1}}"]

@@ -9,7 +9,7 @@ import cl_lightning as cl
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.engine.tracking.forecast import Forecast
-from cl_lightning.nn import fusion
+from cl_lightning.methods.evoprompt import fusion
 from cl_lightning.runs.plan import RunState
 from tests.speed_helpers import flags_of, real_images
 

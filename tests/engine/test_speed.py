@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 import cl_lightning as cl
 from cl_lightning.backbone import execution
 from cl_lightning.backbone.narrow import narrow_types
-from cl_lightning.nn import fusion
+from cl_lightning.methods.evoprompt import fusion
 from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, results
 from tests.shipped import SETTINGS

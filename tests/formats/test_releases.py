@@ -52,6 +52,8 @@ CONFIGS, PREDICTIONS = recorded("configs"), recorded("predictions")
 #: How a run is executed is no part of its recipe.
 EXECUTION = ("data.augment_on_device", "trainer.compile", "trainer.sync_every_n_steps")
 USUAL = CONFIGS.pop("")
+CONFIGS["hide_lora_cifar"] = CONFIGS.pop("best_cifar")
+del CONFIGS["small/best"]  # It was another name of small/hide_lora.
 
 
 @pytest.fixture

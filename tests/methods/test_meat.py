@@ -9,7 +9,7 @@ from PIL import Image
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.plots.masks import blacked_out
+from cl_lightning.methods.meat.plot import blacked_out
 from tests.forking import forked
 from tests.helpers import checkpoint, results
 from tests.method_helpers import task

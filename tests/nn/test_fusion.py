@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_lightning import RunError
-from cl_lightning.nn import fusion, transport
+from cl_lightning.methods.evoprompt import fusion, transport
 from tests.helpers import GOLDEN, assert_golden
 
 seeds = st.integers(0, 1000)

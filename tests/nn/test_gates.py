@@ -11,7 +11,7 @@ from torch import nn
 
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.nn.attachments import gates
+from cl_lightning.methods.meat import gates
 from cl_lightning.nn.packed_masks import PackedMasks
 from tests.helpers import assert_golden
 from tests.task_helpers import case

@@ -9,9 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cl_lightning.nn.routing import grouping
-from cl_lightning.nn.routing.group_bank import representation
-from cl_lightning.nn.routing.grouping import Grouping, holding, ordered
+from cl_lightning.methods.adapromptcl import grouping
+from cl_lightning.methods.adapromptcl.group_bank import representation
+from cl_lightning.methods.adapromptcl.grouping import Grouping, holding, ordered
 from tests.grouping_helpers import GROUPING_CASES as CASES
 from tests.grouping_helpers import unit, walk
 

@@ -2,7 +2,7 @@ import ot
 import pytest
 import torch
 
-from cl_lightning.nn.transport import optimal_plan
+from cl_lightning.methods.evoprompt.transport import optimal_plan
 
 
 def problem(seed, shift):

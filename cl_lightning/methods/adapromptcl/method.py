@@ -9,22 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.callbacks.group_refinement import WARMUP, GroupRefinement
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Blocks, Count, Positive, Range, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
+from cl_lightning.methods.adapromptcl.group_bank import GroupBank, representation
+from cl_lightning.methods.adapromptcl.group_refinement import WARMUP, GroupRefinement
+from cl_lightning.methods.adapromptcl.grouping import Group, assign, holding, main_epochs, without
+from cl_lightning.methods.adapromptcl.plot import task_groups_png
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
 from cl_lightning.nn.attachments.block_modules import Tensors
 from cl_lightning.nn.attachments.prefix import Prefix
 from cl_lightning.nn.head import TrainMask
-from cl_lightning.nn.routing.group_bank import GroupBank, representation
-from cl_lightning.nn.routing.grouping import Group, assign, holding, main_epochs, without
 from cl_lightning.nn.routing.keys import cosines, key_loss
-from cl_lightning.plots.task_groups import task_groups_png
 
 
 class AdaPromptCL(TracedMethod, HeadMethod):

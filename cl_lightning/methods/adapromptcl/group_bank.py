@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_lightning.methods.adapromptcl.grouping import Group, Grouping
 from cl_lightning.nn.attachments.block_modules import Tensors
-from cl_lightning.nn.routing.grouping import Group, Grouping
 
 _SETS = ("groups", "neighbourhoods", "reserved", "trained")
 

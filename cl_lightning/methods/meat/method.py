@@ -12,7 +12,7 @@ from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import NonNegative, Positive, Share
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.task_method import TaskMethod
-from cl_lightning.nn.attachments.gates import (
+from cl_lightning.methods.meat.gates import (
     Masked,
     decide,
     drop_control,
@@ -21,9 +21,9 @@ from cl_lightning.nn.attachments.gates import (
     gumbel_gap,
     sample,
 )
+from cl_lightning.methods.meat.plot import kept_share_png, token_masks_png
 from cl_lightning.nn.packed_masks import PackedMasks
 from cl_lightning.nn.weight_set import ByTask, WeightSet
-from cl_lightning.plots.masks import kept_share_png, token_masks_png
 
 
 class MEAT(TaskMethod):

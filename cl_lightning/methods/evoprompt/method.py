@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.compositional_init import CompositionalInit
-from cl_lightning.callbacks.prompt_fusion import PromptFusion
 from cl_lightning.core.settings import Count, Positive, Size
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.evoprompt.memory import PromptMemory
+from cl_lightning.methods.evoprompt.prompt_fusion import PromptFusion
 from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
 from cl_lightning.nn.head import Reduction
-from cl_lightning.nn.prompt_memory import PromptMemory
 
 
 class EvoPrompt(HeadMethod):
@@ -64,7 +64,9 @@ class EvoPrompt(HeadMethod):
         self.head.add_rows(task.classes)
 
     def planned_epochs(self, task: Task) -> int:
-        return self.epochs if task.index else self.first_task_epochs or self.epochs
+        if task.index == 0 and self.first_task_epochs is not None:
+            return self.first_task_epochs
+        return self.epochs
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return list(self.memory.parameters())

@@ -8,8 +8,15 @@ import torch
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Count, Whole
-from cl_lightning.nn.routing.group_bank import GroupBank
-from cl_lightning.nn.routing.grouping import Grouping, candidates, holding, ordered, refine, without
+from cl_lightning.methods.adapromptcl.group_bank import GroupBank
+from cl_lightning.methods.adapromptcl.grouping import (
+    Grouping,
+    candidates,
+    holding,
+    ordered,
+    refine,
+    without,
+)
 
 #: The stage that gives a task its representation.
 WARMUP = "warmup"

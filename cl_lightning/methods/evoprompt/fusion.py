@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cl_lightning.nn.transport import optimal_plan
+from cl_lightning.methods.evoprompt.transport import optimal_plan
 
 
 class Nodes(NamedTuple):

@@ -10,8 +10,8 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Share
 from cl_lightning.core.task import Task
-from cl_lightning.nn import fusion
-from cl_lightning.nn.prompt_memory import PromptMemory
+from cl_lightning.methods.evoprompt import fusion
+from cl_lightning.methods.evoprompt.memory import PromptMemory
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""MEAT: the method, its gates on tokens and weights, and their picture."""

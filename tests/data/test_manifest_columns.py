@@ -46,6 +46,7 @@ def test_flags_beside_a_column_that_may_be_the_label_are_not_taken_for_it(fit):
         {"who": ["Val", "Dev"]},
         {"part": ["train", "test", "extra", "unsure"]},
         {"fold": ["0", "1", "2"]},
+        {"kfold": ["0", "1"]},
         {"is_valid": ["False", "False", "True"]},
         {"first": ["train", "test"], "second": ["train", "train", "test"]},
     ],

@@ -61,7 +61,8 @@ def test_the_loss_adds_drop_control_to_the_cross_entropy(vit):
     for arguments, extra in [({}, 0.02), ({"mask_tokens": False}, 0)]:
         method = begun(vit, gumbel_noise=False, **arguments)
         plain = method.cross_entropy(method.backbone(images), targets, method.tasks[0])
-        torch.testing.assert_close(method.loss(images, targets, method.tasks[0]), plain + extra)
+        batch = cl.Batch(images, targets, torch.ones(12), 12)
+        torch.testing.assert_close(method.loss(batch, method.tasks[0]), plain + extra)
 
 
 @pytest.mark.slow

@@ -21,7 +21,19 @@ _PATHS = (
 _LABELS = ("class", "classname", "category", "labels", "labelname", "target")
 #: Names that mean the label if the manifest has no other column that could.
 _KINDS = ("breed", "species", "diagnosis", "classid", "labelid", "categoryid", "categoryname")
-_SPLITS = ("subset", "set", "phase", "fold", "partition", "usage", "datasplit", "splitname")
+_SPLITS = (
+    "subset",
+    "set",
+    "phase",
+    "fold",
+    "kfold",
+    "foldid",
+    "cvfold",
+    "partition",
+    "usage",
+    "datasplit",
+    "splitname",
+)
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _DECIMAL = re.compile(r"\d+\.0+|\d+(\.\d+)?[eE]\+?\d\d?")
 #: A column with more distinct values is not one of splits.

@@ -204,5 +204,7 @@ def test_transport_problems_are_solved_side_by_side(cli, config, monkeypatch):
 
     monkeypatch.setattr(fusion, "align", together)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    # A frozen pass puts back the number that it has read, and real threads would round otherwise.
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     cli("fit", "--config", config).ok()
     assert_same_run("run", "in_turn")

@@ -127,6 +127,10 @@ class ReshapedPrefixes(cl.HiDePrompt):
 
 
 class Hoarder(cl.NME):
+    def add_task(self, task):
+        super().add_task(task)
+        self.register_buffer(f"kept{task.index}", torch.zeros(0))
+
     def on_task_end(self, boundary):
         super().on_task_end(boundary)
         kept = torch.cat([self.features(batch.inputs) for batch in boundary.batches("hoard")])
@@ -139,7 +143,7 @@ class HiddenState(cl.NME):
     def on_task_end(self, boundary):
         self.offset += 1
         super().on_task_end(boundary)
-        self.means.add_(self.offset)
+        self.classifier.means.add_(self.offset)
 
 
 class Thawed(cl.NME):

@@ -83,7 +83,8 @@ def test_old_heads_get_a_gradient_in_lwf_only(method, vit):
     built = begun(method, vit, tasks=2).requires_grad_()
     with torch.no_grad():
         built.backbone.vit.norm.bias += 0.1  # LwF's student departs from its teacher.
-    built.loss(probe_images(), torch.full((12, 2), 0.5), built.tasks[1]).sum().backward()
+    batch = cl.Batch(probe_images(), torch.full((12, 2), 0.5), torch.ones(12), 12)
+    built.loss(batch, built.tasks[1]).sum().backward()
     assert (built.head.weights[0].grad is not None) == (method is cl.LwF)
 
 
@@ -191,7 +192,7 @@ def test_lwf_pulls_on_nothing_while_the_student_is_the_teacher(vit):
     method = begun(cl.LwF, vit, tasks=2, stochastic_depth=0.0)
     second = method.tasks[1]
     method.set_stage(method.stages(second)[0])
-    extra = method.loss(images, targets, second)
+    extra = method.loss(cl.Batch(images, targets, torch.ones(12), 12), second)
     extra = (extra - method.cross_entropy(method.backbone(images), targets, second)).mean()
     features = method.backbone(images)
     heads = [method.head.block_logits(features, 0), F.linear(features, *method.backbone.classifier)]

@@ -18,7 +18,7 @@ from cl_lightning.engine.launch.signals import StopRequest
 from cl_lightning.engine.novelty import novelty_images
 from cl_lightning.engine.options import Options
 from cl_lightning.engine.passes import Passes
-from cl_lightning.engine.preparation import checked_splits, fit_to_data
+from cl_lightning.engine.preparation import checked_splits, count_scored_copies, fit_to_data
 from cl_lightning.engine.tracking import hardware
 from cl_lightning.engine.tracking.progress import ProgressDisplay
 from cl_lightning.engine.trainer import StreamTrainer
@@ -99,6 +99,8 @@ class InferenceTrainer(StreamTrainer):
             check(stored)
             if results and checkpoint is None:
                 check_same_experiment(results, folder.path, experiment)
+            if results and results["finished"] and data.portions and not stored.split_by_content:
+                _check_scored_copies(stored, folder.path, data)
         except StaleRun as error:
             return RunStatus("stale", [str(error)])
         return RunStatus("finished" if results and results["finished"] else "unfinished")
@@ -120,6 +122,17 @@ class InferenceTrainer(StreamTrainer):
         with self.inference_context(model, data) as passes:
             if passes.execution.plain.store:
                 _fill_store(model, passes, self._options)
+
+
+def _check_scored_copies(stored: StoredInputs, folder: Path, data: TaskStreamDataModule) -> None:
+    """Raise `StaleRun` for figures that `fit` warns of, since no new run would give them."""
+    stored.cut_stream(data)
+    splits = number_tasks(data.portions, data.scenario, list(stored.earlier_tasks))
+    count = count_scored_copies(splits, data.record.with_splits(splits))
+    if count:
+        raise StaleRun(
+            f"{folder} holds a run that has held out {count} copies of its training images."
+        )
 
 
 def _set_up_if_present(data: TaskStreamDataModule) -> bool:

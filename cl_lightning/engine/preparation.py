@@ -166,15 +166,21 @@ def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
     _settle_decoding(method, data)
 
 
-def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> None:
-    """Say if a stream that was not split by content may have been scored on what it learned."""
+def count_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> int:
+    """Count the held-out images that a run would now leave out, as copies of what it learns."""
     copies = Copies()
     copies.scorable(splits, record)
-    if copies.unscored:
+    return len(copies.unscored)
+
+
+def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> None:
+    """Say if a stream that was not split by content may have been scored on what it learned."""
+    count = count_scored_copies(splits, record)
+    if count:
         logger.warning(
             "%d of this run's held-out images are copies of its training images, and its stored "
             "figures may include them. `cl-lightning test` scores it without them.",
-            len(copies.unscored),
+            count,
         )
 
 

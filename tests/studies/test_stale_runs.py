@@ -161,3 +161,15 @@ def test_a_study_of_the_last_release_counts_as_done(cli, started):
     assert f"{results(RUN)['final_average_accuracy']:.2f}" in table and "fecam" in table
     assert not started
     cli(*study, "--data.batch_size=3").refused("2 run(s) are stale", "data.batch_size")
+
+
+def test_an_old_run_that_was_scored_on_copies_of_its_training_images_is_stale(cli, started):
+    inputs.write_inputs()
+    run = shutil.copytree(ROOT / "tests/formats/d48540c/finished/copies", "out/runs/old-seed1")
+    Path("study.yaml").write_text(f"experiments: {{old: {run}/config.yaml}}")
+    flags = [f"--model.backbone={inputs.VIT}", "--data.root=copies", "--trainer.logger=false"]
+    study = ["study", "--config=study.yaml", "--out=out", *flags]
+    cli(*study).refused("old-seed1", "copies of its training images", "--overwrite")
+    cli(*study, "--overwrite").ok()
+    cli(*study).ok()
+    assert len(started) == 1

@@ -98,6 +98,15 @@ class StreamRun:
         left = tasks[self.state.task - self.state.first_task :]
         return sum(images * max(epochs, 1) for images, epochs in left)
 
+    def measure_as_it_is(self) -> None:
+        """In a run with nothing to learn, fill the gaps of the last row, as `edit` leaves them."""
+        self.state.add_unmeasured_rows()
+        known = self.passes.data.earlier_splits
+        if any(self.state.counts[-1][split.task.index] is None for split in known):
+            for head, row in self.passes.evaluate(self.method, known, self.readouts).counts.items():
+                tasks = [split.task.index for split in known]
+                self.state.fill_last_row(head, dict(zip(tasks, row, strict=True)))
+
     def walk(self) -> None:
         """Do all remaining steps, with a checkpoint after each that has cost something."""
         state = self.state

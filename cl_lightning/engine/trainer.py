@@ -368,7 +368,7 @@ class StreamTrainer(Trainer):
             announce(run, folder, resumed=checkpoint is not None)
         else:
             log.warning("%s holds no new image, so %s gets the model as it is.", data.root, folder)
-            state.add_unmeasured_rows()
+            run.measure_as_it_is()
         if not checkpoint:
             ranks.first(recorder.begin)
             run.saver.save()

@@ -115,6 +115,12 @@ class RunState:
         self._fill_up(rows)
         rows.append([measured.get(task) for task in range(self.task + 1)])
 
+    def fill_last_row(self, readout: str | None, measured: Mapping[int, tuple[int, int]]) -> None:
+        """Enter counts by task into the row of the latest finished task."""
+        rows = self.counts if readout is None else self.readout_counts.setdefault(readout, [])
+        self._fill_up(rows)
+        rows[-1] = [measured.get(task, cell) for task, cell in enumerate(rows[-1])]
+
     def add_unmeasured_rows(self) -> None:
         """Give each finished task a row, even if nothing was measured after it."""
         self._fill_up(self.counts)

@@ -28,9 +28,14 @@ def test_our_own_output_is_never_data(cli, vit, monkeypatch):
 
 def test_a_study_and_a_run_that_has_only_begun_are_no_classes():
     write_photos("photos")
-    write_photo("photos/out/tuning/curves-mine.png")
+    write_photo("photos/out/partial/curves-mine.png")
     Path("photos/runs/killed").mkdir(parents=True)
-    for name in ("out/tuning/.study", "runs/killed/.lock"):
+    for name in (
+        "out/.study",
+        "out/partial/table.csv",
+        "out/partial/table.tex",
+        "runs/killed/.lock",
+    ):
         Path("photos", name).touch()
     assert TaskStreamDataModule(root="photos").catalog().classes == ["cat", "dog"]
 

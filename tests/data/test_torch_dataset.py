@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 
 import cl_lightning as cl
 from cl_lightning.data.sources import torch_dataset
-from tests.helpers import checkpoint
+from tests.helpers import checkpoint, results
 from tests.photo_helpers import extend, scores, write_photos
 
 
@@ -79,7 +79,10 @@ def test_the_record_knows_a_datasets_images_and_their_files(cli, fit):
     assert scores(cli("test", "--ckpt_path=run", "--data.root=known"))["task-1"][0] == 4
     grown = fit(photos, "new", start_from="run", extension=True)
     assert grown["evaluation_sizes"] == [4, 2]
-    assert checkpoint("new")["tasks"][-1]["class_names"] == ("elk",)
+    cli(*extend("photos", new="by_folder")).ok()
+    assert results("by_folder")["evaluation_sizes"] == [4, 2]
+    for run in ("new", "by_folder"):
+        assert checkpoint(run)["tasks"][-1]["class_names"] == ("elk",)
 
 
 GREY = torch.full((3, 4, 4), 0.5)

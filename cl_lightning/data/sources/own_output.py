@@ -14,10 +14,10 @@ _PICTURES = {
         r"(class_accuracy|class_confusion|task_confusion|task_recency|routing|calibration)\.png"
     ),
     ("report.html", "report.csv"): r"report-curves\.png",
-    (".study",): r"curves(-.*)?\.png",
+    ("table.csv", "table.tex"): r"curves(-.*)?\.png",
 }
-#: A run that has only begun, or that `edit` made, has no pictures.
-_SIGNS = (*_PICTURES, (".lock",), ("last.ckpt",))
+#: A run or a study that has only begun has no pictures, nor has a run that `edit` made.
+_SIGNS = (*_PICTURES, (".lock",), (".study",), ("last.ckpt",))
 
 
 def own_pictures(folder: str | Path) -> re.Pattern[str] | None:

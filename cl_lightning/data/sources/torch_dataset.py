@@ -119,10 +119,14 @@ def _listed(dataset: Any, split: str, track: Track) -> tuple[list[Sample], dict[
         stored, content = LazyPixels(partial(_pixels, dataset, index)), hash_pixels(pixels)
         samples.append(Sample(f"{split}/{index:09d}", stored, name, content=content))
     if isinstance(whole, DatasetFolder):
-        # With its file in its group, an image is known again when a command reads that folder.
+        # By its file, an image is known again when a command reads that folder. The pixels' hash
+        # moves into the key, so that another transform still makes another stream.
         paths = [whole.samples[position][0] for position in positions]
         files = hash_files(paths, Path(whole.root).absolute(), track)
-        samples = [replace(sample, group=file) for sample, file in zip(samples, files, strict=True)]
+        samples = [
+            replace(sample, key=f"{sample.key}-{sample.content:016x}", content=file)
+            for sample, file in zip(samples, files, strict=True)
+        ]
     return samples, labels
 
 

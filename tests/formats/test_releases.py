@@ -49,8 +49,13 @@ def recorded(name):
 
 
 CONFIGS, PREDICTIONS = recorded("configs"), recorded("predictions")
-#: How a run is executed is no part of its recipe.
-EXECUTION = ("data.augment_on_device", "trainer.compile", "trainer.sync_every_n_steps")
+#: What a run is called, and how it is executed, is no part of its recipe.
+NO_RECIPE = (
+    "experiment",
+    "data.augment_on_device",
+    "trainer.compile",
+    "trainer.sync_every_n_steps",
+)
 USUAL = CONFIGS.pop("")
 CONFIGS["hide_lora_cifar"] = CONFIGS.pop("best_cifar")
 del CONFIGS["small/best"]  # It was another name of small/hide_lora.
@@ -141,5 +146,5 @@ def test_a_run_stopped_within_a_stage_ends_as_it_would_have(cli, stored, method)
 )
 def test_a_config_has_the_recipe_that_it_had(name):
     wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), inputs.resolved(name)
-    wanted = {key: value for key, value in wanted.items() if key not in EXECUTION}
+    wanted = {key: value for key, value in wanted.items() if key not in NO_RECIPE}
     assert {key: found.get(key, "gone") for key in wanted} == wanted

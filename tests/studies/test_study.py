@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from statistics import fmean, stdev
@@ -17,6 +18,13 @@ from tests.helpers import ROOT, command, finish, results, start
 from tests.own_method import write_own_method
 
 RATES = [1e-5, 0.05]
+
+
+@pytest.fixture(autouse=True)
+def own_modules_from_this_folder():
+    """A study in this process would else find an earlier test's files under these names."""
+    for name in ("my_probe", "my_scale"):
+        sys.modules.pop(name, None)
 
 
 def table(out="out"):

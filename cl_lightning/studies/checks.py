@@ -17,6 +17,7 @@ from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.data.sources.registry import LAYOUTS
 from cl_lightning.engine.inference_trainer import InferenceTrainer
 from cl_lightning.engine.tracking.quiet import quiet_lightning
+from cl_lightning.runs.folder import RESULTS
 from cl_lightning.runs.staleness import RunStatus
 from cl_lightning.studies.plan import Job
 
@@ -60,17 +61,24 @@ class Statuses:
     def __init__(self, accept_changed_code: bool) -> None:
         self._accept_changed_code = accept_changed_code
         self._known: dict[Job, RunStatus] = {}
+        #: Which `results.json` each status is about.
+        self._versions: dict[Job, tuple[int, int] | None] = {}
         #: By a backbone's name, why it cannot be loaded, or None if it can.
         self._load_errors: dict[str, str | None] = {}
         #: The backbones that finished runs have used, and that cannot be loaded.
         self._unchecked: set[str] = set()
 
     def of(self, jobs: Iterable[Job]) -> dict[Job, RunStatus]:
-        """Return each run's status. A folder is looked at only once."""
+        """Return each run's status. A folder is looked at again if its results have changed.
+
+        That happens when a run has outlived an earlier study, and ends during this one.
+        """
         jobs, noted = list(jobs), set(self._unchecked)
         with loading_once(), _silent():
             for job in jobs:
-                if job not in self._known:
+                version = _version_of_results(job)
+                if job not in self._known or self._versions[job] != version:
+                    self._versions[job] = version
                     self._known[job] = self._look_at(job)
         for name in sorted(self._unchecked - noted):
             logger.warning(
@@ -84,6 +92,7 @@ class Statuses:
 
     def note_finished(self, job: Job) -> None:
         self._known[job] = RunStatus("finished")
+        self._versions[job] = _version_of_results(job)
 
     def _look_at(self, job: Job) -> RunStatus:
         if not job.folder.exists():
@@ -114,6 +123,14 @@ class Statuses:
             except UserError as error:
                 self._load_errors[backbone] = first_line(error)
         return self._load_errors[backbone] is None
+
+
+def _version_of_results(job: Job) -> tuple[int, int] | None:
+    try:
+        status = (job.folder / RESULTS).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _recorded_names(backbone: str | None) -> set[str]:

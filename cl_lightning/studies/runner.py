@@ -96,7 +96,10 @@ class StudyRunner:
                 continue
             scores = self._scores(cell)
             setting = self._best(cell, scores)
-            jobs = [] if setting is None else self.statuses.finished(cell.finals(setting))
+            finals = [] if setting is None else cell.finals(setting)
+            if was_run:
+                self._note_replaced(finals)
+            jobs = [job for job in self.statuses.finished(finals) if job not in self.failures]
             if was_run or jobs:
                 group = Group([read_run(job.folder) for job in jobs])
                 trials = list(zip(map(_as_texts, cell.settings), scores, strict=False))
@@ -106,12 +109,22 @@ class StudyRunner:
                 )
         return outcomes
 
+    def _note_replaced(self, jobs: Sequence[Job]) -> None:
+        """Count runs as failed that were finished, and that another process has since replaced."""
+        for job, status in self.statuses.of(jobs).items():
+            if status.kind != "finished" and job not in self.failures:
+                changes = [" ".join(_without_advice(x).split()) for x in status.changes]
+                cause = " ".join(["It has changed while the study ran.", *changes])
+                self.failures[job] = cause
+                logger.warning("%s has failed: %s", job.name, cause)
+
     def _planned_setting(self, cell: Cell) -> Setting:
         best = None if self.search_pending(cell) else self._best(cell, self._scores(cell))
         return best or cell.settings[0]
 
     def _scores(self, cell: Cell) -> list[float | None]:
         """Return each trial's figure. One that has none counts as failed."""
+        self._note_replaced(cell.trials())
         scores = []
         for job in cell.trials():
             score = None if job in self.failures else read_run(job.folder).figures.get(self.metric)

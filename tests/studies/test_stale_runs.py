@@ -8,7 +8,9 @@ import pytest
 import safetensors.torch
 from PIL import Image
 
+from cl_lightning.studies import executors
 from tests.custom import fault
+from tests.forking import forked
 from tests.formats import inputs
 from tests.helpers import ROOT, files_of, results
 
@@ -173,3 +175,21 @@ def test_an_old_run_that_was_scored_on_copies_of_its_training_images_is_stale(cl
     cli(*study, "--overwrite").ok()
     cli(*study).ok()
     assert len(started) == 1
+
+
+def test_a_run_that_is_replaced_while_the_study_works_gives_no_figure(
+    cli, write_study, started, monkeypatch
+):
+    study = write_study(experiments=MEANS | {"later": MEANS["means"]})
+    cli(*study, "--only", "means").ok()
+    table, start_run = Path("out/table.csv").read_bytes(), executors.Popen
+
+    def start_after_the_orphan(*arguments, **options):
+        forked(*started[0]["flags"], "--data.num_tasks=2", "--overwrite").ok()
+        return start_run(*arguments, **options)
+
+    monkeypatch.setattr(executors, "Popen", start_after_the_orphan)
+    done = cli(*study)
+    assert done.status == 1 and "| means | failed |" in done.out
+    assert "data.num_tasks" in done.err
+    assert Path("out/table.csv").read_bytes() == table

@@ -76,7 +76,7 @@ class OpaqueBackbone(Backbone):
         raise UserError(
             f"This method needs a stack of plain ViT blocks, and '{self.name}' is none: "
             f"{self._why_not_plain}. Use a ViT, DeiT, DINO, CLIP, MAE, SigLIP or EVA-02 model, or "
-            "a method on frozen features, such as NME, FeCAM or LinearProbe."
+            "a method that reads only the frozen feature."
         )
 
     def _feature(self, images: Tensor) -> Tensor:

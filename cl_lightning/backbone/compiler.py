@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 #: An attachment that acts inside the blocks needs graphs for each, with and without gradients.
 _GRAPHS = 64
-#: From about so many steps on, compiling wins its own time back.
+#: An estimate of the steps from which compiling wins its own time back.
 _STEPS_THAT_PAY = 5000
 _NOTHING = Attachment()
 
@@ -40,12 +40,13 @@ class BlockCompiler:
     """Runs blocks through `torch.compile`, once it has a backend.
 
     All blocks that an attachment leaves plain share one graph, whatever tokens it adds between
-    them. The others need one each, and are compiled only if the backend was asked for.
+    them. The others need one each. Unless the backend was asked for, only plain blocks with frozen
+    weights are compiled, and only in mixed precision.
     """
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend: str | None = None
-        self._compiles_attachments = backend is not None
+        self._was_asked_for = backend is not None
         self._run_block: Callable[..., Tensor] = run_block
         if backend:
             self._start(backend)
@@ -80,15 +81,17 @@ class BlockCompiler:
         rows: slice,
     ) -> Tensor:
         """Do as `run_block` does. `rounded` has copies of the frozen weights, or is empty."""
-        if _acts_inside(attachment):
-            run = self._run_block if self._compiles_attachments else run_block
-            return run(block, index, tokens, attachment, rows)
         attention, mlp = block.attn, block.mlp
         layers = {"qkv": attention.qkv, "proj": attention.proj, "fc1": mlp.fc1, "fc2": mlp.fc2}
-        plain = _NOTHING
-        if all(type(x) is Linear and x.weight in rounded for x in layers.values()):
-            plain = _GivenWeights({name: rounded[x.weight] for name, x in layers.items()})
-        return self._run_block(block, 0, tokens, plain, rows)
+        is_plain = not _acts_inside(attachment)
+        if is_plain and all(type(x) is Linear and x.weight in rounded for x in layers.values()):
+            weights = _GivenWeights({name: rounded[x.weight] for name, x in layers.items()})
+            return self._run_block(block, 0, tokens, weights, rows)
+        if not self._was_asked_for:
+            return run_block(block, index, tokens, attachment, rows)
+        if is_plain:
+            return self._run_block(block, 0, tokens, _NOTHING, rows)
+        return self._run_block(block, index, tokens, attachment, rows)
 
     def _start(self, backend: str) -> None:
         internals.allow_graphs(_GRAPHS)

@@ -44,6 +44,17 @@ def test_one_graph_serves_all_plain_blocks_and_lengths():
     assert counters["stats"]["unique_graphs"] == 1
 
 
+def test_unasked_only_plain_blocks_with_rounded_weights_are_compiled(monkeypatch):
+    block, compiler, compiled = load_backbone("test_vit:random").vit.blocks[0], BlockCompiler(), []
+    monkeypatch.setattr(compiler, "_run_block", lambda *x: compiled.append(type(x[3])))
+    rounded, tokens = {x: x for x in block.parameters()}, torch.randn(3, 10, 64)
+    compiler.run_block({}, block, 0, tokens, cl.Attachment(), slice(None))
+    compiler.run_block(rounded, block, 0, tokens, cl.FiLM(), slice(None))
+    assert not compiled
+    compiler.run_block(rounded, block, 0, tokens, cl.Attachment(), slice(None))
+    assert len(compiled) == 1
+
+
 def test_a_cpu_compiles_nothing_unasked():
     compiler = BlockCompiler()
     compiler.start_if_it_pays(load_backbone("test_vit:random"), steps=10**6)

@@ -29,7 +29,8 @@ def test_the_last_block_computes_only_the_rows_that_are_read(vit):
     backbone, images, rows = load_backbone(str(vit)), torch.rand(2, 3, 16, 16), []
     whole = backbone.tokens(images)
     last = backbone.vit.blocks[-1].mlp.fc1
-    last.register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1]))
+    forward = last.forward  # A forward hook would be shown all rows.
+    last.forward = lambda inputs: rows.append(inputs.shape[1]) or forward(inputs)
     torch.testing.assert_close(backbone(images), whole[:, 0])
     torch.testing.assert_close(backbone.tokens(images, rows=slice(-3, None)), whole[:, -3:])
     assert rows == [1, 3]

@@ -114,7 +114,7 @@ def test_fecams_distance_is_that_of_the_shrunk_correlations():
 @pytest.mark.slow
 def test_fecam_ignores_the_order_of_tasks_and_can_forget_a_class(fit):
     method, states = fit(cl.FeCAM)
-    assert unchanged(states[0], states[2], "means", "factors")
+    assert unchanged(states[0], states[2], "classifier.means", "classifier.factors")
     shuffled, _ = fit(cl.FeCAM, "--data.class_order_seed=1", out="shuffled")
     assert shuffled.class_names != method.class_names
     torch.testing.assert_close(by_name(shuffled), by_name(method))

@@ -43,7 +43,7 @@ def measure(root: Path, check: bool) -> None:
     from cl_lightning import TaskStreamDataModule
     from cl_lightning.data.streams.cutting import number_tasks, split_hash
     from cl_lightning.data.streams.readable import readable
-    from cl_lightning.engine.tracking.progress import ProgressDisplay
+    from cl_lightning.trainer.tracking.progress import ProgressDisplay
 
     imported, display = peak_gigabytes(), ProgressDisplay(enabled=True)
     with display.shown():

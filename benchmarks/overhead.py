@@ -18,8 +18,8 @@ PARTS = {
         "torch.optim.adam: adam",
     ],
     "reading and resizing images": ["cl_lightning.data.loading:ShardedImages __getitem__"],
-    "checkpoints": ["cl_lightning.engine.saving:Saver save"],
-    "results and pictures": ["cl_lightning.engine.recorder:Recorder publish"],
+    "checkpoints": ["cl_lightning.trainer.saving:Saver save"],
+    "results and pictures": ["cl_lightning.trainer.recorder:Recorder publish"],
     "checking the cache": ["cl_lightning.backbone.execution:Execution begin_pass"],
 }
 seconds = dict.fromkeys(PARTS, 0.0)

@@ -27,7 +27,6 @@ from .data.sources.custom import ImageSource as ImageSource
 from .data.sources.custom import LabelledImage as LabelledImage
 from .data.sources.torch_dataset import DatasetSource as DatasetSource
 from .data.streams.dataset_spec import DatasetSpec as DatasetSpec
-from .engine.trainer import StreamTrainer as StreamTrainer
 from .inference.editing import edit_run as edit_run
 from .inference.export import export_onnx as export_onnx
 from .inference.predictor import Prediction as Prediction
@@ -94,5 +93,6 @@ from .readouts.ridge import Ridge as Ridge
 from .readouts.whitened import WhitenedMeans as WhitenedMeans
 from .runs.run import load_method as load_method
 from .runs.run import load_readouts as load_readouts
+from .trainer.trainer import StreamTrainer as StreamTrainer
 
 __all__: list[str]

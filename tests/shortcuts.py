@@ -11,7 +11,7 @@ from lightning.fabric.utilities import registry
 #: Set in the environment, which forked processes get, by the mark `draws`.
 DRAWS = "TEST_DRAWS"
 PICTURES = [
-    "cl_lightning.engine.recorder.accuracy_matrix_png",
+    "cl_lightning.trainer.recorder.accuracy_matrix_png",
     "cl_lightning.methods.adapromptcl.method.task_groups_png",
     "cl_lightning.methods.meat.method.kept_share_png",
     "cl_lightning.methods.meat.method.token_masks_png",

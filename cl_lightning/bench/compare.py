@@ -19,7 +19,7 @@ from cl_lightning.bench import contenders, flagship, frozen
 from cl_lightning.bench.contenders import Contender
 from cl_lightning.bench.workload import SIZES, Workload, write_images
 from cl_lightning.core.processor import device_name
-from cl_lightning.engine.precision import has_native_bfloat16, resolve_frozen_precision
+from cl_lightning.trainer.precision import has_native_bfloat16, resolve_frozen_precision
 
 logger = logging.getLogger(__name__)
 

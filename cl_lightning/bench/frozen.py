@@ -19,11 +19,11 @@ from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.bench.contenders import Contender, time_fit, timed
 from cl_lightning.bench.workload import Workload
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.precision import resolve_frozen_precision
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.methods.linear import LinearProbe
 from cl_lightning.methods.nme import NME
 from cl_lightning.methods.ranpac import RanPAC
+from cl_lightning.trainer.precision import resolve_frozen_precision
 
 _METHODS: list[Callable[[str], Method]] = [
     NME,

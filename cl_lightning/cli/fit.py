@@ -7,8 +7,8 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.cli.printing import print_results
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.configured import import_modules
-from cl_lightning.engine.tracking.quiet import quiet_lightning
-from cl_lightning.engine.trainer import StreamTrainer
+from cl_lightning.trainer.tracking.quiet import quiet_lightning
+from cl_lightning.trainer.trainer import StreamTrainer
 
 
 def fit(given: Given, base: Mapping[str, Any] | None = None) -> None:

@@ -9,12 +9,12 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
-from cl_lightning.engine.inference_trainer import InferenceTrainer
-from cl_lightning.engine.precision import find_device
-from cl_lightning.engine.preparation import checked_splits, fit_to_data
-from cl_lightning.engine.tracking.announcement import announce_stream
-from cl_lightning.engine.tracking.progress import ProgressDisplay
-from cl_lightning.engine.tracking.quiet import quiet_lightning
+from cl_lightning.trainer.inference_trainer import InferenceTrainer
+from cl_lightning.trainer.precision import find_device
+from cl_lightning.trainer.preparation import checked_splits, fit_to_data
+from cl_lightning.trainer.tracking.announcement import announce_stream
+from cl_lightning.trainer.tracking.progress import ProgressDisplay
+from cl_lightning.trainer.tracking.quiet import quiet_lightning
 
 logger = logging.getLogger(__name__)
 

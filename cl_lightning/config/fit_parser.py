@@ -15,8 +15,8 @@ from cl_lightning.config.layers import Layers
 from cl_lightning.config.mistakes import name_mistake
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.trainer.trainer import StreamTrainer
 
 
 class FitParser(LightningCLI):

@@ -13,8 +13,8 @@ from cl_lightning.core.configured import import_class, split_entry
 from cl_lightning.core.errors import UserError, did_you_mean
 from cl_lightning.core.settings import constructors, parameters_of, typed
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.trainer.trainer import StreamTrainer
 
 _SECTIONS = (TaskStreamDataModule, StreamTrainer)
 _STANDARD = ("builtins", "pathlib", "typing")

@@ -43,7 +43,7 @@ def keys_of_fit() -> list[str]:
     sections = [
         ("data", _SOURCE / "data/datamodule.py", "TaskStreamDataModule"),
         ("data.augmentation", _SOURCE / "data/images/transforms.py", "Augmentation"),
-        ("trainer", _SOURCE / "engine/trainer.py", "StreamTrainer"),
+        ("trainer", _SOURCE / "trainer/trainer.py", "StreamTrainer"),
         ("trainer", Path(lightning.origin).with_name("pytorch") / "trainer/trainer.py", "Trainer"),
     ]
     keys = [f"{at}.{x}" for at, file, name in sections for x in _arguments(_classes(file)[name])]

@@ -22,9 +22,9 @@ from cl_lightning.core.tensors import coloured_images
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.transforms import Augmentation, make_transform
-from cl_lightning.engine.trainer import StreamTrainer
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.run import load_method
+from cl_lightning.trainer.trainer import StreamTrainer
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Job:
             **options,
         )
         # Drawing the matrix would take a quarter of such a run.
-        undrawn = mock.patch("cl_lightning.engine.recorder.accuracy_matrix_png", return_value=b"")
+        undrawn = mock.patch("cl_lightning.trainer.recorder.accuracy_matrix_png", return_value=b"")
         pictures = method.pictures if self.draws else lambda _: {}
         with (
             recorded_reads(method) as reads,

@@ -15,10 +15,10 @@ from torch import Tensor
 from cl_lightning.contract.second_device import DEVICE, SecondDevice, is_on_device, tensors_in
 from cl_lightning.core.task import Task
 from cl_lightning.data.loading import GlobalBatch, ShardedImages
-from cl_lightning.engine.launch.ranks import Ranks
-from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
+from cl_lightning.trainer.launch.ranks import Ranks
+from cl_lightning.trainer.recorder import Recorder
 
 
 @contextmanager

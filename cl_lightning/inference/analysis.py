@@ -15,14 +15,14 @@ from cl_lightning.core.task import Task
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.engine.passes import Passes, evaluating
-from cl_lightning.engine.readout_collection import ReadoutCollection
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.readouts.base import Readout
 from cl_lightning.readouts.means import Discriminant, Means
 from cl_lightning.readouts.ridge import Ridge
 from cl_lightning.reporting.analysis import Findings
+from cl_lightning.trainer.passes import Passes, evaluating
+from cl_lightning.trainer.readout_collection import ReadoutCollection
 
 #: The most training images of a class on which readouts are fitted afresh.
 REFIT_IMAGES = 100

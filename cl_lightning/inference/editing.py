@@ -16,9 +16,6 @@ from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.layout_checks import warn_of_similar_names
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.data.streams.record import contents_of
-from cl_lightning.engine.extension import predict_alike
-from cl_lightning.engine.options import Options
-from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
 from cl_lightning.runs.checkpoint import (
@@ -30,6 +27,9 @@ from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.results import make_results
 from cl_lightning.runs.run import Run, checkpoint_path
 from cl_lightning.runs.stored_stream import all_streams
+from cl_lightning.trainer.extension import predict_alike
+from cl_lightning.trainer.options import Options
+from cl_lightning.trainer.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from cl_lightning.data.images.decoding import ImageLike, UnreadableImage
 from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import least_side, make_transform
 from cl_lightning.data.sources.files import walk
-from cl_lightning.engine.precision import FrozenPrecision, frozen_for_use
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.run import Run
+from cl_lightning.trainer.precision import FrozenPrecision, frozen_for_use
 
 Item = TypeVar("Item")
 

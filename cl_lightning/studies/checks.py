@@ -15,11 +15,11 @@ from cl_lightning.backbone.loading.published import PRESETS
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.data.sources.registry import LAYOUTS
-from cl_lightning.engine.inference_trainer import InferenceTrainer
-from cl_lightning.engine.tracking.quiet import quiet_lightning
 from cl_lightning.runs.folder import RESULTS
 from cl_lightning.runs.staleness import RunStatus
 from cl_lightning.studies.plan import Job
+from cl_lightning.trainer.inference_trainer import InferenceTrainer
+from cl_lightning.trainer.tracking.quiet import quiet_lightning
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from cl_lightning.core.errors import (
     first_line,
 )
 from cl_lightning.core.settings import typed
-from cl_lightning.engine.launch.signals import StopRequest
+from cl_lightning.trainer.launch.signals import StopRequest
 
 _POLL_SECONDS = 0.2
 #: submitit's own limit is five minutes. A run that reaches this one is requeued, and resumes.

@@ -30,7 +30,7 @@ SECTIONS = {
     ),
     "reference/api.md": (
         "Training and using runs",
-        {"Training": "engine", "Data": "data", "Inference": "inference|runs", "Errors": "core"},
+        {"Training": "trainer", "Data": "data", "Inference": "inference|runs", "Errors": "core"},
     ),
 }
 

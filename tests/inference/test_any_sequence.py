@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from cl_lightning.backbone.loading.names import load_backbone
-from cl_lightning.engine.passes import Passes
+from cl_lightning.trainer.passes import Passes
 from tests.helpers import checkpoint, mostly_slow
 from tests.photo_helpers import digest, extend, fit, write_photo
 from tests.runs.faults import Killed, killed_before_change

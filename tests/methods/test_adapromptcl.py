@@ -9,9 +9,9 @@ from lightning.pytorch import Callback
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.engine.recorder import Recorder
 from cl_lightning.methods.adapromptcl.grouping import ordered, without
 from cl_lightning.runs.plan import RunState
+from cl_lightning.trainer.recorder import Recorder
 from tests.forking import forked, on_two_ranks
 from tests.grouping_helpers import ADAPROMPT, GROUPING_CASES, unit, walk
 from tests.helpers import assert_same_run, checkpoint, logged, results

@@ -9,7 +9,7 @@ from lightning.pytorch import seed_everything
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_tiny_vit
-from cl_lightning.engine.inference_trainer import InferenceTrainer
+from cl_lightning.trainer.inference_trainer import InferenceTrainer
 from tests.helpers import checkpoint
 from tests.runs.faults import interrupted
 

@@ -10,12 +10,12 @@ from cl_lightning.cli.stored.opening import frozen_precision, section
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.inference_trainer import InferenceTrainer
-from cl_lightning.engine.precision import find_device, frozen_for_use
 from cl_lightning.inference.scored_images import data_to_score
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
 from cl_lightning.runs.run import Run
+from cl_lightning.trainer.inference_trainer import InferenceTrainer
+from cl_lightning.trainer.precision import find_device, frozen_for_use
 
 
 def evaluate(given: Given) -> None:

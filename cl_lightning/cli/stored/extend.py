@@ -10,10 +10,10 @@ from cl_lightning.core.configured import describe, import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.engine.options import Options
 from cl_lightning.runs.config import LIGHTNING_SETTINGS, describe_data, keys_with
 from cl_lightning.runs.run import Run
 from cl_lightning.runs.stored_stream import data_arguments
+from cl_lightning.trainer.options import Options
 
 
 def extend(given: Given) -> None:

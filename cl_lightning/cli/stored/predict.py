@@ -12,8 +12,8 @@ from cl_lightning.cli.stored.opening import frozen_precision, predictor_for
 from cl_lightning.core.errors import RunError, UserError, check_range, escape_controls, listing
 from cl_lightning.core.text import no_formula
 from cl_lightning.data.images.decoding import UnreadableImage
-from cl_lightning.engine.precision import find_device
 from cl_lightning.inference.predictor import Prediction
+from cl_lightning.trainer.precision import find_device
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,221 @@
+"""Brings a method, a stream and a run folder into agreement before any work is done."""
+
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.sources.layout_checks import (
+    refuse_parent_folder,
+    refuse_unread_images,
+    warn_of_similar_names,
+)
+from cl_lightning.data.streams.copies import Copies
+from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
+from cl_lightning.data.streams.record import ImageRecord
+from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
+from cl_lightning.runs.plan import RunState
+from cl_lightning.runs.run import Run
+from cl_lightning.runs.staleness import StoredInputs, content_hash
+from cl_lightning.trainer import extension
+from cl_lightning.trainer.launch.ranks import Ranks
+from cl_lightning.trainer.readout_collection import ReadoutCollection
+from cl_lightning.trainer.validation import check_stopping
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Preparation:
+    """What a run begins with. All ranks do each step, and one's mistake stops them all."""
+
+    method: Method
+    readouts: ReadoutCollection
+    data: TaskStreamDataModule
+    ranks: Ranks
+    config: dict[str, Any]
+
+    def start_afresh(self) -> RunState:
+        """Prepare a new run, which follows the tasks that the method has learned already."""
+        method = self.method
+        self.ranks.each(partial(self.data.follow, method.image_record))
+        images = self._agreed_split_hash()
+        self.ranks.each(partial(fit_to_data, method, self.data))
+        # Ranks that were seeded only after the method was built have drawn different values.
+        initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
+        method.load_learned_state(initial)
+        known = len(method.tasks)
+        return RunState(
+            split_hash=images,
+            content_hash=content_hash(self.data.portions),
+            first_task=known,
+            task=known,
+            images=method.image_record.entries,
+            diagnostics=[{} for _ in method.tasks],
+        )
+
+    def start_from(self, path: Path) -> RunState:
+        """Prepare a new run that follows the tasks of the run at `path`."""
+        parent = self.ranks.first(partial(Run.open, path)).checkpoint
+        self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
+        self.ranks.each(partial(restore_readouts, self.readouts, parent))
+        self.ranks.each(partial(extension.complete_record, parent, self.method, self.data))
+        state = self.start_afresh()
+        extension.inherit(state, parent, path, self.data, self.readouts)
+        return state
+
+    def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
+        """Load the folder's checkpoint, which `check_current` has passed."""
+        state = RunState(**checkpoint["run_state"])
+
+        def load() -> None:
+            StoredInputs.of_checkpoint(checkpoint).cut_stream(self.data)
+            restore(self.method, checkpoint)
+            _settle_decoding(self.method, self.data)
+            restore_readouts(self.readouts, checkpoint)
+
+        self.ranks.each(load)
+        training_state = checkpoint["training_state"]
+        if training_state["precision"]:
+            trainer.precision_plugin.load_state_dict(training_state["precision"])
+        return state
+
+    def splits(self, state: RunState, validates: bool) -> list[TaskSplit]:
+        """Return this run's tasks. Of earlier runs' tasks, keep those that every rank finds."""
+        method, data, ranks = self.method, self.data, self.ranks
+        splits: list[TaskSplit] = []
+        ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
+        ranks.each(partial(self.readouts.check, method, [x.task for x in splits]))
+        was_finished = state.finished
+        state.end_task = state.first_task + len(splits)
+        record = data.record.with_splits(splits)
+        state.images = method.image_entries = record.entries
+        if was_finished:
+            _warn_of_scored_copies(splits, record)
+            return splits
+        splits = data.copies.scorable(splits, record)
+        data.report_left_out()
+        ranks.each(partial(extension.find_old_images, state, method, data, record))
+        data.score_earlier(
+            self._on_every_rank(data.earlier_splits), self._on_every_rank(data.partial_splits)
+        )
+        state.drop_counts_of_other_images(
+            {split.task.index: len(split.evaluation) for split in (*data.earlier_splits, *splits)}
+        )
+        return splits
+
+    def _on_every_rank(self, found: Sequence[TaskSplit]) -> list[TaskSplit]:
+        sizes = {(split.task.index, len(split.evaluation)) for split in found}
+        everywhere = {index for index, _ in set.intersection(*self.ranks.gather(sizes))}
+        return [split for split in found if split.task.index in everywhere]
+
+    def _agreed_split_hash(self) -> str:
+        """Return the stream's hash. Ranks deal one global batch, so they must build the same."""
+        own = run_seed(), split_hash(self.data.portions)
+        seeds, hashes = zip(*self.ranks.gather(own), strict=True)
+
+        def compare() -> None:
+            if len(set(seeds)) > 1:
+                raise UserError("The ranks have different seeds. Give seed_everything one number.")
+            if len(set(hashes)) > 1:
+                raise UserError(f"The ranks find different images in {self.data.root}.")
+
+        self.ranks.first(compare)
+        return str(hashes[0])
+
+
+def checked_splits(
+    method: Method, data: TaskStreamDataModule, first: int = 0, validates: bool = True
+) -> list[TaskSplit]:
+    """Number the stream's tasks from `first` on, and refuse what the method cannot learn."""
+    splits = number_tasks(data.portions, data.scenario, method.tasks[:first])
+    method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
+    if len(method.tasks) == first:
+        known = method.class_names
+        in_part = data.max_classes or data.repeated or data.edited_classes
+        whole_folder = data.source == "folder" and not in_part
+        if whole_folder and data.root.is_dir():
+            refuse_parent_folder(data.root, [x for y in data.portions for x in y.train], known)
+        if data.source == "digits" and data.init_args.get("root") is not None:
+            refuse_unread_images(data.root)
+        warn_of_similar_names(class_names_of(tasks), known)
+        _check_recipe(method, tasks, validates and data.has_validation)
+    return splits
+
+
+def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
+    """Set the backbone up for the stream's images."""
+    for name in ("image_size", "position_span"):
+        given, learned = getattr(data, name), getattr(method.backbone, name)
+        if method.tasks and given != learned:
+            raise UserError(f"data.{name} is {given}, but the model has learned at {learned}.")
+    method.backbone.set_image_size(data.image_size, data.position_span)
+    if data.mean is not None and data.std is not None:
+        method.backbone.set_normalization(data.mean, data.std)
+    _settle_decoding(method, data)
+
+
+def count_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> int:
+    """Count the held-out images that a run would now leave out, as copies of what it learns."""
+    copies = Copies()
+    copies.scorable(splits, record)
+    return len(copies.unscored)
+
+
+def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> None:
+    """Say if a stream that was not split by content may have been scored on what it learned."""
+    count = count_scored_copies(splits, record)
+    if count:
+        logger.warning(
+            "%d of this run's held-out images are copies of its training images, and its stored "
+            "figures may include them. `cl-lightning test` scores it without them.",
+            count,
+        )
+
+
+def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:
+    data.settle_decoding(method.reduced_decoding)
+    if not method.tasks:
+        method.reduced_decoding = data.reduced_decoding
+
+
+def _check_recipe(method: Method, tasks: Sequence[Task], has_validation: bool) -> None:
+    """Try `model.recipe` on a copy of the method, for the next two of its `tasks`."""
+    if not (changes := method.recipe_changes):
+        return
+    trial, names = deepcopy(method), {}
+    for task in tasks[len(method.tasks) :][:2]:
+        trial.begin_task(task)
+        try:
+            for name, stage in trial.stages_to_run(task).items():
+                names[name] = True
+                check_stopping(trial, stage, has_validation)
+                if not stage.parameters:
+                    continue
+                for parameter in stage.parameters:
+                    parameter.grad = torch.zeros_like(parameter)
+                stage.optimizer(list(stage.parameters)).step(lambda: 0.0)
+                if stage.schedule and stage.epochs:
+                    stage.schedule(stage.epochs - 1, 1e-3)
+        except (TypeError, ValueError, RuntimeError, KeyError) as error:
+            raise UserError(f"model.recipe cannot be used: {first_line(error)}") from error
+    unknown = [name for name in changes.get("stages", ()) if name not in names]
+    # An extension inherits the recipe, also for stages that only a first task has.
+    if unknown and not method.tasks:
+        raise UserError(
+            f"model.recipe.stages names {listing(unknown)}, but the stages are: "
+            f"{listing(names) or 'none'}.{did_you_mean(unknown[0], names)}"
+        )
+    if unknown or not names:
+        logger.warning("model.recipe names training that this run does not have.")

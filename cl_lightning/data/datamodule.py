@@ -276,7 +276,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
             self._check_datasets()
 
         #: What `setup` finds: each task's images, how they were split, and how many were skipped.
-        self.portions: list[cutting.Portion] = []
+        self.portions: list[cutting.TaskSamples] = []
         self.evaluation_split = "validation" if validation_fraction else "test"
         self.test_split: Literal["source", "seeded"] = "source"
         self.skipped_images = 0
@@ -372,7 +372,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         assert self.source != "datasets"
         return self._read(self.source, self.root, self.scenario, self.source, track)
 
-    def index(self, seed: int, track: Track = untracked) -> list[cutting.Portion]:
+    def index(self, seed: int, track: Track = untracked) -> list[cutting.TaskSamples]:
         """List the source and cut it as a run with this seed does, without decoding an image."""
         self.copies, self.repeated, self.edited_classes = Copies(), {}, {}
         self._skipped_early = set()
@@ -508,7 +508,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         decoding = least if self.reduced_decoding else None, self.stretch_deep_images
         return Reading(*decoding, self.framing, side, self.interpolation)
 
-    def _cut_new_images(self, splitter: Splitter, track: Track) -> list[cutting.Portion]:
+    def _cut_new_images(self, splitter: Splitter, track: Track) -> list[cutting.TaskSamples]:
         """Cut one source into tasks. An extension leaves out what the model has had."""
         catalog = self.catalog(track)
         if catalog.pretrained:
@@ -545,7 +545,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
 
     def _cut(
         self, catalog: Catalog, classes: list[str], splitter: Splitter
-    ) -> list[cutting.Portion]:
+    ) -> list[cutting.TaskSamples]:
         catalog = splitter.split(catalog, self.root)
         if self.repeated:
             remaining = set(catalog.classes)
@@ -559,7 +559,7 @@ class TaskStreamDataModule(Configured, LightningDataModule):
         sizes = self.first_task_classes, self.classes_per_task
         return cutting.cut_by_class(catalog, classes, num_tasks, *sizes)
 
-    def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[cutting.Portion]:
+    def _mix(self, splitter: Splitter, seed: int, track: Track) -> list[cutting.TaskSamples]:
         """Make tasks of several data sets."""
 
         def read(spec: DatasetSpec) -> tuple[Catalog, Path]:

@@ -16,7 +16,7 @@ from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.registry import is_manifest
 from cl_lightning.data.streams.copies import Copies, identify
-from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit
+from cl_lightning.data.streams.cutting import Labelled, TaskSamples, TaskSplit
 from cl_lightning.data.streams.edited_classes import present_names
 from cl_lightning.data.streams.readable import readable
 from cl_lightning.data.streams.record import ImageRecord
@@ -54,7 +54,7 @@ class LabelledData(TaskStreamDataModule):
         self._check_classes(samples)
         identify(samples, self.root, track)
         self.copies = Copies()
-        listed = Portion(None, [], [], self.copies.drop_duplicates(samples))
+        listed = TaskSamples(None, [], [], self.copies.drop_duplicates(samples))
         self.portions, self.skipped_images = readable(
             self.copies.drop_learned([listed], self.record),
             self.root,

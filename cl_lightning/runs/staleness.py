@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from cl_lightning.core.errors import StaleRun, listing
 from cl_lightning.core.task import Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import Portion, samples_of, split_hash
+from cl_lightning.data.streams.cutting import TaskSamples, samples_of, split_hash
 from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
@@ -145,7 +145,7 @@ def check_same_experiment(results: Mapping[str, Any], folder: Path, experiment: 
         )
 
 
-def content_hash(portions: Sequence[Portion]) -> str:
+def content_hash(portions: Sequence[TaskSamples]) -> str:
     """Return a SHA-256 of the content of a stream's images, in their order."""
     digest = hashlib.sha256()
     for sample in samples_of(portions):

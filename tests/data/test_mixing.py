@@ -15,7 +15,7 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.core.task import class_names_of
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.streams import mixing
-from cl_lightning.data.streams.cutting import Portion, number_tasks
+from cl_lightning.data.streams.cutting import TaskSamples, number_tasks
 from tests.forking import forked
 from tests.grouping_helpers import GROUPING_CASES
 from tests.helpers import logged, results
@@ -101,7 +101,7 @@ def test_borrowed_counts_are_golden(case):
 def test_different_repeats_share_the_images_evenly(sizes, repeats, seed):
     train = [Sample(f"{c}/{i}", Path(), str(c)) for c, n in enumerate(sizes) for i in range(n)]
     spec = DatasetSpec("a", repeats=min(repeats, len(train)), repeat_images="different")
-    portions = mixing.arrange([(spec, Portion(None, [], train, []))], seed, seed)
+    portions = mixing.arrange([(spec, TaskSamples(None, [], train, []))], seed, seed)
     assert sorted(x.key for portion in portions for x in portion.train) == sorted(keys(train))
     for name in map(str, range(len(sizes))):
         counts = [sum(x.class_name == name for x in portion.train) for portion in portions]

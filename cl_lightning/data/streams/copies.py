@@ -11,7 +11,7 @@ from cl_lightning.core.errors import listing
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.catalog import Sample, hash_pixels
 from cl_lightning.data.images.checked import hash_files
-from cl_lightning.data.streams.cutting import Portion, TaskSplit
+from cl_lightning.data.streams.cutting import TaskSamples, TaskSplit
 from cl_lightning.data.streams.record import ImageRecord
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,9 @@ class Copies:
                 self.in_two_classes[sample] = in_any_class[place]
         return [sample for sample in samples if sample.key not in dropped]
 
-    def drop_learned(self, portions: Sequence[Portion], record: ImageRecord) -> list[Portion]:
+    def drop_learned(
+        self, portions: Sequence[TaskSamples], record: ImageRecord
+    ) -> list[TaskSamples]:
         """Hold out nothing that any of these tasks trains on, or that the model has learned."""
         trained = _by_hash(sample for portion in portions for sample in portion.train)
         learned = _by_hash(sample for portion in portions for sample in portion.monitored) | trained

@@ -24,7 +24,7 @@ Labelled = tuple[Sample, int]
 
 
 @dataclass(frozen=True)
-class Portion:
+class TaskSamples:
     """A task's share of a catalog, before it has a place in a stream.
 
     Attributes:
@@ -74,7 +74,7 @@ class _WithLabels(Sequence[Labelled]):
         return self.samples[index], self.labels[self.samples[index].class_name]
 
 
-def samples_of(portions: Iterable[Portion]) -> Iterator[Sample]:
+def samples_of(portions: Iterable[TaskSamples]) -> Iterator[Sample]:
     """Yield the images of some tasks, in whatever role."""
     for portion in portions:
         yield from portion.train
@@ -111,7 +111,7 @@ def cut_by_class(
     num_tasks: int | None,
     first_task_classes: int | None,
     classes_per_task: int | None = None,
-) -> list[Portion]:
+) -> list[TaskSamples]:
     """Give each task a run of consecutive `classes`."""
     num_tasks, count = num_tasks or DEFAULT_NUM_TASKS, len(classes)
     key, least = "num_tasks", num_tasks
@@ -128,7 +128,7 @@ def cut_by_class(
         ends = [*accumulate(task_sizes(count, num_tasks, first_task_classes), initial=0)]
     train, test = (_grouped(x, "class_name") for x in (catalog.train, catalog.test or ()))
     return [
-        Portion(
+        TaskSamples(
             domain=None,
             class_names=classes[start:end],
             train=[sample for name in classes[start:end] for sample in train[name]],
@@ -138,7 +138,7 @@ def cut_by_class(
     ]
 
 
-def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -> list[Portion]:
+def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -> list[TaskSamples]:
     """Give each task one domain. A source without domains is a single one.
 
     If the test images come from other domains than the training images, all tasks share them.
@@ -164,7 +164,7 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
         # A class that only other domains train on may still be tested in this one.
         present = {sample.class_name for sample in (*train, *test)}
         portions.append(
-            Portion(
+            TaskSamples(
                 domain,
                 [name for name in classes if name in present],
                 train,
@@ -179,7 +179,7 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
 
 
 def number_tasks(
-    portions: Sequence[Portion], scenario: Scenario, earlier: Sequence[Task] = ()
+    portions: Sequence[TaskSamples], scenario: Scenario, earlier: Sequence[Task] = ()
 ) -> list[TaskSplit]:
     """Number the tasks and their classes, going on from the `earlier` tasks of a model."""
     if earlier and earlier[0].scenario != scenario:
@@ -230,7 +230,7 @@ def number_tasks(
     return splits
 
 
-def split_hash(portions: Sequence[Portion]) -> str:
+def split_hash(portions: Sequence[TaskSamples]) -> str:
     """Return a SHA-256 of which image, by name and file size, has which label, task and role."""
     digest = hashlib.sha256()
     for index, portion in enumerate(portions):

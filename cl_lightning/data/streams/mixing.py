@@ -9,14 +9,14 @@ from pathlib import Path
 from cl_lightning.core.errors import MissingData, UserError, did_you_mean, listing
 from cl_lightning.core.seeding import derive_seed
 from cl_lightning.data.catalog import Catalog, Sample
-from cl_lightning.data.streams.cutting import Portion
+from cl_lightning.data.streams.cutting import TaskSamples
 from cl_lightning.data.streams.dataset_spec import DatasetSpec
 from cl_lightning.data.streams.splitting import Splitter
 
 logger = logging.getLogger(__name__)
 
 #: A data set, and its images as one task.
-Whole = tuple[DatasetSpec, Portion]
+Whole = tuple[DatasetSpec, TaskSamples]
 
 
 def read_wholes(
@@ -42,7 +42,7 @@ def read_wholes(
         space = spec.label_space or (None if shared_labels else spec.name)
         prefix = f"{space}/" if space else ""
         train = splitter.cap(split.train, spec.max_images_per_class)
-        portion = Portion(
+        portion = TaskSamples(
             domain=None,
             class_names=[prefix + name for name in split.classes],
             train=_of_data_set(train, spec.name, prefix),
@@ -131,7 +131,7 @@ def borrow(wholes: Sequence[Whole], percent: int, pure: int, seed: int) -> list[
     return result
 
 
-def _draw(lender: Portion, count: int, seed: int, borrower: str) -> list[Sample]:
+def _draw(lender: TaskSamples, count: int, seed: int, borrower: str) -> list[Sample]:
     if count > len(lender.train):
         raise UserError(
             f"'{borrower}' would borrow {count} images from '{lender.name}', which has only "
@@ -140,7 +140,7 @@ def _draw(lender: Portion, count: int, seed: int, borrower: str) -> list[Sample]
     return sorted(lender.train, key=lambda x: derive_seed(seed, "borrow", borrower, x.key))[:count]
 
 
-def arrange(wholes: Sequence[Whole], split_seed: int, order_seed: int | None) -> list[Portion]:
+def arrange(wholes: Sequence[Whole], split_seed: int, order_seed: int | None) -> list[TaskSamples]:
     """Repeat the tasks and order them: in rounds, or shuffled by `order_seed`."""
     places = []
     for position, (spec, whole) in enumerate(wholes):

@@ -12,19 +12,19 @@ from cl_lightning.core.faults import fault_lines
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.images.checked import check_files
-from cl_lightning.data.streams.cutting import Portion, samples_of
+from cl_lightning.data.streams.cutting import TaskSamples, samples_of
 
 logger = logging.getLogger(__name__)
 
 
 def readable(
-    portions: list[Portion],
+    portions: list[TaskSamples],
     root: Path,
     skip: bool,
     track: Track,
     stretched: bool = True,
     duplicates: Iterable[tuple[Sample, Sample]] = (),
-) -> tuple[list[Portion], int]:
+) -> tuple[list[TaskSamples], int]:
     """Return the portions without their unreadable images, and the number of those.
 
     `duplicates` pairs the copies that were left out with their originals, whose faults they share.
@@ -61,7 +61,7 @@ def readable(
     return kept, len(faults)
 
 
-def of_unreadable_classes(portions: Sequence[Portion], root: Path, track: Track) -> set[str]:
+def of_unreadable_classes(portions: Sequence[TaskSamples], root: Path, track: Track) -> set[str]:
     """Return the keys of the training images of each class that has no readable one in its task."""
     keys = set()
     for portion in portions:

@@ -15,7 +15,7 @@ import numpy as np
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.streams.cutting import Labelled, Portion, TaskSplit, samples_of
+from cl_lightning.data.streams.cutting import Labelled, TaskSamples, TaskSplit, samples_of
 
 Part = Literal["trained", "held_out", "groups"]
 
@@ -64,7 +64,7 @@ def contents_of(entries: Iterable[Entry]) -> set[int]:
 
 
 def changed_images(
-    portions: Sequence[Portion], entries: Iterable[Entry], first_task: int
+    portions: Sequence[TaskSamples], entries: Iterable[Entry], first_task: int
 ) -> list[Sample]:
     """Return a stream's images that are not recorded in their task, class and role."""
     known: dict[tuple[int, str, Part], set[int]] = defaultdict(set)
@@ -177,7 +177,7 @@ class ImageRecord:
         labels = self._labels_by_content[part].get(sample.content, ())
         return any(composed(sample.class_name) in self._names_of[label] for label in labels)
 
-    def repeated(self, portions: Sequence[Portion], frees_held_out: bool) -> dict[str, Sample]:
+    def repeated(self, portions: Sequence[TaskSamples], frees_held_out: bool) -> dict[str, Sample]:
         """Return the images that the model has had, by key. Held-out ones may be freed to train."""
         free = {sample.key for portion in portions for sample in portion.train if frees_held_out}
         return {

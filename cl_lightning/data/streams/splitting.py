@@ -10,7 +10,7 @@ from pathlib import Path
 from cl_lightning.core.seeding import derive_seed
 from cl_lightning.data.catalog import Catalog, Sample, draw_per_class
 from cl_lightning.data.streams.copies import Copies
-from cl_lightning.data.streams.cutting import Portion, samples_of
+from cl_lightning.data.streams.cutting import TaskSamples, samples_of
 from cl_lightning.data.streams.record import ImageRecord
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Splitter:
             return samples
         return draw_per_class(samples, lambda _: cap, self.seed, "cap")[0]
 
-    def finish(self, portions: Sequence[Portion]) -> list[Portion]:
+    def finish(self, portions: Sequence[TaskSamples]) -> list[TaskSamples]:
         """Set aside each task's monitored images, and hold out nothing that the model learns."""
         self.identify(samples_of(portions))
         finished = []

@@ -15,7 +15,7 @@ from lightning.pytorch import Callback
 from PIL import Image
 
 import cl_lightning as cl
-from cl_lightning.nn.routing.keys import batch_vote
+from cl_lightning.methods.l2p import batch_vote
 
 
 class TwoStage(cl.Method):

@@ -23,7 +23,7 @@ from cl_lightning.core.task import Batch, Task
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.methods.bases.method import Method
-from cl_lightning.methods.prompts.dualprompt import DualPrompt
+from cl_lightning.methods.dualprompt import DualPrompt
 from cl_lightning.trainer.trainer import StreamTrainer
 
 

@@ -7,17 +7,44 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.attachment import attend
+from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Blocks, Share, Size, Whole
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.nn.attachments.block_modules import BlockModule
+from cl_lightning.nn.attachments.block_modules import BlockModule, Tensors
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.attachments.low_rank import LowRank
-from cl_lightning.nn.attachments.prefix import CalibratedPrefix
+from cl_lightning.nn.attachments.prefix import Prefix, prepend
 from cl_lightning.nn.head import TrainMask
 from cl_lightning.nn.weight_set import RunningAverage, WeightSet
+
+
+def calibrated(scores: Tensor, length: int) -> Tensor:
+    """Return softmax(scores), with the first `length` weights of each row rescaled to sum to 1."""
+    prefix, tokens = scores.float().softmax(-1).tensor_split([length], dim=-1)
+    return torch.cat([prefix / prefix.sum(-1, keepdim=True).clamp(min=1e-12), tokens], dim=-1)
+
+
+class CalibratedPrefix(Prefix):
+    """A prefix s_K P_K, s_V P_V whose attention weights are not damped by the tokens'."""
+
+    tokenwise = True
+
+    def draw(self, blocks: int, backbone: Backbone) -> Tensors:
+        shape = blocks, self.length, backbone.width
+        module = {x: torch.empty(shape).uniform_(0, 0.01) for x in "kv"}
+        return module | {f"s_{x}": torch.ones(blocks, 1, 1) for x in "kv"}
+
+    def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        if not (own := self.at.get(block)):
+            return attend(queries, keys, values)
+        keys, values = prepend(own["s_k"] * own["k"], keys), prepend(own["s_v"] * own["v"], values)
+        weights = calibrated(queries @ keys.mT / queries.shape[-1] ** 0.5, self.length)
+        return weights.to(values.dtype) @ values
+
 
 LAEModule = Literal["adapter", "lora", "prefix"]
 #: Each kind at its usual size. All have learnable scales that start at 1.

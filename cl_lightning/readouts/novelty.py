@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_lightning.core.task import Task
-from cl_lightning.nn.leave_one_out import novelty_limit
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.readouts.base import Readout
+from cl_lightning.readouts.leave_one_out import novelty_limit
 
 
 class Detector(Readout):

@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
-from cl_lightning.nn import leave_one_out
+from cl_lightning.readouts import leave_one_out
 from cl_lightning.readouts.means import scatter_between
 from cl_lightning.readouts.novelty import Detector
 

@@ -21,9 +21,9 @@ SECTIONS = {
         "Parts of a method",
         {
             "Bases": "methods.bases",
-            "Boundary callbacks": r"callbacks|methods\.\w+\.(prompt_fusion|group_refinement)",
+            "Boundary callbacks": r"callbacks|methods\.(?!hide_prompt\.router)",
             "Readouts": "readouts",
-            "Building blocks": "nn|backbone",
+            "Building blocks": "nn|backbone|methods",
             "Tasks, stages and recipes": r"core\.(task|stage|recipe|boundary|settings)",
             "The contract": "contract",
         },

@@ -3,7 +3,12 @@ import torch
 
 from cl_lightning import CODAPrompt, load_method
 from cl_lightning.contract.job import probe_images
-from cl_lightning.nn.components import component_weights, compose, new_rows, orthogonality
+from cl_lightning.methods.coda_prompt.components import (
+    component_weights,
+    compose,
+    new_rows,
+    orthogonality,
+)
 from tests.helpers import assert_golden, logged
 from tests.prompt_helpers import batch_of, begun, case, gradients, on_golden_vit, train
 

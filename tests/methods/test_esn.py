@@ -7,7 +7,7 @@ import torch
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.probes import ParameterWatch
-from cl_lightning.nn.routing import energy
+from cl_lightning.methods.esn import energy
 from tests.helpers import assert_golden
 from tests.method_helpers import GivenBoundary, task
 from tests.task_helpers import case, fit

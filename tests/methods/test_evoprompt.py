@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from cl_lightning import Batch, EvoPrompt
-from cl_lightning.methods.evoprompt.memory import PromptMemory
-from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
+from cl_lightning.methods.evoprompt.memory import AccumulatingPrompts, PromptMemory
 from tests.evoprompt_helpers import golden_method, set_head, tensors
 from tests.helpers import GOLDEN, assert_golden, checkpoint, logged, results
 from tests.method_helpers import task

@@ -5,9 +5,9 @@ from cl_lightning import HiDePrompt, load_method
 from cl_lightning.contract.job import probe_images
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.images.transforms import make_transform
-from cl_lightning.methods.hide_prompt import KINDS
+from cl_lightning.methods.hide_prompt.method import KINDS
+from cl_lightning.methods.hide_prompt.within_task import contrastive_loss
 from cl_lightning.nn.attachments.block_modules import for_all_images
-from cl_lightning.nn.decomposition import contrastive_loss
 from tests.helpers import checkpoint, logged, results
 from tests.prompt_helpers import HIDE, batch_of, begun, train
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from cl_lightning import L2P
 from cl_lightning.contract.job import probe_images
-from cl_lightning.nn.routing.keys import batch_vote, cosines, key_loss
+from cl_lightning.methods.l2p import batch_vote
+from cl_lightning.nn.routing.keys import cosines, key_loss
 from tests.helpers import assert_golden
 from tests.prompt_helpers import batch_of, begun, case, gradients, on_golden_vit, train
 

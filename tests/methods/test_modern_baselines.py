@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
-from cl_lightning.nn import subspaces
+from cl_lightning.methods.inflora import subspaces
 from cl_lightning.nn.head import normalized_logits
 from cl_lightning.nn.statistics import JITTER
 from cl_lightning.readouts import ridge

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
-from cl_lightning.methods import ease, tuna
+from cl_lightning.methods import ease
+from cl_lightning.methods.tuna import method as tuna
 from cl_lightning.readouts.mahalanobis import shrunk_correlation
 from tests.helpers import checkpoint, logged
 from tests.speed_helpers import flags_of

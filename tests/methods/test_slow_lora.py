@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cl_lightning as cl
-from cl_lightning.nn.merged_update import truncated
+from cl_lightning.methods.slow_lora.merged_update import truncated
 from cl_lightning.readouts.drift import drift_map
 from tests.helpers import checkpoint, logged, results
 from tests.speed_helpers import flags_of

@@ -14,9 +14,9 @@ from cl_lightning.contract.job import probe_images
 from cl_lightning.contract.probes import ParameterWatch
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.core.seeding import reseed
+from cl_lightning.methods.per_task.hat import hard_attention as hat
 from cl_lightning.methods.per_task.lwf import distillation
 from cl_lightning.methods.per_task.piggyback import threshold_mask
-from cl_lightning.nn.attachments import hard_attention as hat
 from cl_lightning.nn.mixing import mix
 from tests.helpers import assert_golden, results
 from tests.method_helpers import task

@@ -8,8 +8,7 @@ from lightning.pytorch import Callback
 
 import cl_lightning as cl
 from cl_lightning.contract.job import probe_images
-from cl_lightning.methods.lae import KINDS
-from cl_lightning.nn.attachments.prefix import calibrated
+from cl_lightning.methods.lae import KINDS, calibrated
 from tests.method_helpers import shaped
 from tests.prompt_helpers import begun
 from tests.task_helpers import fit

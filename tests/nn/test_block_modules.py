@@ -9,7 +9,7 @@ from cl_lightning.backbone.block import _attend
 from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.contract.job import probe_images
 from cl_lightning.core.errors import UserError
-from cl_lightning.methods.hide_prompt import KINDS
+from cl_lightning.methods.hide_prompt.method import KINDS
 from cl_lightning.nn.attachments.block_modules import FiLM
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.attachments.low_rank import LowRank

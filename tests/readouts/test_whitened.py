@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import cl_lightning as cl
 from cl_lightning.metrics.calibration import expected_error
-from cl_lightning.nn import leave_one_out
+from cl_lightning.readouts import leave_one_out
 from cl_lightning.readouts.novelty import MeanDetector
 
 WIDTH = 24

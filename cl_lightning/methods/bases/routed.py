@@ -2,21 +2,32 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
 from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.block_modules import Tensors, for_all_images
-from cl_lightning.nn.decomposition import entropy, task_entropy
-from cl_lightning.nn.routing.keys import cosines, usage
+from cl_lightning.nn.routing.diagnostics import entropy, task_entropy, usage
+from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.weight_set import ModuleBank
+
+
+@runtime_checkable
+class TaskRouter(Protocol):
+    """A callback that finds each image's task, such as `TaskInference`."""
+
+    def class_logits(self, queries: Tensor) -> Tensor:
+        """Score all classes so far from the unprompted features, [N, D] → [N, C]."""
+
+    def route(self, queries: Tensor) -> Tensor:
+        """Return each image's task, [N, D] → [N]."""
 
 
 class RoutedMethod(HeadMethod):
@@ -52,8 +63,12 @@ class RoutedMethod(HeadMethod):
         """Attach each image's module, [N, B, ...]."""
 
     @property
-    def inference(self) -> TaskInference | None:
-        return next((x for x in self.boundary_callbacks if isinstance(x, TaskInference)), None)
+    def inference(self) -> TaskRouter | None:
+        """The callback that routes in place of the keys, if there is one."""
+        for callback in self.boundary_callbacks:
+            if isinstance(callback, TaskRouter):
+                return callback
+        return None
 
     def add_task(self, task: Task) -> None:
         super().add_task(task)
@@ -127,5 +142,7 @@ class RoutedMethod(HeadMethod):
             "prompt_usage": usage(trace["routes"][:, None], len(self.task_modules)),
         }
         if self.inference is not None:
-            values["h_tii"] = task_entropy(self.inference.router(trace["queries"]), task.classes)
+            values["h_tii"] = task_entropy(
+                self.inference.class_logits(trace["queries"]), task.classes
+            )
         return values

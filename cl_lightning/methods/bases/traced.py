@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Method
-from cl_lightning.nn.routing.keys import usage
+from cl_lightning.nn.routing.diagnostics import usage
 
 
 class TracedMethod(Method):

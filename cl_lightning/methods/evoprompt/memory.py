@@ -1,9 +1,13 @@
 """EvoPrompt's prompt memory."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.core.tensors import uniform
+from cl_lightning.nn.attachments.prompt_tokens import append_prompts
 
 
 class PromptMemory(nn.Module):
@@ -29,3 +33,13 @@ class PromptMemory(nn.Module):
         """Return the prompts, [N, D] → [N, B, L, D]."""
         _, output = self.activations(queries)
         return output.unflatten(-1, (-1, queries.shape[-1]))
+
+
+@dataclass(frozen=True)
+class AccumulatingPrompts(Attachment):
+    """Adds `prompts[:, b]` of [N, B, L, D] to the tokens at block b, and never removes them."""
+
+    prompts: Tensor
+
+    def tokens(self, block: int, tokens: Tensor) -> Tensor:
+        return append_prompts(tokens, self.prompts[:, block])

@@ -7,14 +7,13 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.callbacks.compositional_init import CompositionalInit
 from cl_lightning.core.settings import Count, Positive, Size
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
-from cl_lightning.methods.evoprompt.memory import PromptMemory
+from cl_lightning.methods.evoprompt.compositional_init import CompositionalInit
+from cl_lightning.methods.evoprompt.memory import AccumulatingPrompts, PromptMemory
 from cl_lightning.methods.evoprompt.prompt_fusion import PromptFusion
-from cl_lightning.nn.attachments.prompt_tokens import AccumulatingPrompts
 from cl_lightning.nn.head import Reduction
 
 

@@ -17,7 +17,7 @@ class InputTokens(Attachment):
     prompts: Tensor
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return tokens if block else _append(tokens, self.prompts)
+        return tokens if block else append_prompts(tokens, self.prompts)
 
     def content(self) -> Tensors:
         return {"prompts": self.prompts}
@@ -26,26 +26,6 @@ class InputTokens(Attachment):
         return replace(self, prompts=rows_of(self.prompts, rows))
 
 
-@dataclass(frozen=True)
-class ReplacedPrompts(Attachment):
-    """Gives block b the tokens `prompts[b]` of [B, L, D], in place of those of the block before."""
-
-    prompts: Tensor
-
-    def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        own = tokens[:, : -self.prompts.shape[1]] if block else tokens
-        return _append(own, self.prompts[block][None])
-
-
-@dataclass(frozen=True)
-class AccumulatingPrompts(Attachment):
-    """Adds `prompts[:, b]` of [N, B, L, D] to the tokens at block b, and never removes them."""
-
-    prompts: Tensor
-
-    def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return _append(tokens, self.prompts[:, block])
-
-
-def _append(tokens: Tensor, prompts: Tensor) -> Tensor:
+def append_prompts(tokens: Tensor, prompts: Tensor) -> Tensor:
+    """Put prompts [N or 1, L, D] behind the tokens [N, T, D]."""
     return torch.cat([tokens, prompts.to(tokens.dtype).expand(tokens.shape[0], -1, -1)], dim=1)

@@ -15,17 +15,3 @@ def cosines(queries: Tensor, keys: Tensor) -> Tensor:
 def key_loss(similarity: Tensor, chosen: Tensor) -> Tensor:
     """Return −Σ cos(q, k_m) over each image's chosen keys, [N], for cosines [N, M] and [N, k]."""
     return -similarity.gather(1, chosen).sum(1)
-
-
-def batch_vote(chosen: Tensor, pool_size: int) -> Tensor:
-    """Give every image the batch's k most frequent choices, [N, k]. Ties go to the lower index.
-
-    For training only: a test batch holds one task, so its vote would reveal that task.
-    """
-    counts = F.one_hot(chosen, pool_size).sum((0, 1))
-    return counts.argsort(descending=True, stable=True)[: chosen.shape[1]].expand_as(chosen)
-
-
-def usage(chosen: Tensor, pool_size: int) -> Tensor:
-    """Return 100 where an image uses a prompt and 0 elsewhere, [N, k] → [N, M]."""
-    return 100 * F.one_hot(chosen, pool_size).sum(1)

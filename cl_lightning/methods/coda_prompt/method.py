@@ -13,9 +13,14 @@ from cl_lightning.core.settings import Blocks, NonNegative, Range
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
+from cl_lightning.methods.coda_prompt.components import (
+    component_weights,
+    compose,
+    new_rows,
+    orthogonality,
+)
 from cl_lightning.nn.attachments.block_modules import Tensors
 from cl_lightning.nn.attachments.prefix import Prefix
-from cl_lightning.nn.components import component_weights, compose, new_rows, orthogonality
 from cl_lightning.nn.weight_set import ModuleBank
 
 

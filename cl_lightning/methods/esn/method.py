@@ -15,15 +15,15 @@ from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.traced import TracedMethod
-from cl_lightning.nn.attachments.prompt_tokens import InputTokens
-from cl_lightning.nn.head import GrowingHead, local_labels, routed_logits
-from cl_lightning.nn.routing.energy import (
+from cl_lightning.methods.esn.energy import (
     ClassAttentionBlock,
     EnergyForm,
     anchored_loss,
     vote,
     winners,
 )
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens
+from cl_lightning.nn.head import GrowingHead, local_labels, routed_logits
 
 TEMPERATURES = (0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 

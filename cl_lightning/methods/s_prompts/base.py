@@ -1,15 +1,14 @@
-"""S-Prompts, and its variant with linear classifiers, S-iPrompts."""
+"""What both variants of S-Prompts share."""
 
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.recipe import Recipe, cosine_sgd
 from cl_lightning.core.settings import Count, NonNegative, Positive, Size
@@ -19,10 +18,8 @@ from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
-from cl_lightning.nn.head import GrowingHead, TrainMask, competing, routed_logits
 from cl_lightning.nn.routing.centres import Distance, fit_centres, nearest_owner
 
-Heads = Literal["auto", "per_task", "shared"]
 OptimizerName = Literal["sgd", "adam"]
 
 
@@ -135,54 +132,3 @@ class SPrompts(TracedMethod):
         features = self.features(images, routes)
         logits = within(self.classify(features, routes), task)
         return {"logits": logits, "features": features, "routes": routes}
-
-
-class SiPrompts(SPrompts):
-    """S-iPrompts: a prompt and a linear classifier for each domain, found by k-means centres.
-
-    Wang et al., "S-Prompts Learning with Pre-trained Transformers: An Occam's Razor for Domain
-    Incremental Learning", NeurIPS 2022.
-
-    Args:
-        heads: "per_task": only the routed task's classifier is asked. "shared": one head for all
-            tasks. "auto": shared in class-incremental streams, where a wrong route would otherwise
-            always be a wrong answer.
-        train_mask: The classes that compete in the loss: the task's, or those in the batch.
-    """
-
-    scenarios = ("domain", "class", "task")
-
-    def __init__(
-        self,
-        backbone: str = DEFAULT_BACKBONE,
-        *,
-        heads: Heads = "auto",
-        train_mask: TrainMask = "task",
-        **shared: Any,
-    ) -> None:
-        super().__init__(backbone, **shared)
-        self.heads, self.train_mask = heads, train_mask
-        self.head = GrowingHead(self.backbone.width)
-
-    @property
-    def shares_head(self) -> bool:
-        return self.tasks[0].scenario == "class" if self.heads == "auto" else self.heads == "shared"
-
-    def add_task(self, task: Task) -> None:
-        super().add_task(task)
-        known = self.head.row_classes if self.shares_head else ()
-        self.head.add_rows([label for label in task.classes if label not in known])
-
-    def classifier_parameters(self, task: Task) -> list[nn.Parameter]:
-        return self.head.parameters_of(task.classes)
-
-    def loss(self, batch: Batch, task: Task) -> Tensor:
-        logits = self.head(self.task_features(batch.inputs, task))
-        classes = competing(self.train_mask, task.classes, batch.labels)
-        return self.head.loss(logits, batch.labels, classes)
-
-    def classify(self, features: Tensor, routes: Tensor) -> Tensor:
-        if self.shares_head:
-            return self.head(features)
-        heads = [self.head.block_logits(features, task.index) for task in self.tasks]
-        return routed_logits(heads, routes, [task.classes for task in self.tasks])

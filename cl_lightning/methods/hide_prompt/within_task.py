@@ -1,13 +1,10 @@
-"""HiDe-Prompt's equations: the ensemble, the contrastive regulariser and the three entropies."""
+"""The equations of within-task prediction: the prompt ensemble and the contrastive regulariser."""
 
 import math
-from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from cl_lightning.nn.head import keep_columns
 
 
 def ensemble(modules: Tensor, alpha: float) -> Tensor:
@@ -36,15 +33,3 @@ def grouped_contrastive_loss(features: Tensor, anchors: Tensor, tau: float, size
     count = math.ceil(len(features) / size)
     losses = [contrastive_loss(features[group::count], anchors, tau) for group in range(count)]
     return torch.stack(losses).repeat(size)[: len(features)]
-
-
-def entropy(logits: Tensor, labels: Tensor, classes: Collection[int] | None = None) -> Tensor:
-    """Return −log softmax(z)_y, [N]: H_TAP over all classes, or H_WTP over a task's `classes`."""
-    logits = logits.float() if classes is None else keep_columns(logits.float(), classes)
-    return F.cross_entropy(logits, labels, reduction="none")
-
-
-def task_entropy(router_logits: Tensor, classes: Collection[int]) -> Tensor:
-    """Return H_TII = −log Σ softmax(r)_c over the true task's `classes`, [N]."""
-    logits = router_logits.float()
-    return logits.logsumexp(1) - keep_columns(logits, classes).logsumexp(1)

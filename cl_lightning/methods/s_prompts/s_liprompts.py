@@ -11,7 +11,7 @@ from cl_lightning.backbone.clip_text import ClipText
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Size
 from cl_lightning.core.task import Batch, Task, class_names_of
-from cl_lightning.methods.prompts.s_prompts import SPrompts
+from cl_lightning.methods.s_prompts.base import SPrompts
 from cl_lightning.nn.head import local_labels, routed_logits
 
 

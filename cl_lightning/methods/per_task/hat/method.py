@@ -11,7 +11,7 @@ from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import NonNegative, Positive, Range
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.task_method import TaskMethod
-from cl_lightning.nn.attachments import hard_attention as hat
+from cl_lightning.methods.per_task.hat import hard_attention as hat
 
 
 class HAT(TaskMethod):

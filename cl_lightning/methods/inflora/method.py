@@ -16,8 +16,8 @@ from cl_lightning.core.settings import Blocks, Count, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.inflora.subspaces import enlarged, free_directions
 from cl_lightning.nn.attachments.low_rank import LowRank
-from cl_lightning.nn.subspaces import enlarged, free_directions
 
 
 class MeasuringLowRank(LowRank):

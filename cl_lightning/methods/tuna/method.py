@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.callbacks.cosine_alignment import CosineAlignment
 from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.methods.tuna.cosine_alignment import CosineAlignment
 from cl_lightning.nn.attachments.bottleneck import adapted, adaptformer
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.weight_set import ModuleBank

@@ -6,15 +6,14 @@ from hypothesis import given as given_any
 from hypothesis import strategies as st
 
 from cl_lightning.core.recipe import Schedule
-from cl_lightning.metrics.accuracy import AccuracyMatrix, mean
-from cl_lightning.nn.decomposition import (
+from cl_lightning.methods.hide_prompt.router import Router
+from cl_lightning.methods.hide_prompt.within_task import (
     contrastive_loss,
     ensemble,
-    entropy,
     grouped_contrastive_loss,
-    task_entropy,
 )
-from cl_lightning.nn.routing.router import Router
+from cl_lightning.metrics.accuracy import AccuracyMatrix, mean
+from cl_lightning.nn.routing.diagnostics import entropy, task_entropy
 from tests.helpers import assert_golden
 from tests.prompt_helpers import CASES, case
 

@@ -13,7 +13,7 @@ from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.settings import Positive, Whole
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
-from cl_lightning.nn.routing.router import Router, RouterBranch
+from cl_lightning.methods.hide_prompt.router import Router, RouterBranch
 from cl_lightning.nn.statistics import StatisticsKind
 from cl_lightning.nn.weight_set import ModuleBank
 
@@ -96,6 +96,10 @@ class TaskInference(ReplayCallback):
         on_images = Stage.from_recipe("router", self.image_epochs, groups, adam, loss, queries=True)
         old = method.tasks[: task.index]
         return [on_images, self.replay("router_replay", router, router.parameters(), old)]
+
+    def class_logits(self, queries: Tensor) -> Tensor:
+        """Return r(u), [N, D] → [N, C]."""
+        return self.router(queries)
 
     def route(self, queries: Tensor) -> Tensor:
         """Return î = task(argmax r(u)), [N, D] → [N]."""

@@ -17,10 +17,10 @@ from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.readout_method import ReadoutMethod
+from cl_lightning.methods.slow_lora.merged_update import MergedUpdate
 from cl_lightning.nn.attachments.block_modules import Tensors
 from cl_lightning.nn.attachments.low_rank import LowRank
 from cl_lightning.nn.head import local_labels
-from cl_lightning.nn.merged_update import MergedUpdate
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.statistics import class_means
 from cl_lightning.nn.weight_set import WeightSet

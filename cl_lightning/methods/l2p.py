@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.core.errors import UserError
@@ -13,10 +14,20 @@ from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
-from cl_lightning.nn.routing.keys import batch_vote, cosines, key_loss, usage
+from cl_lightning.nn.routing.diagnostics import usage
+from cl_lightning.nn.routing.keys import cosines, key_loss
 
 Selection = Literal["batch_vote", "per_image", "task_slots"]
 Pooled = Literal["prompts", "class_token"]
+
+
+def batch_vote(chosen: Tensor, pool_size: int) -> Tensor:
+    """Give every image the batch's k most frequent choices, [N, k]. Ties go to the lower index.
+
+    For training only: a test batch holds one task, so its vote would reveal that task.
+    """
+    counts = F.one_hot(chosen, pool_size).sum((0, 1))
+    return counts.argsort(descending=True, stable=True)[: chosen.shape[1]].expand_as(chosen)
 
 
 class L2P(HeadMethod):

@@ -1,5 +1,6 @@
 """Visual prompt tuning, as a continual baseline."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor, nn
@@ -12,10 +13,21 @@ from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.nn.attachments.prefix import Prefix
-from cl_lightning.nn.attachments.prompt_tokens import InputTokens, ReplacedPrompts
+from cl_lightning.nn.attachments.prompt_tokens import InputTokens, append_prompts
 from cl_lightning.nn.head import TrainMask
 
 Form = Literal["prefix", "shallow", "deep"]
+
+
+@dataclass(frozen=True)
+class ReplacedPrompts(Attachment):
+    """Gives block b the tokens `prompts[b]` of [B, L, D], in place of those of the block before."""
+
+    prompts: Tensor
+
+    def tokens(self, block: int, tokens: Tensor) -> Tensor:
+        own = tokens[:, : -self.prompts.shape[1]] if block else tokens
+        return append_prompts(own, self.prompts[block][None])
 
 
 class VPT(HeadMethod):

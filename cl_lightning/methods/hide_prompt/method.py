@@ -10,7 +10,6 @@ from torch import Tensor
 from cl_lightning.backbone.attachment import Attachment
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
-from cl_lightning.callbacks.task_inference import TaskInference
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Schedule
@@ -26,7 +25,8 @@ from cl_lightning.core.settings import (
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.routed import RoutedMethod
-from cl_lightning.nn import decomposition
+from cl_lightning.methods.hide_prompt import within_task
+from cl_lightning.methods.hide_prompt.task_inference import TaskInference
 from cl_lightning.nn.attachments.block_modules import BlockModule, FiLM, Tensors, for_all_images
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
 from cl_lightning.nn.attachments.low_rank import LowRank
@@ -129,7 +129,7 @@ class HiDePrompt(RoutedMethod):
     def mixed_module(self) -> Tensors:
         """Return P_t: the newest module, mixed with the stored ones."""
         stacked = self.task_modules.stacked()
-        return {name: decomposition.ensemble(x, self.alpha) for name, x in stacked.items()}
+        return {name: within_task.ensemble(x, self.alpha) for name, x in stacked.items()}
 
     def on_train_start(self) -> None:
         # Picking the filled slots waits for the device, so it is not done in each step.
@@ -143,7 +143,7 @@ class HiDePrompt(RoutedMethod):
         loss = self.cross_entropy(features, batch, task) + self.key_loss(batch.inputs, task)
         if self.alignment is None or not self.contrastive_weight:
             return loss
-        contrastive = decomposition.grouped_contrastive_loss(
+        contrastive = within_task.grouped_contrastive_loss(
             features, self._anchors, self.contrastive_tau, self.contrastive_group_size
         )
         # It depends on the features' scale, and can underflow to exactly 0.

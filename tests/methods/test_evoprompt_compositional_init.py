@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_lightning import CompositionalInit
-from cl_lightning.callbacks.compositional_init import compose_rows
+from cl_lightning.methods.evoprompt.compositional_init import compose_rows
 from tests.evoprompt_helpers import golden_method, set_head, tensors
 from tests.helpers import GOLDEN, assert_golden, checkpoint
 from tests.method_helpers import GivenBoundary, task

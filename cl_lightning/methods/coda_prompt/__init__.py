@@ -1,0 +1,1 @@
+"""CODA-Prompt: the method and its prompt components."""

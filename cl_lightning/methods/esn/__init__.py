@@ -1,0 +1,1 @@
+"""ESN: the method, and how its heads compete by energy."""

@@ -1,0 +1,1 @@
+"""InfLoRA: the method and the subspaces of its updates."""

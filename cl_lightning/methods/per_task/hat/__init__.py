@@ -1,0 +1,1 @@
+"""HAT: the method and its gates on channels."""

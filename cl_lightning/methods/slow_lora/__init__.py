@@ -1,0 +1,1 @@
+"""SlowLoRA: the method, and the merging of its updates."""

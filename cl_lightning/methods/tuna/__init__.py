@@ -1,0 +1,1 @@
+"""TUNA: the method and the alignment of its cosine head."""

@@ -91,8 +91,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is not a config.")
+    text = decode(raw).text
     # Text pasted from a web page has no-break spaces in its indents and after its colons.
-    text = re.sub(r"(?m)(^|:)\s+", lambda found: found[0].replace("\xa0", " "), decode(raw))
+    text = re.sub(r"(?m)(^|:)\s+", lambda found: found[0].replace("\xa0", " "), text)
     config = parse_yaml(text, str(path))
     if not isinstance(config, dict | None):
         raise UserError(f"{path} must hold keys with values, such as 'model:' and 'data:'.")

@@ -1,21 +1,22 @@
 """Text as people save it, and as spreadsheets open it."""
 
 import unicodedata
+from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 
 
-def decode(raw: bytes) -> str:
-    """Read UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    return decoded(raw)[0]
+class Decoded(NamedTuple):
+    """The text of a file, and the encoding that it was read in."""
+
+    text: str
+    encoding: str | None
 
 
-def decoded(raw: bytes, encoding: str | None = None) -> tuple[str, str | None]:
-    """Return the text, and its encoding if that is only a guess. `encoding` is tried first."""
-    found = UnicodeDammit(raw, user_encodings=[encoding or "utf-8", "utf-8", "windows-1252"])
-    used = found.original_encoding or "utf-8"
-    certain = used.startswith("utf") or used == (encoding or "").lower()
-    return found.unicode_markup or "", None if certain else used
+def decode(raw: bytes, encoding: str | None = None) -> Decoded:
+    """Read UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark, or `encoding`."""
+    result = UnicodeDammit(raw, user_encodings=[encoding or "utf-8", "windows-1252"])
+    return Decoded(result.unicode_markup or "", result.original_encoding)
 
 
 def composed(name: str) -> str:

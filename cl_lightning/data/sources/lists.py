@@ -16,7 +16,7 @@ DOMAINNET_DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "s
 def read_list(path: Path, images: Path) -> list[Sample]:
     """Read lines of the form "images/cat/1.jpg 7". The class's name is its number."""
     try:
-        text = decode(path.read_bytes())
+        text = decode(path.read_bytes()).text
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     samples = []

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
-from cl_lightning.core.text import composed, decoded
+from cl_lightning.core.text import composed, decode
 from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.sources.manifest_columns import Columns, ManifestLayout
@@ -37,7 +37,7 @@ def read_manifest(
     path: Path, track: Track = untracked, layout: ManifestLayout = ManifestLayout()
 ) -> Listing:
     """List a manifest's images. Its paths start at its own folder."""
-    text, encoding = decoded(_read(path), layout.encoding)
+    text, encoding = decode(_read(path), layout.encoding)
     delimiter, header_row, header = _find_header(text, path, layout)
     records = islice(_closed(_records(f"{text}\n{_END}", delimiter, path), path), header_row, None)
     repeated = [x.lower() for x in header]
@@ -68,7 +68,8 @@ def read_manifest(
     if layout.strict_manifest:
         faults += _stray_names(rows)
     names = {y for x in rows for y in (x.sample.class_name, x.sample.domain, x.task) if y}
-    if encoding and (guessed := sorted(x for x in names if not x.isascii())):
+    guessed = sorted(name for name in names if not name.isascii())
+    if guessed and encoding == "windows-1252" and layout.encoding != encoding:
         logger.warning(
             "%s is not Unicode, so it is read as %s: %s. If those names are garbled, give its "
             "encoding, such as --data.encoding windows-1251, or save it as UTF-8.",

@@ -36,5 +36,5 @@ def read_cub200(root: Path) -> Catalog:
 
 def _by_id(path: Path) -> dict[str, str]:
     """Read lines of the form "ID VALUE"."""
-    lines = decode(path.read_bytes()).splitlines()
+    lines = decode(path.read_bytes()).text.splitlines()
     return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())

@@ -1,11 +1,13 @@
 """Real processes that start at once: forks of a server that has only imported the libraries."""
 
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import socket
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +21,8 @@ SERVER.set_forkserver_preload(
     [f"cl_lightning.{x}" for x in ("cli.fit", "cli.stored.extend", "cli.study", "contract.suite")]
     + ["matplotlib.figure", "ot", "sklearn.cluster", "pytest"]
 )
+#: Starting a process polls all others. If two threads poll one at once, its status becomes 255.
+_POLLING = threading.Lock()
 
 
 def _enter(function, arguments, environment, outputs):
@@ -42,7 +46,8 @@ class Forked:
         names = [file.name for file in self._outputs]
         task = (function, arguments, dict(os.environ) | (env or {}), names)
         self.process = SERVER.Process(target=_enter, args=task)
-        self.process.start()
+        with _POLLING:
+            self.process.start()
 
     @property
     def err(self):
@@ -50,8 +55,9 @@ class Forked:
 
     def finish(self, seconds=600):
         """Wait for the end, and then leave no loader worker behind."""
-        self.process.join(seconds)
-        status = self.process.exitcode
+        multiprocessing.connection.wait([self.process.sentinel], seconds)
+        with _POLLING:
+            status = self.process.exitcode
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, 9)
         assert status is not None, f"Still running after {seconds} seconds.\n{self.err}"

@@ -1,5 +1,6 @@
 """Methods and callbacks as a user would write them, and some with planted faults."""
 
+import functools
 import multiprocessing
 import os
 import resource
@@ -181,6 +182,14 @@ class Fault(Callback):
         elif self.action == "kill_workers":
             for worker in multiprocessing.active_children():
                 worker.kill()
+        elif self.action == "kill_workers_unnoticed":
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for worker in multiprocessing.active_children():
+                time.sleep(0.2)  # It sends its next batch meanwhile.
+                worker.kill()
+                worker.join()
+                # As in the moment between the end of its sockets and that of the process.
+                worker.is_alive = functools.partial(next, iter([True]), False)
         elif self.action == "kill_children":
             listed = subprocess.check_output(["pgrep", "-P", str(os.getpid())])
             for child in listed.split():

@@ -76,9 +76,10 @@ def test_the_survivor_names_a_dead_rank(config, dead):
     ends[1 - dead].refused("Another rank has died", "resumes", status=1)
 
 
-def test_a_dead_loader_worker_is_named(config):
+@pytest.mark.parametrize("kill", ["kill_workers", "kill_workers_unnoticed"])
+def test_a_dead_loader_worker_is_named(config, kill):
     fit = ["fit", "--config", config, "--data.num_workers=1", "--data.batch_size=2"]
-    forked(*fit, fault(1, "kill_workers")).refused("loader worker has died", status=1)
+    forked(*fit, fault(1, kill)).refused("loader worker has died", status=1)
 
 
 def test_a_boundary_may_outlast_the_timeout_of_ddp(config):

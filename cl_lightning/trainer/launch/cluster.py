@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -36,8 +37,8 @@ def naming_lost_processes() -> Iterator[None]:
     """Word the errors that torch raises when another process of the job is gone."""
     try:
         yield
-    except RuntimeError as error:
-        if re.match(r"DataLoader worker \(pid", str(error)):
+    except (RuntimeError, ConnectionError, EOFError, FileNotFoundError) as error:
+        if _comes_from_a_dead_worker(error):
             raise RunError(
                 f"A loader worker has died, perhaps for lack of memory. {_RESUME}"
             ) from error
@@ -46,6 +47,16 @@ def naming_lost_processes() -> Iterator[None]:
                 f"Another rank has died or cannot be reached. {_RESUME}\n({first_line(error)})"
             ) from error
         raise
+
+
+def _comes_from_a_dead_worker(error: Exception) -> bool:
+    if isinstance(error, RuntimeError):
+        return str(error).startswith("DataLoader worker (pid")
+    # A worker that is only just dying looks alive to torch, but cannot hand over its tensors.
+    modules = [
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return "multiprocessing.resource_sharer" in modules
 
 
 @contextmanager

@@ -52,22 +52,17 @@ class Ranks:
 
     def each(self, work: Callable[[], Result]) -> list[Result]:
         """Run `work` everywhere and gather the results. One rank's error is raised on all."""
-        outcome: Result | CLLightningError
-        try:
-            outcome = work()
-        except CLLightningError as error:
-            outcome = error
-        results = []
-        for gathered in self.gather(outcome):
-            if isinstance(gathered, CLLightningError):
-                gathered.on_all_ranks = True
-                raise gathered
-            results.append(gathered)
-        return results
+        return [_result_or_raise(outcome) for outcome in self.gather(_outcome_of(work))]
 
     def first(self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0, and give its result or its error to all."""
-        result: Any = self.each(lambda: work() if self.is_first else None)[0]
+        outcome: list[Any] = [_outcome_of(work) if self.is_first else None]
+        if not self.alone:
+            # An all-gather would hold a checkpoint's size once for each rank, on every rank.
+            dist.broadcast_object_list(outcome, src=0, group=self._group)
+            # Rank 0 must not go on, or leave, before all have received it.
+            dist.barrier(self._group)
+        result: Result = _result_or_raise(outcome[0])
         return result
 
     def poll(self, values: Tensor | None = None) -> list[float]:
@@ -78,3 +73,17 @@ class Ranks:
         if received := int(sums[: len(signals)].max()):
             raise Interrupted(received)
         return sums[len(signals) :].tolist()
+
+
+def _outcome_of(work: Callable[[], Result]) -> Result | CLLightningError:
+    try:
+        return work()
+    except CLLightningError as error:
+        return error
+
+
+def _result_or_raise(outcome: Result | CLLightningError) -> Result:
+    if isinstance(outcome, CLLightningError):
+        outcome.on_all_ranks = True
+        raise outcome
+    return outcome

@@ -1,6 +1,5 @@
 """The run folder: one writer at a time, and nothing deleted before its replacement is whole."""
 
-import logging
 import os
 import shutil
 from collections.abc import Callable, Container, Iterator
@@ -8,12 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from filelock import FileLock, Timeout
-
 from cl_lightning.core.errors import RunError, UserError, listing
+from cl_lightning.core.locks import FolderLock
 from cl_lightning.core.task import DETAILED_TASKS
-
-logger = logging.getLogger(__name__)
 
 LAST, CONFIG, RESULTS, METRICS = "last.ckpt", "config.yaml", "results.json", "metrics.csv"
 PICTURE = "accuracy_matrix.png"
@@ -48,20 +44,14 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = FileLock(path / ".lock")
+        advice = "Wait for it to end, or choose another --trainer.default_root_dir."
+        self._lock = FolderLock(path, "run", advice)
 
     def claim(self) -> None:
         """Create and lock the folder. The lock ends with the process, however that ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0)
-        except Timeout as error:
-            raise UserError(
-                f"Another run is using {self.path}. Wait for it to end, or choose another "
-                "--trainer.default_root_dir."
-            ) from error
-        except NotImplementedError:
-            logger.warning("%s cannot be locked; do not start a second run in it.", self.path)
+            self._lock.acquire()
         except OSError as error:
             raise UserError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from error
 

@@ -1,6 +1,5 @@
 """Starts a study's runs: as local processes, or as SLURM jobs through submitit."""
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -156,6 +155,11 @@ def _locally(launches: Sequence[Launch], jobs: int | None) -> Iterator[tuple[int
 
 
 def _lock(file: BinaryIO) -> bool:
+    """Return False if another process holds the file. Unlike filelock's, a child inherits this."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
     with suppress(OSError):  # A file system without locks.
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from cl_lightning.core.errors import UserError
+from cl_lightning.core.locks import FolderLock
 from cl_lightning.reporting.files import refuse_taken
 from cl_lightning.reporting.groups import Group
 from cl_lightning.reporting.runs import is_better, read_run
@@ -185,15 +184,11 @@ def claimed(out: Path, overwrite: bool) -> Iterator[None]:
     """Create a study's folder, and keep a second study out of it."""
     if not (overwrite or (out / _MARK).exists()):
         refuse_taken(out, ["index.html", "table.csv", "table.tex"])
-    lock = FileLock(out / ".lock")
+    lock = FolderLock(out, "study", "Wait for it to end.")
     try:
         out.mkdir(parents=True, exist_ok=True)
         (out / _MARK).touch()
-        lock.acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another study is using {out}. Wait for it to end.") from error
-    except NotImplementedError:
-        logger.warning("%s cannot be locked; do not start a second study in it.", out)
+        lock.acquire()
     except OSError as error:
         raise UserError(f"Cannot use {out} for a study: {error.strerror}.") from error
     try:

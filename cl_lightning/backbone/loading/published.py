@@ -4,9 +4,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from cl_lightning.core.errors import UserError, first_line
+from cl_lightning.core.locks import taking_turns
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +69,7 @@ def fetch(name: str) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Whoever comes second waits here, and then finds the file in place.
-        with FileLock(f"{path}.lock"):
+        with taking_turns(Path(f"{path}.lock")):
             if not path.is_file():
                 logger.info("Downloading %s", url)
                 torch.hub.download_url_to_file(url, str(path), progress=False)

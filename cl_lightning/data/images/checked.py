@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
+from cl_lightning.core.locks import taking_turns
 from cl_lightning.core.store import CHECKED, VARIABLE, cache_folder, private_folder
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.images.decoding import FLAT, find_faults
@@ -77,9 +77,9 @@ def _entries(
         return
     with ExitStack() as exits:
         # Whoever comes second, another rank or run, waits here and then finds the record.
-        with suppress(OSError, NotImplementedError):
+        with suppress(OSError):
             private_folder(record.parent)
-            exits.enter_context(FileLock(record.with_suffix(".lock")))
+            exits.enter_context(taking_turns(record.with_suffix(".lock")))
         stored = _read(record)
         _fill_in(entries, stored)
         new = np.flatnonzero(lacking(entries)).tolist()

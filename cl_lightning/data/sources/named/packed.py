@@ -11,11 +11,11 @@ from typing import Any
 from urllib.request import urlopen
 
 import numpy as np
-from filelock import FileLock
 from torchvision import datasets
 from torchvision.datasets.utils import check_integrity, extract_archive
 
 from cl_lightning.core.errors import MissingData, first_line
+from cl_lightning.core.locks import taking_turns
 from cl_lightning.data.catalog import Catalog, Sample
 
 logger = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) ->
         try:
             root.mkdir(parents=True, exist_ok=True)
             # Whoever comes second waits here, and then finds the files in place.
-            with FileLock(root / f".{name}.lock"):
+            with taking_turns(root / f".{name}.lock"):
                 train, test = load("train", True), load("test", True)
         except failures as error:
             raise MissingData(

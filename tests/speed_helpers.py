@@ -3,7 +3,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 import cl_lightning as cl
-from cl_lightning.backbone.plain import BLANK, probe_image
+from cl_lightning.backbone.cache import probe_image
+from cl_lightning.backbone.fixed_groups import BLANK
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.configured import describe
 from tests.shipped import SETTINGS

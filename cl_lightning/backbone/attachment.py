@@ -1,6 +1,7 @@
 """The hook points of a transformer block."""
 
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -47,8 +48,9 @@ class Attachment:
         super().__init_subclass__(**kwargs)
         if "tokenwise" not in vars(cls):
             inherits_its_hooks = vars(cls).keys().isdisjoint(INNER_HOOKS)
-            bases = [x for x in cls.__bases__ if any(hasattr(x, name) for name in INNER_HOOKS)]
-            cls.tokenwise = inherits_its_hooks and all(vars(x).get("tokenwise") for x in bases)
+            bases = [base for base in cls.__bases__ if _has_inner_hook(base)]
+            bases_are_tokenwise = all(vars(base).get("tokenwise") for base in bases)
+            cls.tokenwise = inherits_its_hooks and bases_are_tokenwise
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
         """Return the block's input, [N, T, D] → [N, T', D]."""
@@ -72,3 +74,26 @@ class Attachment:
         `inputs` holds the normed tokens that the rows of `output` belong to.
         """
         return output
+
+
+#: The attachment of a plain pass.
+NOTHING = Attachment()
+
+
+@runtime_checkable
+class Separable(Protocol):
+    """An attachment whose type and `content` decide all that it does to each image."""
+
+    def content(self) -> Mapping[str, Tensor]: ...
+
+    def of_images(self, rows: list[int]) -> Self: ...
+
+
+def overrides(attachment: Attachment, hook: str) -> bool:
+    """Tell whether an attachment has a hook of its own, in its class or on the object."""
+    method = getattr(attachment, hook)
+    return getattr(method, "__func__", method) is not getattr(Attachment, hook)
+
+
+def _has_inner_hook(kind: type) -> bool:
+    return any(hasattr(kind, hook) for hook in INNER_HOOKS)

@@ -8,7 +8,7 @@ from timm.models.eva import Eva, EvaAttention, EvaBlock
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment
+from cl_lightning.backbone.attachment import Attachment, overrides
 from cl_lightning.backbone.linear import Linear
 from cl_lightning.backbone.t2t import TokensToToken
 from cl_lightning.core import internals
@@ -73,12 +73,12 @@ def run_blocks(
 
 
 def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows: slice) -> Tensor:
-    if rows != slice(None) and type(attachment).linear is Attachment.linear:
+    if rows != slice(None) and not overrides(attachment, "linear"):
         projected = _project_apart(layer.qkv, normed, rows)
     else:
         queries, keys, values = attachment.linear(index, "qkv", layer.qkv, normed).chunk(3, -1)
         projected = queries[:, rows], keys, values
-    queries, keys, values = (x.unflatten(2, (layer.num_heads, -1)).movedim(2, 1) for x in projected)
+    queries, keys, values = (_split_heads(part, layer.num_heads) for part in projected)
     queries, keys = layer.q_norm(queries), layer.k_norm(keys)
     if hasattr(layer, "rotary"):
         queries, keys = layer.rotary(queries, keys, rows)
@@ -89,8 +89,15 @@ def _attend(layer: Any, index: int, normed: Tensor, attachment: Attachment, rows
 def _project_apart(qkv: Linear, normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
     """Return the keys and values of all tokens, but the queries of `rows` alone."""
     width = qkv.out_features // 3
-    inputs = enumerate((normed[:, rows], normed, normed))
-    return tuple(qkv(x, outputs=slice(i * width, (i + 1) * width)) for i, x in inputs)
+    queries = qkv(normed[:, rows], outputs=slice(0, width))
+    keys = qkv(normed, outputs=slice(width, 2 * width))
+    values = qkv(normed, outputs=slice(2 * width, 3 * width))
+    return queries, keys, values
+
+
+def _split_heads(tokens: Tensor, heads: int) -> Tensor:
+    """[N, T, D] → [N, heads, T, D / heads]."""
+    return tokens.unflatten(2, (heads, -1)).movedim(2, 1)
 
 
 def _feed_forward(layer: Any, index: int, normed: Tensor, attachment: Attachment) -> Tensor:

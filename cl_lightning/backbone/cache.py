@@ -1,227 +1,194 @@
-"""Features that the backbone has computed already."""
+"""The feature cache: in memory for one run, and on disk for features without an attachment."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Protocol, Self, runtime_checkable
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.backbone.layers import describe_layers
-from cl_lightning.backbone.linear import autocast_type
-from cl_lightning.core import internals
-from cl_lightning.core.tensors import hash_tensors
+from cl_lightning.backbone.fingerprint import weight_checksum, weight_versions
+from cl_lightning.backbone.fixed_groups import FixedGroups, Forward
+from cl_lightning.core.keyed_images import KeyedImages
+from cl_lightning.core.store import Store, feature_key
+from cl_lightning.core.tensors import coloured_images, hash_tensors
 
 #: What Python and torch spend on an entry beside its values, roughly.
 _OVERHEAD_BYTES = 1024
 
 
-@runtime_checkable
-class Separable(Protocol):
-    """An attachment whose type and `content` decide all that it does to each image."""
+@dataclass(eq=False)
+class Variant:
+    """One way in which the present weights compute. It is a part of every key.
 
-    def content(self) -> Mapping[str, Tensor]: ...
+    Attributes:
+        settings: The layers' settings, the precision and the kind of device.
+        store_key: Names the variant in any process, once the store has been asked.
+        group_size: The size of its `FixedGroups` on a CPU, once that has been tried.
+    """
 
-    def of_images(self, rows: list[int]) -> Self: ...
-
-
-@dataclass
-class _Known:
-    """A tensor of images, and what is known of it while it is unchanged."""
-
-    images: Tensor
-    version: int
-    names: tuple[Hashable, ...] | None
-    lasting: bool
-    queries: Tensor | None
-    stems: dict[Hashable, Tensor] = field(default_factory=dict)
+    settings: Hashable
+    store_key: str | None = None
+    group_size: int | None = None
 
 
 class FeatureCache:
-    """Keeps features by content: hashes of the pixels and of all that was attached, and precision.
+    """Holds one feature for each key: an image's hash, a `Variant`, and what was attached.
 
-    It does nothing until the trainer names the images of a batch. A feature is the same, bit for
-    bit, whether it was kept or is computed anew, so a resumed run can start with an empty cache.
+    On a CPU a feature has the same bits whether it was cached or is computed anew, so a resumed
+    run can start with an empty cache.
 
     Args:
         max_bytes: Once the features fill this much memory, no more are added.
+        store: Where features without an attachment lie on disk, for all runs.
+
+    Attributes:
+        computed, found: The images without an attachment that took a pass, and those that the
+            store had.
     """
 
-    def __init__(self, max_bytes: int = 0) -> None:
-        self.max_bytes = max_bytes
-        self.bytes = 0
+    def __init__(self, max_bytes: int = 0, store: Store | None = None) -> None:
+        self.max_bytes, self.store = max_bytes, store
+        self.bytes = self.computed = self.found = 0
         self._features: dict[Hashable, Tensor] = {}
-        self._wanted: set[Hashable] = set()
-        self._known: list[_Known] = []
-        self._weights: list[int] = []
+        self._recurring: set[Hashable] = set()
+        self._variants: dict[Hashable, Variant] = {}
+        self._groups = FixedGroups()
         self._versions: list[int] = []
-        #: What `describe_layers` gave when the features were computed.
-        self.layers: Hashable | None = None
+        self._checksum = b""
+        self._weights_hash: str | None = None
 
-    # What the trainer calls.
+    def __len__(self) -> int:
+        return len(self._features)
 
     def check_weights(self, backbone: nn.Module) -> bool:
-        """Forget everything if the backbone has changed, and say so. Call this ahead of a pass."""
-        tensors = [*backbone.parameters(), *backbone.buffers()]
-        self._versions = _versions(backbone)
-        weights = [*torch.cat([*map(_checksum, tensors)]).tolist(), *self._versions]
-        if changed := weights != self._weights:
-            self._weights, self._known = weights, []
-            self._keep_only(set())
-        return changed
+        """Forget everything if the weights have changed, and say so. Call this ahead of a pass."""
+        versions, checksum = weight_versions(backbone), weight_checksum(backbone)
+        if (versions, checksum) == (self._versions, self._checksum):
+            return False
+        self._versions, self._checksum = versions, checksum
+        self._features, self._recurring, self.bytes = {}, set(), 0
+        if self._weights_hash is not None:
+            self._leave_store()  # The run has tuned the backbone, so no other has these weights.
+        return True
 
     def weights_were_written(self, backbone: nn.Module) -> bool:
         """Tell, more quickly than `check_weights`, whether autograd has seen a change since."""
-        return bool(self._versions) and _versions(backbone) != self._versions
+        return weight_versions(backbone) != self._versions
 
-    def check_layers(self, backbone: nn.Module) -> None:
-        """Forget all features unless the layers are known to compute as they did."""
-        layers = describe_layers(backbone)
-        if layers is None or layers != self.layers:
-            self._keep_only(set())
-            for known in self._known:
-                known.stems.clear()
-        self.layers = layers
+    def variant(self, settings: Hashable) -> Variant:
+        """Return the one object for these settings, which is much quicker to look up than they."""
+        return self._variants.setdefault(settings, Variant(settings))
 
-    def show(
-        self,
-        images: Tensor,
-        names: Sequence[Hashable] | None = None,
-        lasting: bool = False,
-        queries: Tensor | None = None,
-    ) -> None:
-        """Announce the present batch.
+    def get(
+        self, keys: Sequence[Hashable], compute: Callable[[list[int]], Tensor], recurring: bool
+    ) -> Tensor:
+        """Return each key's feature, on the CPU. `compute` gives those of the missing rows.
 
-        Args:
-            images: The very tensor that the method gets.
-            names: A hash of each image, if it looks the same whenever it is loaded.
-            lasting: Whether the images come again after later tasks.
-            queries: What stands for their unprompted class tokens, [N, D].
+        Features that are not `recurring` last only until the next `sweep`.
         """
-        given = None if names is None else tuple(names)
-        self._known = [_Known(images, internals.version_of(images), given, lasting, queries)]
+        features = {key: self._features[key] for key in keys if key in self._features}
+        missing = {key: row for row, key in enumerate(keys) if key not in features}
+        if missing:
+            computed = compute(list(missing.values())).detach().cpu()
+            for key, feature in zip(missing, computed, strict=True):
+                features[key] = feature
+                self._add(key, feature)
+        if recurring:
+            self._recurring.update(keys)
+        return torch.stack([features[key] for key in keys])
+
+    def class_tokens(
+        self, backbone: Any, images: KeyedImages, variant: Variant, forward: Forward
+    ) -> Tensor:
+        """Return `forward(images)` in float32: from memory, else from the store, else computed."""
+
+        def read_or_compute(rows: list[int]) -> Tensor:
+            pixels = images.pixels if len(rows) == len(images) else images[rows]
+            hashes = [images.hashes[row] for row in rows]
+            return self._read_or_compute(backbone, pixels, hashes, variant, forward)
+
+        keys = [(image, variant) for image in images.hashes]
+        return self.get(keys, read_or_compute, images.recurring)
 
     def sweep(self) -> None:
-        """Keep only the features of lasting images that were asked for since the last sweep."""
-        self._keep_only(self._wanted)
+        """Drop all but the recurring features that were asked for since the last sweep."""
+        self._features = {
+            key: feature for key, feature in self._features.items() if key in self._recurring
+        }
+        self._recurring = set()
+        self.bytes = sum(map(_size, self._features.values()))
 
-    # What the backbone and the methods call.
+    def close(self) -> None:
+        """Let go of the store's file and of the threads."""
+        if self.store:
+            self.store.close()
+        self._groups.close()
 
-    @contextmanager
-    def bypassed(self) -> Iterator[None]:
-        """Know no images for a while."""
-        known, self._known = self._known, []
-        try:
-            yield
-        finally:
-            self._known = known
+    def _add(self, key: Hashable, feature: Tensor) -> None:
+        if self.bytes + _size(feature) <= self.max_bytes:
+            self._features[key] = feature.clone()  # A row would keep its whole batch alive.
+            self.bytes += _size(feature)
 
-    def names_of(self, images: Tensor) -> tuple[Hashable, ...] | None:
-        """Return the hash of each image, if they are unaugmented images of the present batch."""
-        return known.names if (known := self._find(images)) else None
-
-    def select(self, images: Tensor, mask: Tensor) -> Tensor:
-        """Return `images[mask]`, under the names that these images have."""
-        chosen = images[mask]
-        if (known := self._find(images)) and known.names:
-            names = tuple(x for x, taken in zip(known.names, mask.tolist(), strict=True) if taken)
-            self._known.append(
-                _Known(chosen, internals.version_of(chosen), names, known.lasting, None)
-            )
-        return chosen
-
-    def stem(self, images: Tensor, compute: Callable[[], Tensor]) -> Tensor:
-        """Return the first block's input, which all passes over a batch share."""
-        if not (self.max_bytes and (known := self._find(images))):
-            return compute()
-        if (precision := autocast_type(images.device)) not in known.stems:
-            known.stems[precision] = compute()
-        return known.stems[precision].clone()
-
-    def query(self, images: Tensor, compute: Callable[[], Tensor]) -> Tensor:
-        """Return the unprompted class tokens."""
-        if (known := self._find(images)) and known.queries is not None:
-            return known.queries.clone()
-        return self._of_batch(known, None, compute) if known and known.names else compute()
-
-    def under(
-        self, images: Tensor, content: Mapping[str, Tensor], compute: Callable[[], Tensor]
+    def _read_or_compute(
+        self, backbone: Any, pixels: Tensor, hashes: list[str], variant: Variant, forward: Forward
     ) -> Tensor:
-        """Return features that depend on the images, the backbone and `content` alone."""
-        if not (known := self._evaluated(images)):
-            return compute()
-        return self._of_batch(known, hash_tensors(content), compute)
+        if variant.store_key is None:
+            self._leave_store_if_changed(backbone)
+            if self.store:
+                variant.store_key = self._store_key(backbone, pixels, variant, forward)
+        keys = [feature_key(image, variant.store_key or "") for image in hashes]
+        entries = self.store.read(keys) if self.store else {}
+        missing = [row for row, key in enumerate(keys) if key not in entries]
+        self.found += len(entries)
+        self.computed += len(missing)
+        if missing:
+            pixels = pixels if len(missing) == len(keys) else pixels[missing]
+            features = self._compute(backbone, pixels, variant, forward).float().cpu().numpy()
+            new = {keys[row]: each.tobytes() for row, each in zip(missing, features, strict=True)}
+            entries |= new
+            self._leave_store_if_changed(backbone)
+            if self.store:
+                self.store.write(new)
+        values = bytearray().join(entries[key] for key in keys)
+        return torch.frombuffer(values, dtype=torch.float32).view(len(keys), -1)
 
-    def each(self, images: Tensor, attachment: object, compute: Callable[..., Tensor]) -> Tensor:
-        """Return `compute(images, attachment)`, for an attachment that differs by image."""
-        if not (known := self._evaluated(images)) or not isinstance(attachment, Separable):
-            return compute(images, attachment)
-        kind = type(attachment), autocast_type(images.device)
-        keys = [
-            (name, kind, hash_tensors(attachment.of_images([row]).content()))
-            for row, name in enumerate(known.names or ())
-        ]
-        found = {row: self._features[key] for row, key in enumerate(keys) if key in self._features}
-        missing = [row for row in range(len(keys)) if row not in found]
-        # Which images are missing depends on the run's past, and rounding depends on the batch.
-        for rows in [[row] for row in missing] if images.is_cpu else filter(None, [missing]):
-            features = compute(images[rows], attachment.of_images(rows)).cpu()
-            for row, feature in zip(rows, features, strict=True):
-                found[row] = feature
-                self._store(keys[row], feature)
-        self._wanted.update(keys)
-        return torch.stack([found[row] for row in range(len(keys))]).to(images.device)
+    def _compute(self, backbone: Any, pixels: Tensor, variant: Variant, forward: Forward) -> Tensor:
+        if not pixels.is_cpu:
+            return forward(pixels)
+        if variant.group_size is None:
+            variant.group_size = self._groups.choose_size(forward, pixels, backbone.num_tokens)
+        return self._groups.run(forward, pixels, variant.group_size)
 
-    def _find(self, images: Tensor) -> _Known | None:
-        found = (
-            x
-            for x in self._known
-            if x.images is images and x.version == internals.version_of(images)
-        )
-        return None if images.requires_grad else next(found, None)
+    def _store_key(self, backbone: Any, pixels: Tensor, variant: Variant, forward: Forward) -> str:
+        """Hash the weights, the settings, and the bits that one fixed image's feature has here.
 
-    def _evaluated(self, images: Tensor) -> _Known | None:
-        known = self._find(images)
-        usable = self.max_bytes and known and known.lasting and not torch.is_grad_enabled()
-        return known if usable else None
+        Those bits stand for the code, the libraries and the processor.
+        """
+        if self._weights_hash is None:
+            tensors = dict([*backbone.named_parameters(), *backbone.named_buffers()])
+            self._weights_hash = hash_tensors(tensors)
+        probe = probe_image(pixels.shape[-1]).to(pixels.device)
+        feature = self._groups.run(forward, probe, 1) if probe.is_cpu else forward(probe)
+        facts = self._weights_hash, variant.settings, hash_tensors({"probe": feature})
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
-    def _of_batch(
-        self, known: _Known, content: str | None, compute: Callable[[], Tensor]
-    ) -> Tensor:
-        key = known.names, autocast_type(known.images.device), content
-        if known.lasting:
-            self._wanted.add(key)
-        if key in self._features:
-            return self._features[key].to(known.images.device, copy=True)
-        self._store(key, features := compute())
-        return features
+    def _leave_store_if_changed(self, backbone: nn.Module) -> None:
+        """Keep a write to `.data`, which may be undone before the pass ends, from other runs."""
+        if self.store and weight_checksum(backbone) != self._checksum:
+            self._leave_store()
 
-    def _store(self, key: Hashable, features: Tensor) -> None:
-        if self.bytes + _size(features) <= self.max_bytes:
-            self._features[key] = features.detach().to("cpu", copy=True)
-            self.bytes += _size(features)
-
-    def _keep_only(self, keys: set[Hashable]) -> None:
-        self._features = {key: x for key, x in self._features.items() if key in keys}
-        self.bytes, self._wanted = sum(map(_size, self._features.values())), set()
+    def _leave_store(self) -> None:
+        if self.store:
+            self.store.close()
+            self.store = None
 
 
-def _versions(backbone: nn.Module) -> list[int]:
-    return [internals.version_of(x) for x in (*backbone.parameters(), *backbone.buffers())]
+def probe_image(size: int) -> Tensor:
+    """Return the fixed image [1, 3, size, size] whose feature tells how this process computes."""
+    return coloured_images(1, size)
 
 
-def _checksum(tensor: Tensor) -> Tensor:
-    """Sum the bits, weighted by row and by column, [2]. A hash would need them all on the CPU."""
-    bits = torch.atleast_2d(tensor.detach().float()).flatten(1).view(torch.int32)
-
-    def weighted(axis: int) -> Tensor:
-        sums = bits.sum(axis, dtype=torch.int32)
-        positions = torch.arange(1, 2 * len(sums), 2, dtype=torch.int32, device=bits.device)
-        return positions.mul_(sums).sum(dtype=torch.int32)
-
-    return torch.stack([weighted(0), weighted(1)])
-
-
-def _size(features: Tensor) -> int:
-    return features.nbytes + _OVERHEAD_BYTES
+def _size(feature: Tensor) -> int:
+    return feature.nbytes + _OVERHEAD_BYTES

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import INNER_HOOKS, Attachment, LinearName
+from cl_lightning.backbone.attachment import INNER_HOOKS, NOTHING, Attachment, LinearName, overrides
 from cl_lightning.backbone.block import run_block
-from cl_lightning.backbone.layers import describe_layers
-from cl_lightning.backbone.linear import Linear
+from cl_lightning.backbone.fingerprint import describe_layers
+from cl_lightning.backbone.linear import Linear, autocast_type
+from cl_lightning.backbone.low_precision import CastWeight
 from cl_lightning.core import internals
 from cl_lightning.core.errors import first_line
 
@@ -21,7 +22,6 @@ logger = logging.getLogger(__name__)
 _GRAPHS = 64
 #: An estimate of the steps from which compiling wins its own time back.
 _STEPS_THAT_PAY = 5000
-_NOTHING = Attachment()
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class BlockCompiler:
         if describe_layers(backbone) is None:
             return
         try:
-            torch.compile(lambda x: x + 1)(torch.zeros(2, device=device))
+            torch.compile(lambda values: values + 1)(torch.zeros(2, device=device))
         except RuntimeError as error:  # Triton is missing, or a C compiler, or the card is too old.
             logger.info("The blocks are not compiled: %s", first_line(error))
             return
@@ -72,25 +72,17 @@ class BlockCompiler:
         return torch.compile(function, backend=self.backend) if self.backend else function
 
     def run_block(
-        self,
-        rounded: Mapping[Tensor, Tensor],
-        block: Any,
-        index: int,
-        tokens: Tensor,
-        attachment: Attachment,
-        rows: slice,
+        self, block: Any, index: int, tokens: Tensor, attachment: Attachment, rows: slice
     ) -> Tensor:
-        """Do as `run_block` does. `rounded` has copies of the frozen weights, or is empty."""
-        attention, mlp = block.attn, block.mlp
-        layers = {"qkv": attention.qkv, "proj": attention.proj, "fc1": mlp.fc1, "fc2": mlp.fc2}
-        is_plain = not _acts_inside(attachment)
-        if is_plain and all(type(x) is Linear and x.weight in rounded for x in layers.values()):
-            weights = _GivenWeights({name: rounded[x.weight] for name, x in layers.items()})
-            return self._run_block(block, 0, tokens, weights, rows)
+        """Do as `run_block` does."""
+        is_plain = not any(overrides(attachment, hook) for hook in INNER_HOOKS)
+        weights = _cast_weights(block) if is_plain and autocast_type(tokens.device) else None
+        if weights:
+            return self._run_block(block, 0, tokens, _GivenWeights(weights), rows)
         if not self._was_asked_for:
             return run_block(block, index, tokens, attachment, rows)
         if is_plain:
-            return self._run_block(block, 0, tokens, _NOTHING, rows)
+            return self._run_block(block, 0, tokens, NOTHING, rows)
         return self._run_block(block, index, tokens, attachment, rows)
 
     def _start(self, backend: str) -> None:
@@ -99,6 +91,15 @@ class BlockCompiler:
         self._run_block = torch.compile(run_block, backend=backend, dynamic=True)
 
 
-def _acts_inside(attachment: Attachment) -> bool:
-    hooks = {name: getattr(attachment, name) for name in INNER_HOOKS}
-    return any(getattr(x, "__func__", x) is not getattr(Attachment, n) for n, x in hooks.items())
+def _cast_weights(block: Any) -> dict[str, Tensor] | None:
+    """Return the rounded copy of each of a block's weights, or None if one has none."""
+    attention, mlp = block.attn, block.mlp
+    layers = {"qkv": attention.qkv, "proj": attention.proj, "fc1": mlp.fc1, "fc2": mlp.fc2}
+    weights = {}
+    for name, layer in layers.items():
+        if type(layer) is not Linear or not isinstance(layer.rounded, CastWeight):
+            return None
+        if not layer.rounded.stands_for(layer.weight):
+            return None
+        weights[name] = layer.rounded.values
+    return weights

@@ -1,39 +1,33 @@
 """How a run computes the backbone's passes. None of this is part of the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.backbone.block import run_blocks
-from cl_lightning.backbone.cache import FeatureCache
+from cl_lightning.backbone.attachment import Attachment, Separable
+from cl_lightning.backbone.block import run_block
+from cl_lightning.backbone.cache import FeatureCache, Variant
 from cl_lightning.backbone.compiler import BlockCompiler
-from cl_lightning.backbone.linear import (
-    Linear,
-    Rounded,
-    autocast_type,
-    rounded_weights,
-    tensor_float_32,
-)
-from cl_lightning.backbone.narrow import Narrow, NarrowWeights
-from cl_lightning.backbone.plain import PlainFeatures
+from cl_lightning.backbone.fingerprint import describe_layers
+from cl_lightning.backbone.linear import Linear, autocast_type, tensor_float_32
+from cl_lightning.backbone.low_precision import CastWeight, LowPrecision, PackedWeight
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.processor import keep_freed_memory
 from cl_lightning.core.store import Store
+from cl_lightning.core.tensors import hash_tensors
 
 
 class Execution:
-    """A run's precision, compiler and kept features.
+    """A run's precision, compiler and feature cache. A backbone holds one as `execution`.
 
     Args:
         cache_bytes: The memory for features that would be computed again.
         compiler: A backend of `torch.compile`, for the blocks of a training step.
         autocast: Enters the run's precision.
-        store: Where features without an attachment are kept for all runs.
+        store: Where features without an attachment lie on disk, for all runs.
 
     Attributes:
         tf32: Whether float32 passes may use TF32. What is computed from features does not.
@@ -48,106 +42,153 @@ class Execution:
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
         store: Store | None = None,
     ) -> None:
-        self.cache, self.autocast = FeatureCache(cache_bytes), autocast
+        self.cache = FeatureCache(cache_bytes, store)
         self.compiler = BlockCompiler(compiler)
-        self.plain = PlainFeatures(store)
-        self.tf32, self.keep_patches = False, 1.0
-        self.frozen_precision: Narrow | None = None
-        self._narrow: Narrow | None = None
-        self._rounded: Rounded = {}
+        self.autocast = autocast
+        self.tf32 = False
+        self.keep_patches = 1.0
+        self.frozen_precision: LowPrecision | None = None
+        #: `frozen_precision`, unless the backbone trains at present.
+        self._low_precision: LowPrecision | None = None
+        self._weights_are_frozen = False
 
     @contextmanager
-    def running(self, backbone: nn.Module) -> Iterator[None]:
-        """Compute all of this backbone's passes. Several threads may enter at once."""
-        (active := _RUNNING.setdefault(id(backbone), [])).append(self)
+    def running(self, backbone: Any) -> Iterator[None]:
+        """Compute this backbone's passes for a while."""
+        previous, backbone.execution = backbone.execution, self
+        for layer in _linear_layers(backbone):
+            layer.rounded = None
         try:
             yield
         finally:
-            active.remove(self)
-            self.plain.close()
+            self.cache.close()
+            backbone.execution = previous
+            previous.round_weights(backbone)
 
-    def begin_pass(self, backbone: nn.Module) -> None:
+    def begin_pass(self, backbone: Any) -> None:
         """Renew all that is derived from the weights, which boundary work may have changed."""
         keep_freed_memory()
-        if changed := self.cache.check_weights(backbone):
-            self.plain.weights_changed()
-        if changed or not (self._narrow and self._narrow == self._narrow_for(backbone)):
+        changed = self.cache.check_weights(backbone)
+        was_frozen, self._weights_are_frozen = self._weights_are_frozen, backbone.is_frozen
+        # Without a low precision, the copies also depend on the autocast and on training noise.
+        if changed or was_frozen != self._weights_are_frozen or not self._low_precision:
             self.round_weights(backbone)
 
-    def round_weights(self, backbone: nn.Module) -> None:
+    # Precision and compiling.
+
+    def round_weights(self, backbone: Any) -> None:
         """Round frozen weights once. Autocast would do so in each pass, and keep each copy."""
-        self._narrow = self._narrow_for(backbone)
-        weights = [x.weight for x in backbone.modules() if isinstance(x, Linear)]
-        if not weights:  # Only the layers of plain blocks take rounded weights.
-            return
-        if self._narrow and weights[0].is_cpu:
-            self._rounded = NarrowWeights(self._narrow, weights)
-            return
-        with self.autocast():
-            dtype = torch.bfloat16 if self._narrow else autocast_type(weights[0].device)
-        wanted = dtype and self.cache.max_bytes and backbone.is_fixed
-        self._rounded = {x: x.detach().to(dtype) for x in weights} if wanted else {}
+        self._low_precision = self.frozen_precision if backbone.is_frozen else None
+        device = backbone.mean.device
+        dtype = None
+        if self.cache.max_bytes and backbone.is_fixed:
+            with self.autocast():
+                dtype = torch.bfloat16 if self._low_precision else autocast_type(device)
+        for layer in _linear_layers(backbone):
+            if self._low_precision and device.type == "cpu":
+                layer.rounded = PackedWeight(layer.weight, self._low_precision)
+            else:
+                layer.rounded = CastWeight(layer.weight, dtype) if dtype else None
 
-    def _narrow_for(self, backbone: nn.Module) -> Narrow | None:
-        trains = any(x.requires_grad for x in backbone.parameters())
-        return None if trains or not backbone.has_plain_blocks else self.frozen_precision
-
-    def run_blocks(
-        self, blocks: Any, tokens: Tensor, attachment: Attachment, rows: slice
-    ) -> Tensor:
+    @contextmanager
+    def block_precision(self, device: torch.device) -> Iterator[None]:
+        """Enter the arithmetic that holds for the blocks alone."""
         with ExitStack() as exits:
             if self.tf32:
                 exits.enter_context(tensor_float_32(True))
-            if self._narrow == "bf16":
-                exits.enter_context(torch.autocast(tokens.device.type, torch.bfloat16))
-            if self._rounded:
-                exits.enter_context(rounded_weights(self._rounded))
-            compiles = self.compiler.backend and blocks.training and not _EAGER.get()
-            if not compiles or isinstance(self._rounded, NarrowWeights):
-                return run_blocks(blocks, tokens, attachment, rows)
-            rounded = self._rounded if autocast_type(tokens.device) else {}
-            compiled = partial(self.compiler.run_block, rounded)
-            return run_blocks(blocks, tokens, attachment, rows, compiled)
+            if self._low_precision == "bf16":
+                exits.enter_context(torch.autocast(device.type, torch.bfloat16))
+            yield
 
-    def class_tokens(
-        self, backbone: nn.Module, images: Tensor, run: Callable[[Tensor], Tensor]
+    def block_function(self, training: bool, device: torch.device) -> Callable[..., Tensor]:
+        """Return `run_block`, or its compiled form. Only a training step is ever compiled."""
+        has_packed_weights = self._low_precision and device.type == "cpu"
+        if self.compiler.backend and training and not has_packed_weights:
+            return self.compiler.run_block
+        return run_block
+
+    # The three kinds of cached feature. Each is computed as usual if no key can describe it.
+
+    def class_tokens(self, backbone: Any, images: KeyedImages) -> Tensor:
+        """Return the raw class tokens without an attachment."""
+        if images.queries is not None and images.keys_hold:
+            return images.queries.clone()
+        # A low precision takes the place of autocast, so that all passes share their features.
+        dtype = None if self._low_precision else autocast_type(images.device)
+        variant = self._variant(backbone, images, dtype)
+        if variant is None:
+            return backbone.raw_class_token(images.pixels)
+
+        def forward(pixels: Tensor) -> Tensor:
+            # Both switches hold for one thread only.
+            with torch.no_grad(), torch.autocast(pixels.device.type, dtype, enabled=bool(dtype)):
+                return backbone.raw_class_token(pixels)
+
+        return self.cache.class_tokens(backbone, images, variant, forward).to(images.device)
+
+    def batch_features(
+        self,
+        backbone: Any,
+        images: KeyedImages,
+        tensors: Mapping[str, Tensor],
+        compute: Callable[[], Tensor],
     ) -> Tensor:
-        """Return the class tokens that `run` gives without an attachment, computed only once."""
+        """Return `compute()`, which depends on the images, the backbone and `tensors` alone."""
+        variant = self._evaluation_variant(backbone, images)
+        if variant is None:
+            return compute()
+        # Rounding depends on the batch, so that is a part of each key.
+        attached = hash_tensors(tensors), hash(images.hashes)
+        keys = [(image, variant, attached) for image in images.hashes]
+        return self.cache.get(keys, lambda rows: compute()[rows], recurring=True).to(images.device)
 
-        def compute() -> Tensor:
-            if not (names := self.cache.names_of(images)):
-                return run(images)
-            dtype = None if self._narrow else autocast_type(images.device)
-            arithmetic = self._narrow, dtype, self.tf32, torch.backends.mkldnn.enabled
-            alone = partial(_alone, run, dtype)
-            return self.plain.of(backbone, images, names, self.cache.layers, arithmetic, alone)
+    def image_features(self, backbone: Any, images: KeyedImages, attachment: Attachment) -> Tensor:
+        """Return `backbone(images, attachment)`, for an attachment that differs by image."""
+        variant = self._evaluation_variant(backbone, images)
+        if variant is None or not isinstance(attachment, Separable):
+            return backbone(images, attachment)
 
-        return self.checked_cache(backbone, images).query(images, compute)
+        def compute(rows: list[int]) -> Tensor:
+            # Which images are missing depends on the run's past, and rounding on the batch.
+            parts = [[row] for row in rows] if images.is_cpu else [rows]
+            return torch.cat([backbone(images[part], attachment.of_images(part)) for part in parts])
 
-    def checked_cache(self, backbone: nn.Module, images: Tensor) -> FeatureCache:
-        """Return the cache, without what a change to the backbone within a pass has outdated."""
-        if self.cache.names_of(images):
-            if self.cache.weights_were_written(backbone):
-                self.begin_pass(backbone)
-            self.cache.check_layers(backbone)
-        return self.cache
+        keys: list[Hashable] = []
+        for row, image in enumerate(images.hashes):
+            attached = type(attachment), hash_tensors(attachment.of_images([row]).content())
+            keys.append((image, variant, attached))
+        return self.cache.get(keys, compute, recurring=True).to(images.device)
+
+    def _evaluation_variant(self, backbone: Any, images: KeyedImages) -> Variant | None:
+        """Features under an attachment are cached only for images that come again."""
+        if not (self.cache.max_bytes and images.recurring) or torch.is_grad_enabled():
+            return None
+        return self._variant(backbone, images, autocast_type(images.device))
+
+    def _variant(
+        self, backbone: Any, images: KeyedImages, dtype: torch.dtype | None
+    ) -> Variant | None:
+        """Return the backbone's part of a key, or None if these features must not be cached.
+
+        A method may change the backbone between two calls, so each call looks at it again.
+        """
+        if backbone.training or not (images.hashes and images.keys_hold):
+            return None
+        if not self._weights_are_frozen:
+            return None
+        if self.cache.weights_were_written(backbone):
+            self.begin_pass(backbone)
+        layers = describe_layers(backbone)
+        if layers is None:
+            return None
+        arithmetic = self._low_precision, dtype, self.tf32, torch.backends.mkldnn.enabled
+        return self.cache.variant((layers, arithmetic, images.device.type))
 
 
-def _alone(run: Callable[[Tensor], Tensor], dtype: torch.dtype | None, images: Tensor) -> Tensor:
-    """Run in any thread. Nothing is compiled, so a stored feature has the same bits in any run."""
-    before = _EAGER.set(True)
-    try:
-        with torch.no_grad(), torch.autocast(images.device.type, dtype, enabled=bool(dtype)):
-            return run(images)
-    finally:
-        _EAGER.reset(before)
+#: Serves every backbone outside a run. It caches, rounds and compiles nothing.
+OUTSIDE_A_RUN = Execution()
 
 
-_EAGER = ContextVar("eager", default=False)
-_RUNNING: dict[int, list[Execution]] = {}
-_PLAIN = Execution()
-
-
-def execution_of(backbone: nn.Module) -> Execution:
-    """Return what computes a backbone's passes. Outside a run it keeps and compiles nothing."""
-    return [_PLAIN, *_RUNNING.get(id(backbone), ())][-1]
+def _linear_layers(backbone: Any) -> list[Linear]:
+    """Return the layers that take rounded weights: those of plain blocks."""
+    return [layer for layer in backbone.modules() if isinstance(layer, Linear)]

@@ -1,8 +1,7 @@
 """Linear layers on the fastest arithmetic that a device has for their precision."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -10,15 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.backbone.narrow import NarrowWeights
+from cl_lightning.backbone.low_precision import CastWeight, PackedWeight
 from cl_lightning.core import internals
 from cl_lightning.core.processor import processor_facts
 
 #: Below this many weights, a call to oneDNN costs more than it saves.
 _SMALLEST = 128 * 128
-#: Copies of frozen weights: for autocast, or narrow ones that serve with or without it.
-Rounded = Mapping[Tensor, Tensor] | NarrowWeights
-_ROUNDED: ContextVar[Rounded | None] = ContextVar("rounded", default=None)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -93,6 +89,9 @@ class _OneDNNLinear(torch.autograd.Function):
 class Linear(nn.Linear):
     """An `nn.Linear` that calls `linear`. Attachments call it, and never read its weight."""
 
+    #: The copy that a run multiplies by while the weight is frozen.
+    rounded: CastWeight | PackedWeight | None = None
+
     def forward(
         self,
         inputs: Tensor,
@@ -104,24 +103,18 @@ class Linear(nn.Linear):
         bias: Tensor | None = self.bias
         if edit:
             weight = edit(weight)
-        elif not torch.compiler.is_compiling() and (rounded := _ROUNDED.get()):
-            if not isinstance(rounded, NarrowWeights):
-                weight = rounded.get(weight, weight) if autocast_type(inputs.device) else weight
-            elif weight in rounded:
-                return rounded.linear(inputs, weight, bias, outputs or slice(None))
+        elif not torch.compiler.is_compiling() and self.rounded and self.rounded.stands_for(weight):
+            if isinstance(self.rounded, PackedWeight) and inputs.is_cpu:
+                return self.rounded.linear(inputs, bias, outputs or slice(None))
+            if isinstance(self.rounded, CastWeight) and autocast_type(inputs.device):
+                weight = self.rounded.values
         if outputs:
             weight, bias = weight[outputs], None if bias is None else bias[outputs]
         return linear(inputs, weight, bias)
 
-
-@contextmanager
-def rounded_weights(copies: Rounded) -> Iterator[None]:
-    """Let `Linear` layers take these copies of their weights."""
-    before = _ROUNDED.set(copies)
-    try:
-        yield
-    finally:
-        _ROUNDED.reset(before)
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave `rounded` out of a copy, as it belongs to the run."""
+        return super().__getstate__() | {"rounded": None}
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:

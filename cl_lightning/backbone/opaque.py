@@ -5,8 +5,8 @@ from typing import Any, NoReturn, Self
 
 from torch import Tensor, nn
 
-from cl_lightning.backbone.attachment import Attachment
-from cl_lightning.backbone.vit import NOTHING, Backbone
+from cl_lightning.backbone.attachment import NOTHING, Attachment
+from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.tensors import hash_tensors
 
@@ -67,7 +67,9 @@ class OpaqueBackbone(Backbone):
         """Return the model's pooled feature, which stands for a class token, [N, D]."""
         if attachment is not NOTHING:
             self._refuse()
-        return self._plain_class_token(images, self._feature)
+        if self._can_look_up(images):
+            return self.execution.class_tokens(self, images)
+        return self.vit((images - self.mean) / self.std)
 
     def pool(self, tokens: Tensor) -> Tensor:
         return tokens.mean(1)
@@ -78,9 +80,6 @@ class OpaqueBackbone(Backbone):
             f"{self._why_not_plain}. Use a ViT, DeiT, DINO, CLIP, MAE, SigLIP or EVA-02 model, or "
             "a method that reads only the frozen feature."
         )
-
-    def _feature(self, images: Tensor) -> Tensor:
-        return self.vit((images - self.mean) / self.std)
 
     input_norm = linear_shape = tunable = set_training_noise = _run = _refuse
     depth = num_heads = property(_refuse)

@@ -1,11 +1,9 @@
 """The one wrapper over timm's `VisionTransformer` and `Eva`."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import Any, TypeGuard
 
 import torch
 from timm.layers import DropPath, PatchDropout
@@ -14,20 +12,18 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from cl_lightning.backbone import rotary, t2t
-from cl_lightning.backbone.attachment import Attachment, LinearName
-from cl_lightning.backbone.cache import FeatureCache
-from cl_lightning.backbone.execution import execution_of
+from cl_lightning.backbone.attachment import NOTHING, Attachment, LinearName
+from cl_lightning.backbone.block import run_blocks
+from cl_lightning.backbone.execution import OUTSIDE_A_RUN, Execution
 from cl_lightning.backbone.linear import speed_up
 from cl_lightning.backbone.loading.weights import find_classifier
 from cl_lightning.backbone.positions import central_positions
 from cl_lightning.core import internals
 from cl_lightning.core.errors import UserError, listing
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.tensors import hash_tensors
 
 logger = logging.getLogger(__name__)
-
-NOTHING = Attachment()
-_GIVEN: ContextVar[tuple[object, object, Tensor] | None] = ContextVar("given", default=None)
 
 
 class Backbone(nn.Module):
@@ -46,6 +42,8 @@ class Backbone(nn.Module):
     std: Tensor
     #: Whether attachments and low precision can reach into the blocks.
     has_plain_blocks = True
+    #: The precision, compiler and feature cache of the run that uses it. A copy has none.
+    execution: Execution = OUTSIDE_A_RUN
 
     def __init__(
         self,
@@ -134,7 +132,8 @@ class Backbone(nn.Module):
 
     def check_blocks(self, name: str, blocks: Sequence[int]) -> None:
         """Refuse a setting that lists a block twice, or one that does not exist."""
-        if absent := [block for block in blocks if not 0 <= block < self.depth]:
+        absent = [block for block in blocks if not 0 <= block < self.depth]
+        if absent:
             raise UserError(
                 f"{name} names block {listing(absent)}, but {self.name} has only the blocks 0 to "
                 f"{self.depth - 1}."
@@ -155,8 +154,9 @@ class Backbone(nn.Module):
             return
         patch = self.patch_side
         for name, value in (("image_size", size), ("position_span", position_span)):
-            if self._resized and value != (own := getattr(self, name)):
-                raise UserError(f"{name} is {value}, but this model is set up for {own}.")
+            present = getattr(self, name)
+            if self._resized and value != present:
+                raise UserError(f"{name} is {value}, but this model is set up for {present}.")
         fixed = self.vit.pos_embed is None or isinstance(self.vit.patch_embed, t2t.TokensToToken)
         if position_span < 1 and (self.is_rotary or fixed):
             raise UserError(
@@ -197,15 +197,21 @@ class Backbone(nn.Module):
         self.train(self.training)
 
     @property
+    def is_frozen(self) -> bool:
+        """Whether none of its weights trains at present."""
+        return not any(parameter.requires_grad for parameter in self.parameters())
+
+    @property
     def is_fixed(self) -> bool:
         """Whether the same images must now give the same features: no training, and no noise."""
-        noisy = self.training and self._noisy
-        return not noisy and not any(x.requires_grad for x in self.parameters())
+        return not (self.training and self._noisy) and self.is_frozen
 
     def tunable(self) -> dict[str, nn.Parameter]:
         """Return what fine-tuning trains: all but a position table of fixed sinusoids."""
-        fixed = isinstance(self.vit.patch_embed, t2t.TokensToToken)
-        return {n: x for n, x in self.named_parameters() if not (fixed and n == "vit.pos_embed")}
+        parameters = dict(self.named_parameters())
+        if isinstance(self.vit.patch_embed, t2t.TokensToToken):
+            parameters.pop("vit.pos_embed", None)
+        return parameters
 
     def forward(
         self, images: Tensor, attachment: Attachment = NOTHING, rows: slice | None = None
@@ -224,15 +230,11 @@ class Backbone(nn.Module):
 
         If the model pools, the pooled tokens stand for it. Prompt tokens are not among them.
         """
-
-        def run(images: Tensor) -> Tensor:
-            if self.pools_patches:
-                return self.vit.pool(self.vit.norm(self._run(images, attachment, None)))
-            return self._run(images, attachment, slice(1))[:, 0]
-
-        if attachment is not NOTHING:
-            return run(images)
-        return self._plain_class_token(images, run)
+        if attachment is NOTHING and self._can_look_up(images):
+            return self.execution.class_tokens(self, images)
+        if self.pools_patches:
+            return self.vit.pool(self.vit.norm(self._run(images, attachment, None)))
+        return self._run(images, attachment, slice(1))[:, 0]
 
     def tokens(
         self, images: Tensor, attachment: Attachment = NOTHING, rows: slice = slice(None)
@@ -248,54 +250,53 @@ class Backbone(nn.Module):
         self, weights: Mapping[str, Tensor], images: Tensor, attachment: Attachment = NOTHING
     ) -> Tensor:
         """Run `forward` with these tensors in place of its own of the same names."""
-        with self._cache.bypassed(), self.having(None, None):
-            return torch.func.functional_call(self, dict(weights), (images, attachment))
+        if isinstance(images, KeyedImages):
+            images = images.pixels  # The cache knows only the backbone's own weights.
+        return torch.func.functional_call(self, dict(weights), (images, attachment))
 
-    @contextmanager
-    def having(self, images: Tensor | None, tokens: Tensor | None) -> Iterator[None]:
-        """For a while, let this thread take `tokens` as the raw class tokens of these images."""
-        before = _GIVEN.set(None if tokens is None else (self, images, tokens))
-        try:
-            yield
-        finally:
-            _GIVEN.reset(before)
-
-    def kept(self, images: Tensor, attachment: Attachment) -> Tensor:
-        """Return `forward`, which a run keeps for an evaluation image and its prompt."""
-        return execution_of(self).checked_cache(self, images).each(images, attachment, self)
-
-    def kept_under(
-        self, content: Mapping[str, Tensor], images: Tensor, compute: Callable[[], Tensor]
+    def cached(
+        self, tensors: Mapping[str, Tensor], images: Tensor, compute: Callable[[], Tensor]
     ) -> Tensor:
-        """Return features that depend on the images and `content` alone, and so can be kept."""
-        return execution_of(self).checked_cache(self, images).under(images, content, compute)
+        """Return `compute()`, [N, D], which must depend on `tensors` and the images alone.
+
+        A run computes it once for a batch of evaluation images, while the tensors stay the same.
+        """
+        if self._can_look_up(images):
+            return self.execution.batch_features(self, images, tensors, compute)
+        return compute()
+
+    def cached_per_image(self, images: Tensor, attachment: Attachment) -> Tensor:
+        """Return `forward`, which a run computes once for an evaluation image and its prompt."""
+        if self._can_look_up(images):
+            return self.execution.image_features(self, images, attachment)
+        return self(images, attachment)
 
     def select(self, images: Tensor, mask: Tensor) -> Tensor:
-        """Return `images[mask]`, whose features a run can keep as it does those of the batch."""
-        return self._cache.select(images, mask)
+        """Return `images[mask]`, whose features are cached as those of the whole batch are."""
+        if not (self._can_look_up(images) and images.hashes and images.keys_hold):
+            return images[mask]
+        hashes = list(compress(images.hashes, mask.tolist()))
+        return KeyedImages.wrap(images[mask], hashes, images.recurring)
 
-    @property
-    def _cache(self) -> FeatureCache:
-        return execution_of(self).cache
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("execution", None)
+        return state
 
-    def _plain_class_token(self, images: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
-        """Return `run(images)`, unless it is known already."""
-        if (given := _GIVEN.get()) and given[0] is self and given[1] is images:
-            return given[2].clone()
-        return execution_of(self).class_tokens(self, images, run)
+    def _can_look_up(self, images: Tensor) -> TypeGuard[KeyedImages]:
+        """A batch's keys are meant for the run's backbone, and not for a copy or a second one."""
+        return isinstance(images, KeyedImages) and self.execution is not OUTSIDE_A_RUN
 
     def _run(self, images: Tensor, attachment: Attachment, rows: slice | None) -> Tensor:
         """Return these rows of the last block, or for None those that the image itself gave."""
-        execution = execution_of(self)
-        tokens = execution.checked_cache(self, images).stem(images, partial(self._stem, images))
-        training = execution.keep_patches < 1 and self.training and torch.is_grad_enabled()
-        # A frozen pass without attachments is a query, and sees the whole image.
-        if training and not (attachment is NOTHING and self.is_fixed):
-            tokens = PatchDropout(1 - execution.keep_patches, self.vit.num_prefix_tokens)(tokens)
-        return execution.run_blocks(
-            self.vit.blocks, tokens, attachment, rows or slice(tokens.shape[1])
-        )
-
-    def _stem(self, images: Tensor) -> Tensor:
+        execution = self.execution
         patches = self.vit.patch_embed((images - self.mean) / self.std)
-        return self.input_norm(internals.with_positions(self.vit, patches))
+        tokens = self.input_norm(internals.with_positions(self.vit, patches))
+        drops_patches = execution.keep_patches < 1 and self.training and torch.is_grad_enabled()
+        # A frozen pass without attachments is a query, and sees the whole image.
+        if drops_patches and not (attachment is NOTHING and self.is_fixed):
+            tokens = PatchDropout(1 - execution.keep_patches, self.vit.num_prefix_tokens)(tokens)
+        rows = rows or slice(tokens.shape[1])
+        block_function = execution.block_function(self.vit.blocks.training, tokens.device)
+        with execution.block_precision(tokens.device):
+            return run_blocks(self.vit.blocks, tokens, attachment, rows, block_function)

@@ -183,13 +183,13 @@ def _our_step(contender: Contender, workload: Workload) -> Callable[[], object]:
     method.set_stage(stage := method.stages(task)[0])
     autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=contender.gpu)
     execution = Execution(2**30, "inductor" if contender.gpu else None, autocast)
+    method.backbone.execution = execution
     execution.begin_pass(method.backbone)
     optimizer, (images, labels) = method.configure_optimizers(), _inputs(workload, device)
     batch = Batch(images, labels, torch.ones_like(labels), len(labels))
 
     def step() -> None:
-        execution.cache.show(images)  # As an augmented batch: new, and without queries.
-        with execution.running(method.backbone), autocast():
+        with autocast():
             loss = stage.loss(batch).mean()
         optimizer.zero_grad()
         loss.backward()

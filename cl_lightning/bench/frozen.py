@@ -18,6 +18,7 @@ from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.loading.names import load_backbone
 from cl_lightning.bench.contenders import Contender, time_fit, timed
 from cl_lightning.bench.workload import Workload
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.methods.linear import LinearProbe
@@ -91,11 +92,11 @@ def _our_pass(contender: Contender, workload: Workload) -> Callable[[Tensor], ob
     backbone.set_image_size(workload.image_size)
     execution, requested = Execution(), contender.settings.get("frozen_precision")
     execution.frozen_precision = resolve_frozen_precision(requested, contender.device, {})
+    backbone.execution = execution
     execution.begin_pass(backbone)
 
     def forward(images: Tensor) -> Tensor:
-        execution.cache.show(images, range(len(images)))  # As a boundary pass names them.
-        with execution.running(backbone):
-            return backbone(images)
+        # As a boundary pass gives them. This execution has no room to cache their features.
+        return backbone(KeyedImages.wrap(images, [str(row) for row in range(len(images))]))
 
     return forward

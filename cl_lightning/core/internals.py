@@ -6,10 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+#: As a subclass's `__torch_function__`, it makes every operation return an ordinary tensor.
+PLAIN_RESULTS: Any = torch._C._disabled_torch_function_impl
+
 
 def version_of(tensor: Tensor) -> int:
     """Return the number of changes in place that autograd has seen."""
-    return tensor._version
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def direct_tensors(module: torch.nn.Module) -> list[Tensor]:
+    """Return a module's parameters and buffers without its children's, and do so quickly."""
+    tensors = (*module._parameters.values(), *module._buffers.values())
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def has_onednn_linear() -> bool:

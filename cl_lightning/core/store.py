@@ -44,15 +44,15 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
-def image_name(content: int, pixels: str) -> str:
+def image_hash(content: int, pixels: str) -> str:
     """Name an image by the hash of its file, which `drop_images` takes, and that of its pixels."""
     return f"{content:016x}:{pixels}"
 
 
-def feature_key(name: str, model: str) -> bytes:
-    """Return the key of the feature that a model gives the image of this `image_name`."""
-    content = name.partition(":")[0]
-    return content.encode() + hashlib.sha256(f"{model}{name}".encode()).digest()[:_KEY_HASH]
+def feature_key(image: str, model: str) -> bytes:
+    """Return the key of the feature that a model gives the image of this `image_hash`."""
+    content = image.partition(":")[0]
+    return content.encode() + hashlib.sha256(f"{model}{image}".encode()).digest()[:_KEY_HASH]
 
 
 @contextmanager
@@ -152,7 +152,7 @@ def count_entries(folder: Path) -> int | None:
 
 def drop_images(folder: Path, contents: Iterable[int]) -> int:
     """Erase all features of the files with these hashes, and return how many there were."""
-    starts = (feature_key(image_name(x, ""), "")[:-_KEY_HASH] for x in contents)
+    starts = (feature_key(image_hash(content, ""), "")[:-_KEY_HASH] for content in contents)
     spans = ((start, start + b"\xff" * _KEY_HASH) for start in starts)
     try:
         if not (folder / _DATABASE).exists():

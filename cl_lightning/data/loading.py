@@ -16,9 +16,10 @@ from torch.utils.data import Dataset, Sampler
 
 from cl_lightning.core import internals
 from cl_lightning.core.errors import CLLightningError
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.seeding import derive_seed, private_cpu_generators, seed_cpu_generators
 from cl_lightning.core.stage import SampledData
-from cl_lightning.core.store import image_name
+from cl_lightning.core.store import image_hash
 from cl_lightning.core.task import Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn, change_colours
@@ -83,8 +84,11 @@ class GlobalBatches(Sampler[GlobalBatch]):
         for start in range(0, len(self) * self.batch_size, self.batch_size):
             indices = order[start : start + self.batch_size]
             # Each copy of an image counts as an image of its own, so they are augmented apart.
-            copies = (x + self.size * (i % self.repeats) for i, x in enumerate(indices, start))
-            yield GlobalBatch(indices, [derive_seed(seed, copy) for copy in copies])
+            seeds = []
+            for position, index in enumerate(indices, start):
+                copy = position % self.repeats
+                seeds.append(derive_seed(seed, index + copy * self.size))
+            yield GlobalBatch(indices, seeds)
 
     def _repeated(self) -> RepeatAugSampler:
         # As one replica: sharding the global batch gives rank r the positions r, r + W, … too.
@@ -102,11 +106,12 @@ class ChainedBatches(Sampler[GlobalBatch]):
     sets: Sequence[GlobalBatches]
     limit: int | None = None
 
-    def set_of_each_batch(self) -> list[int]:
-        return [index for index, own in enumerate(self.sets) for _ in range(len(own))[: self.limit]]
+    def lengths(self) -> list[int]:
+        """Return the number of batches that each set gives."""
+        return [min(len(batches), self.limit or len(batches)) for batches in self.sets]
 
     def __len__(self) -> int:
-        return len(self.set_of_each_batch())
+        return sum(self.lengths())
 
     def __iter__(self) -> Iterator[GlobalBatch]:
         offset = 0
@@ -124,7 +129,17 @@ class LocalBatch(NamedTuple):
     weights: Tensor
     global_size: int
     indices: Tensor
-    names: list[str]
+    hashes: list[str]
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The size of unaugmented images."""
+        assert isinstance(self.inputs, Tensor)
+        return self.inputs.nbytes
+
+    def clone(self) -> "LocalBatch":
+        """Copy the tensors. One from a worker holds a file open for as long as it lives."""
+        return apply_to_collection(self, Tensor, Tensor.clone)
 
 
 @dataclass(frozen=True)
@@ -156,13 +171,13 @@ class ShardedImages(Dataset[LocalBatch | CLLightningError]):
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error
         labels = torch.tensor([self.images[index][1] for index in indices])
-        names = [
-            image_name(self.images[index][0].content, hash_tensors({"pixels": pixels}))
-            for index, pixels in zip(indices, inputs, strict=True)
-            if self.hashed
-        ]
+        hashes = []
+        if self.hashed:
+            for index, pixels in zip(indices, inputs, strict=True):
+                sample, _ = self.images[index]
+                hashes.append(image_hash(sample.content, hash_tensors({"pixels": pixels})))
         size = len(batch.indices)
-        return LocalBatch(collate(inputs), labels, weights, size, torch.tensor(indices), names)
+        return LocalBatch(collate(inputs), labels, weights, size, torch.tensor(indices), hashes)
 
 
 class ImageLoader:
@@ -179,8 +194,8 @@ class ImageLoader:
         device: torch.device,
     ) -> None:
         self.transform, self.device = images.transform, device
-        #: Called with each batch's images, their indices and their hashes, ahead of anyone else.
-        self.on_batch: Callable[[Tensor, Tensor, list[str]], None] = lambda *_: None
+        #: What stands for each image's raw class token, [images, D], on the device.
+        self.queries: Tensor | None = None
         #: Changes the colours on the device. A run that compiles puts its compiled form here.
         self.recolour: Callable[..., Tensor] = change_colours
         workers = min(usable_workers(num_workers), len(batches))
@@ -198,17 +213,28 @@ class ImageLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
+        for local in self.local_batches():
+            yield self.to_batch(local)
+
+    def local_batches(self) -> Iterator[LocalBatch]:
+        """Yield what the workers give, on the CPU."""
         for local in self.loader:
             if isinstance(local, CLLightningError):
                 raise local
-            inputs, labels, weights, size, indices, names = self._send(local)
-            if isinstance(self.transform, DeviceTransform):
-                inputs = self.transform.apply(inputs, self.recolour)
-            else:
-                inputs = to_unit_range(inputs)
-            self.on_batch(inputs, indices, names)
-            # Passes keep the labels, and a tensor from a worker holds a file open while it lives.
-            yield Batch(inputs, labels.clone(), weights, size)
+            yield local
+
+    def to_batch(self, local: LocalBatch, recurring: bool = False) -> Batch:
+        """Finish a batch on the device. `recurring` images come again after later tasks."""
+        sent = self._send(local)
+        if isinstance(self.transform, DeviceTransform):
+            images = self.transform.apply(sent.inputs, self.recolour)
+        else:
+            images = to_unit_range(sent.inputs)
+        if sent.hashes or self.queries is not None:
+            queries = None if self.queries is None else self.queries[sent.indices]
+            images = KeyedImages.wrap(images, sent.hashes, recurring, queries)
+        # Passes keep the labels, and a tensor from a worker holds a file open while it lives.
+        return Batch(images, sent.labels.clone(), sent.weights, sent.global_size)
 
     def close(self) -> None:
         """End the workers. Lightning holds on to a loader after its fit."""

@@ -45,7 +45,9 @@ def examine(
         heads |= {f"{key}, refitted": x for key, x in _refitted(method, passes, splits).items()}
         collection = ReadoutCollection(heads)
         collection.to(passes.ranks.device)
-        for index, batch in passes.batches([x.evaluation for x in sets], "analysis", lasting=True):
+        for index, batch in passes.batches(
+            [x.evaluation for x in sets], "analysis", recurring=True
+        ):
             task = sets[index].task
             trace, scores = collection.trace(method, batch.inputs, _told(task))
             logits = trace["logits"].float()

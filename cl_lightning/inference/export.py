@@ -5,7 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import RunError, UserError, first_line
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.inference.predictor import Predictor, answers_of, confidences_of
@@ -61,7 +62,7 @@ def export_onnx(
         predictor, predictor.method.has_calibrated_confidences if novelty is None else novelty
     )
     try:
-        with _quiet():
+        with _quiet(), _in_float32(predictor):
             model = _trace(scorer)
             _add_names(model, predictor, "novelty" in scorer.outputs)
             content = model.SerializeToString()
@@ -158,13 +159,19 @@ def _compare(content: bytes, scorer: _Scorer) -> None:
 @torch.no_grad()
 def _report_rounding(predictor: Predictor, scorer: _Scorer) -> None:
     images = _images(scorer, 8)
-    gap = (predictor.confidences(images) - scorer(images)[0]).abs().max()
+    with _in_float32(predictor):
+        exact = predictor.confidences(images)
+    gap = (predictor.confidences(images) - exact).abs().max()
     logger.warning(
         f"This run predicts in {predictor.frozen_precision}, and the file in float32. Their "
         f"confidences differ by up to {gap:.2g} on eight made-up images, and can by more on yours, "
         f"so a close call may get another label. The file agrees to {TOLERANCE} with "
         "`predict --trainer.frozen_precision null`."
     )
+
+
+def _in_float32(predictor: Predictor) -> AbstractContextManager[None]:
+    return Execution().running(predictor.method.backbone)
 
 
 def _images(scorer: _Scorer, count: int) -> Tensor:

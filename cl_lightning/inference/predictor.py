@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.core.errors import UserError, check_range, listing
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.settings import BatchSize, check_setting
 from cl_lightning.core.task import Task
 from cl_lightning.data.images.decoding import ImageLike, UnreadableImage
@@ -95,11 +96,11 @@ class Predictor:
         opened = Run.open(run)
         checkpoint = opened.checkpoint
         self.method = opened.method(backbone, allow_imports).to(device)
-        self.batch_size, self._execution = batch_size, Execution()
+        self.batch_size = batch_size
         settings = checkpoint["config"]["trainer"]
-        if narrow := frozen_for_use(frozen_precision, self.method.device, settings):
-            self._execution.frozen_precision = narrow
-            self._execution.round_weights(self.method.backbone)
+        execution = self.method.backbone.execution = Execution()
+        execution.frozen_precision = frozen_for_use(frozen_precision, self.method.device, settings)
+        execution.round_weights(self.method.backbone)
         self.task = self._choose(task)
         self.class_names = self.method.class_names
         if self.task:
@@ -174,7 +175,7 @@ class Predictor:
     @property
     def frozen_precision(self) -> str | None:
         """The type in which the frozen layers multiply here, or None for float32."""
-        return self._execution.frozen_precision
+        return self.method.backbone.execution.frozen_precision
 
     def require_novelty(self) -> None:
         """Refuse to go on, with the reason, if this run cannot tell unknown images."""
@@ -193,16 +194,14 @@ class Predictor:
 
     def confidences(self, images: Tensor) -> Tensor:
         """Score `class_names` for prepared images, [N, 3, S, S] → [N, classes]. Rows sum to 1."""
-        with self._execution.running(self.method.backbone):
-            return confidences_of(self.method, self.task, images)
+        return confidences_of(self.method, self.task, images)
 
     @torch.no_grad()
     def _rank(self, images: Sequence[Tensor], top_k: int) -> list[Prediction]:
         if not images:
             return []
         batch = torch.stack(list(images)).to(self.method.device)
-        with self._execution.running(self.method.backbone):
-            scores, far = answers_of(self.method, self.task, batch)
+        scores, far = answers_of(self.method, self.task, batch)
         novelties, limit = [None] * len(images) if far is None else far.tolist(), self.novelty_limit
         values, labels = (x[:, :top_k].tolist() for x in scores.sort(descending=True, stable=True))
         return [
@@ -232,19 +231,21 @@ class Predictor:
 
 
 def confidences_of(method: Method, task: Task | None, images: Tensor) -> Tensor:
-    """Score a task's classes, or all. Outside `Predictor.confidences` this is in float32."""
+    """Score a task's classes, or all."""
     logits = method.predict(images, task).float()
     return method.confidences(logits[:, list(task.classes)] if task else logits)
 
 
 def answers_of(method: Method, task: Task | None, images: Tensor) -> tuple[Tensor, Tensor | None]:
     """Return the confidences and the novelties. They share one frozen pass."""
-    if (detector := method.novelty_detector) is None:
+    detector = method.novelty_detector
+    if detector is None:
         return confidences_of(method, task, images), None
     backbone = method.backbone
     tokens = backbone.raw_class_token(images)
-    with backbone.having(images, tokens):
-        confidences = confidences_of(method, task, images)
+    if not torch.compiler.is_exporting():  # The exporter merges the two equal passes by itself.
+        images = KeyedImages.wrap(images, queries=tokens)
+    confidences = confidences_of(method, task, images)
     return confidences, detector.novelty(backbone.pool(tokens[:, None]), task)
 
 

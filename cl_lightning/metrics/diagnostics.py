@@ -25,10 +25,6 @@ class DiagnosticSums:
             total = value.cpu().double().sum(0)
             self.batches.setdefault(name, []).append((set_index, total, len(value)))
 
-    def extend(self, other: "DiagnosticSums") -> None:
-        for name, batches in other.batches.items():
-            self.batches.setdefault(name, []).extend(batches)
-
 
 def diagnostic_means(ranks: Sequence[DiagnosticSums], set_names: Sequence[str]) -> dict[str, Any]:
     """Average values [N] over all images, and values [N, K] over each set, as {set: row}."""

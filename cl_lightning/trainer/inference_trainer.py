@@ -120,7 +120,7 @@ class InferenceTrainer(StreamTrainer):
     def fill_store(self, model: Method, data: TaskStreamDataModule) -> None:
         """Compute the frozen features that `fit` will ask for."""
         with self.inference_context(model, data) as passes:
-            if passes.execution.plain.store:
+            if passes.execution.cache.store:
                 _fill_store(model, passes, self._options)
 
 
@@ -177,4 +177,4 @@ def _fill_store(method: Method, passes: Passes, options: Options) -> None:
         with execution.autocast():
             for _, batch in passes.batches([split.evaluation], label):
                 backbone(batch.inputs)
-    hardware.report_store(execution.plain)
+    hardware.report_store(execution.cache)

@@ -89,4 +89,9 @@ class Options:
         compiler = "inductor" if self.compile is True else self.compile or None
         stores = self.store_megabytes and self.cache_megabytes
         store = Store(cache_folder() / FEATURES, self.store_megabytes * 2**20) if stores else None
-        return Execution(self.cache_megabytes * 2**20, compiler, autocast, store)
+        return Execution(self.half_of_the_cache, compiler, autocast, store)
+
+    @property
+    def half_of_the_cache(self) -> int:
+        """The bytes for features, and as many for decoded evaluation images."""
+        return self.cache_megabytes * 2**19

@@ -8,14 +8,14 @@ import torch
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.plugins import MixedPrecision, Precision
 
-from cl_lightning.backbone.narrow import Narrow, narrow_types
+from cl_lightning.backbone.low_precision import LowPrecision, low_precisions
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.settings import check_setting
 
 FLOAT32, BFLOAT16 = "32-true", "bf16-mixed"
 PRECISIONS = (FLOAT32, BFLOAT16, "16-mixed")
 
-FrozenPrecision = Literal["auto", Narrow]
+FrozenPrecision = Literal["auto", LowPrecision]
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class PrecisionRequest:
 
 def resolve_frozen_precision(
     requested: FrozenPrecision | None, device: torch.device, began_with: Mapping[str, Any]
-) -> Narrow | None:
+) -> LowPrecision | None:
     """Return the type of the frozen layers. "auto" is a resumed run's own, or the best here."""
     check_setting("trainer.frozen_precision", requested, FrozenPrecision | None)
-    present = narrow_types(device)
+    present = low_precisions(device)
     if requested == "auto":
         requested = began_with.get("frozen_precision") if began_with else next(iter(present), None)
     if requested and requested not in present:
@@ -52,16 +52,16 @@ def resolve_frozen_precision(
             f"instructions for; it has: {listing(present) or 'none'}. A new run can take 'auto' "
             "or null."
         )
-    return cast(Narrow | None, requested)
+    return cast(LowPrecision | None, requested)
 
 
 def frozen_for_use(
     requested: FrozenPrecision | Literal["run"] | None, device: torch.device, run: Mapping[str, Any]
-) -> Narrow | None:
+) -> LowPrecision | None:
     """Return the type for a trained run. "run" is its own, or else none, which is more exact."""
     if requested != "run":
         return resolve_frozen_precision(requested, device, {})
-    return next((x for x in narrow_types(device) if x == run.get("frozen_precision")), None)
+    return next((x for x in low_precisions(device) if x == run.get("frozen_precision")), None)
 
 
 def find_device(accelerator: str) -> torch.device:
@@ -76,7 +76,7 @@ def find_device(accelerator: str) -> torch.device:
 
 def has_native_bfloat16(device: torch.device) -> bool:
     """Tell whether the device has instructions for bfloat16. Without them it is the slower type."""
-    return "bf16" in narrow_types(device)
+    return "bf16" in low_precisions(device)
 
 
 def has_tf32(device: torch.device) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from cl_lightning.backbone.layers import describe_layers
+from cl_lightning.backbone.fingerprint import describe_layers
 from cl_lightning.core.errors import RunError, UserError
 from cl_lightning.core.seeding import reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
@@ -267,7 +267,7 @@ class StreamRun:
     def _ahead(self, stage: Stage, images: int) -> bool:
         """Decide whether the queries of a stage's images are computed before it starts."""
         backbone, data = self.method.backbone, self.passes.data
-        fits = 4 * images * backbone.width <= self.passes.execution.cache.max_bytes
+        fits = 4 * images * backbone.width <= self.options.cache_megabytes * 2**20
         exact = fits and not data.augments and describe_layers(backbone) is not None
         return stage.queries and (exact or self.options.query_once) and not self.passes.max_batches
 

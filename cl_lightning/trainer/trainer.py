@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from lightning.pytorch.profilers import PassThroughProfiler, Profiler
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
-from cl_lightning.backbone.execution import Execution, execution_of
+from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.linear import tensor_float_32
 from cl_lightning.core.configured import describe
 from cl_lightning.core.errors import StaleRun, UserError
@@ -41,6 +42,7 @@ from cl_lightning.runs.run import checkpoint_path
 from cl_lightning.runs.staleness import StoredInputs, check_current
 from cl_lightning.runs.user_code import code_hashes
 from cl_lightning.trainer import internals
+from cl_lightning.trainer.decoded_sets import DecodedSets
 from cl_lightning.trainer.launch import cluster
 from cl_lightning.trainer.launch.ranks import Ranks
 from cl_lightning.trainer.launch.signals import StopRequest
@@ -86,7 +88,8 @@ class StreamTrainer(Trainer):
         class_distances: Log the distances within and between classes after each task.
         fast_dev_run: Run two tasks with this many batches in each pass, and keep nothing.
         wandb_artifact: Upload the final checkpoint to Weights & Biases.
-        cache_megabytes: The memory, in each process, for features that would be computed again.
+        cache_megabytes: The memory, in each process, for what would be computed again: half for
+            features, and half for decoded evaluation images.
         compile: Run the blocks of a training step through `torch.compile`: true, or the name of a
             backend. If null, a long run on a CUDA device compiles the blocks that it leaves plain.
         sync_every_n_steps: Read the loss and look for signals only this often, so that a GPU need
@@ -303,6 +306,7 @@ class StreamTrainer(Trainer):
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
+        passes = replace(passes, decoded=DecodedSets(self._options.half_of_the_cache))
         data, ranks, readouts = passes.data, passes.ranks, self._readouts
         folder = (self._folder or _default_folder(experiment)).absolute()
         if passes.max_batches:
@@ -390,7 +394,7 @@ class StreamTrainer(Trainer):
             passes.execution.compiler.start_if_it_pays(model.backbone, steps)
         with callbacks.fitting(checkpoint):
             run.walk()
-        report_store(passes.execution.plain)
+        report_store(passes.execution.cache)
         ranks.first(recorder.finish)
         if self._options.wandb_artifact:
             recorder.upload_checkpoint()
@@ -458,7 +462,7 @@ class StreamTrainer(Trainer):
         self.fit_loop.max_epochs = self.current_epoch + epochs
         try:
             # Autocast's backward pass has no float32 products that TF32 would speed up.
-            with tensor_float_32(execution_of(model.backbone).tf32 and self.precision == FLOAT32):
+            with tensor_float_32(model.backbone.execution.tf32 and self.precision == FLOAT32):
                 super().fit(model, train_dataloaders=loader)
         finally:
             self.callbacks, self.accumulate_grad_batches = own, accumulation

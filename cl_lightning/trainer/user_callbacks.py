@@ -101,11 +101,6 @@ class UserCallbacks:
         finally:
             state.fn, state.stage = before
 
-    @property
-    def watch_batches(self) -> bool:
-        """Whether a callback has a hook on this pass's batches, and so needs their pixels."""
-        return self._has(f"on_{self._loop}_batch_start") or self._has(f"on_{self._loop}_batch_end")
-
     def batch_start(self, batch: Batch, set_index: int = 0) -> None:
         self._call_on_batch(f"on_{self._loop}_batch_start", batch, set_index)
 

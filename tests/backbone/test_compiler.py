@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 import cl_lightning as cl
 from cl_lightning.backbone.compiler import BlockCompiler
 from cl_lightning.backbone.loading.names import load_backbone
+from cl_lightning.backbone.low_precision import CastWeight
 from tests.helpers import checkpoint
 from tests.speed_helpers import flags_of
 
@@ -39,7 +40,7 @@ def test_one_graph_serves_all_plain_blocks_and_lengths():
     blocks, compiler = load_backbone("test_vit:random").vit.blocks, BlockCompiler("eager")
     for index, block in enumerate(blocks):
         tokens = torch.randn(3, 10 + index, 64)
-        compiled = compiler.run_block({}, block, index, tokens, cl.Attachment(), slice(None))
+        compiled = compiler.run_block(block, index, tokens, cl.Attachment(), slice(None))
         torch.testing.assert_close(compiled, block(tokens))
     assert counters["stats"]["unique_graphs"] == 1
 
@@ -47,11 +48,18 @@ def test_one_graph_serves_all_plain_blocks_and_lengths():
 def test_unasked_only_plain_blocks_with_rounded_weights_are_compiled(monkeypatch):
     block, compiler, compiled = load_backbone("test_vit:random").vit.blocks[0], BlockCompiler(), []
     monkeypatch.setattr(compiler, "_run_block", lambda *x: compiled.append(type(x[3])))
-    rounded, tokens = {x: x for x in block.parameters()}, torch.randn(3, 10, 64)
-    compiler.run_block({}, block, 0, tokens, cl.Attachment(), slice(None))
-    compiler.run_block(rounded, block, 0, tokens, cl.FiLM(), slice(None))
+    tokens = torch.randn(3, 10, 64)
+
+    @torch.autocast("cpu")
+    def run(attachment):
+        compiler.run_block(block, 0, tokens, attachment, slice(None))
+
+    run(cl.Attachment())
+    for layer in (block.attn.qkv, block.attn.proj, block.mlp.fc1, block.mlp.fc2):
+        layer.rounded = CastWeight(layer.weight, torch.bfloat16)
+    run(cl.FiLM())
     assert not compiled
-    compiler.run_block(rounded, block, 0, tokens, cl.Attachment(), slice(None))
+    run(cl.Attachment())
     assert len(compiled) == 1
 
 

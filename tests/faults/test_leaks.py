@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import cl_lightning as cl
-from cl_lightning.backbone.execution import execution_of
 from cl_lightning.contract.tiny import write_colours
+from cl_lightning.data.loading import LocalBatch
 from tests.forking import forked
 from tests.helpers import results
 
@@ -30,7 +30,9 @@ class Census(cl.BoundaryCallback):
         # glibc holds on to the freed buffers of pictures, some 10 to 30 MB, and then lets them go.
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         threads = list(Path("/proc/self/task").iterdir())
-        own = len(method.learned_state()) + len(execution_of(method.backbone).cache._features)
+        own = len(method.learned_state()) + len(method.backbone.execution.cache)
+        # Each evaluation set that stays in memory is one batch of four tensors.
+        own += 4 * sum(type(x) is LocalBatch for x in gc.get_objects())
         row = {
             "megabytes": int(Path("/proc/self/statm").read_text().split()[1])
             * os.sysconf("SC_PAGESIZE")

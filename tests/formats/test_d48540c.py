@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from cl_lightning.backbone.narrow import narrow_types
+from cl_lightning.backbone.low_precision import low_precisions
 from tests.formats import inputs
 from tests.helpers import checkpoint, files_of, mostly_slow, results
 
@@ -25,7 +25,7 @@ def images(isolated):
 
 
 def copy(kind, name, target="run"):
-    if name == "int8" and "int8" not in narrow_types(torch.device("cpu")):
+    if name == "int8" and "int8" not in low_precisions(torch.device("cpu")):
         pytest.skip("This processor has no int8 instructions.")
     return shutil.copytree(RELEASE / kind / name, target)
 

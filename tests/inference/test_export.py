@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import cl_lightning as cl
-from cl_lightning.backbone.narrow import narrow_types
+from cl_lightning.backbone.low_precision import low_precisions
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.inference import export
 from tests.helpers import ROOT
@@ -53,7 +53,7 @@ def test_the_missing_extra_is_named(cli, run, monkeypatch):
     cli("export", "--ckpt_path", run, "--out=model.onnx").refused("onnxscript", "[onnx]")
 
 
-@pytest.mark.skipif("int8" not in narrow_types(torch.device("cpu")), reason="needs int8 products")
+@pytest.mark.skipif("int8" not in low_precisions(torch.device("cpu")), reason="needs int8 products")
 def test_the_gap_to_an_int8_run_is_measured_and_stated(cli, config):
     cli("fit", "--config", config, "--model=NME", "--trainer.frozen_precision=int8").ok()
     done = cli("export", "--ckpt_path=run", "--out=model.onnx").ok()

@@ -1,5 +1,7 @@
-"""Kept features save passes, and change no result."""
+"""Cached features save passes, and change no result."""
 
+import copy
+import pickle
 import shutil
 from pathlib import Path
 
@@ -9,6 +11,9 @@ import torch
 import cl_lightning as cl
 from cl_lightning.backbone import linear
 from cl_lightning.backbone.cache import FeatureCache
+from cl_lightning.backbone.execution import Execution
+from cl_lightning.backbone.loading.names import load_backbone
+from cl_lightning.core.keyed_images import KeyedImages
 from tests.custom import fault
 from tests.forking import forked
 from tests.helpers import assert_same_run, checkpoint, results
@@ -112,25 +117,53 @@ def test_a_resumed_run_with_an_empty_cache_is_bit_identical(cli, config):
 def test_the_cache_is_bounded_and_forgets_what_is_not_asked_for():
     cache, calls = FeatureCache(max_bytes=20_000), []
 
-    def ask(name, lasting=True):
-        cache.show(images := torch.zeros(1), [name], lasting)
-        return cache.query(images, lambda: calls.append(name) or torch.full((1000,), float(name)))
+    def ask(name, recurring=True):
+        def compute(rows):
+            calls.append(name)
+            return torch.full((1, 1000), float(name))
+
+        return cache.get([name], compute, recurring)[0]
 
     assert [int(ask(x)[0]) for x in [*range(5)] * 2] == [*range(5)] * 2
     assert calls == [0, 1, 2, 3, 4, 3, 4]
     assert 0 < cache.bytes <= 20_000
     cache.sweep()
-    ask(0), ask(1, lasting=False)
+    ask(0), ask(1, recurring=False)
     cache.sweep()
     calls.clear()
     ask(0), ask(1), ask(2)
     assert calls == [1, 2]
 
 
-def test_neither_changed_images_nor_changed_features_are_served():
-    cache = FeatureCache(max_bytes=10_000)
-    cache.show(images := torch.ones(2), ["a", "b"])
+@pytest.fixture
+def backbone(vit):
+    """A backbone in the middle of a pass."""
+    backbone, execution = load_backbone(str(vit)), Execution(2**20)
+    with execution.running(backbone), torch.no_grad():
+        execution.begin_pass(backbone)
+        yield backbone
+
+
+def test_neither_changed_images_nor_changed_features_are_served(backbone):
+    images = KeyedImages.wrap(torch.rand(2, 3, 16, 16), ["a", "b"])
     for _ in range(2):
-        cache.query(images, images.clone).zero_()
-    assert cache.query(images, images.neg).tolist() == [1, 1]
-    assert cache.query(images.mul_(3), images.clone).tolist() == [3, 3]
+        backbone.raw_class_token(images).zero_()
+    torch.testing.assert_close(backbone(images), backbone(images.clone()))
+    assert backbone.execution.cache.computed == 2
+    torch.testing.assert_close(backbone(images.mul_(0.5)), backbone(images.clone()))
+
+
+def test_a_batchs_keys_serve_neither_a_copy_of_it_nor_a_copy_of_the_backbone(backbone):
+    images = KeyedImages.wrap(torch.rand(2, 3, 16, 16), queries=torch.zeros(2, backbone.width))
+    assert not backbone.raw_class_token(images).any()
+    assert copy.deepcopy(backbone).raw_class_token(images).all()
+    for other in (copy.deepcopy(images), pickle.loads(pickle.dumps(images)), images.flip(0)):
+        assert type(other) is torch.Tensor
+
+
+@pytest.mark.parametrize("factor", [-1, 2, 1.001])
+def test_a_write_to_data_between_passes_is_seen(backbone, factor):
+    cache = backbone.execution.cache
+    assert not cache.check_weights(backbone)
+    backbone.vit.blocks[0].mlp.fc1.weight.data.mul_(factor)
+    assert cache.check_weights(backbone)

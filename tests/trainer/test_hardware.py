@@ -10,7 +10,7 @@ import yaml
 from lightning.pytorch import Callback
 
 import cl_lightning as cl
-from cl_lightning.backbone import execution
+from cl_lightning.backbone import vit as vit_module
 from cl_lightning.data.loading import ShardedImages
 from cl_lightning.nn.statistics import ClassStatistics
 from cl_lightning.trainer.launch.ranks import Ranks
@@ -112,12 +112,12 @@ def a100(monkeypatch):
 
 
 def test_the_choice_is_recorded_and_statistics_stay_in_float32(cli, config, a100, monkeypatch):
-    seen, run_blocks, fit = set(), execution.run_blocks, ClassStatistics.fit
+    seen, run_blocks, fit = set(), vit_module.run_blocks, ClassStatistics.fit
 
     def note(what):
         seen.add((what, torch.is_autocast_enabled("cpu"), torch.backends.cuda.matmul.allow_tf32))
 
-    monkeypatch.setattr(execution, "run_blocks", lambda *x: note("vit") or run_blocks(*x))
+    monkeypatch.setattr(vit_module, "run_blocks", lambda *x: note("vit") or run_blocks(*x))
     monkeypatch.setattr(ClassStatistics, "fit", lambda *x: fit(*x) or note("statistics"))
     a100()
     cli("fit", "--config", config, *flags_of(cl.SLCA)).ok()
@@ -142,7 +142,7 @@ def test_a_run_resumes_and_extends_in_the_precision_it_began_with(cli, config, c
 
 
 def test_a_run_that_began_in_bfloat16_resumes_in_it_on_a_cpu(cli, config, monkeypatch):
-    monkeypatch.setattr("cl_lightning.trainer.precision.narrow_types", lambda _: ["int8"])
+    monkeypatch.setattr("cl_lightning.trainer.precision.low_precisions", lambda _: ["int8"])
     fit, mixed = ["fit", "--config", config], "--trainer.precision=bf16-mixed"
     cli(*fit, mixed, "--trainer.default_root_dir=unbroken").ok()
     cli(*fit, mixed, "--trainer.tf32=true", fault(10, "nan")).refused("nan", status=1)

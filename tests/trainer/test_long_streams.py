@@ -94,22 +94,12 @@ def test_a_disk_that_is_too_small_is_named_before_training(cli, config, monkeypa
     assert "need" not in fit(1e6, "--overwrite", "--trainer.keep_checkpoints=0").ok().err
 
 
-class Bright(cl.NME):
-    """Reads the pixels itself, beside the kept features."""
-
-    def forward(self, images):
-        try:
-            return super().forward(images) + 0 * images.mean()
-        except Exception:
-            return torch.zeros(len(images), len(self.class_names))
-
-
-@pytest.mark.parametrize("kind", mostly_slow(["NME", "Bright", "MEAT", "RanPAC"], "NME", "Bright"))
-def test_old_test_images_are_read_again_only_if_their_pixels_are_needed(vit, colours, kind):
+@pytest.mark.parametrize("kind", mostly_slow(["NME", "EvoPrompt", "MEAT"], "NME"))
+def test_old_test_images_are_decoded_once_if_they_fit_the_cache(vit, colours, kind):
     found = []
     for megabytes in (1024, 0):
         torch.manual_seed(1)
-        cls = getattr(cl, kind, Bright)
+        cls = getattr(cl, kind)
         method = cls(str(vit), **SETTINGS.get(cls, {}).get("arguments", {}))
         options = {"root": colours, "num_tasks": 3, "image_size": 16, "batch_size": 4}
         data = cl.TaskStreamDataModule(scenario="task" if kind == "MEAT" else "class", **options)
@@ -121,7 +111,7 @@ def test_old_test_images_are_read_again_only_if_their_pixels_are_needed(vit, col
         found.append((matrix, Counter(key for _, key in reads)["test/class00/4.png"]))
     assert found[0][0] == found[1][0]
     assert found[0][0][-1][0] >= 50
-    assert [x[1] for x in found] == [3 if kind == "Bright" else 1, 3]
+    assert [x[1] for x in found] == [1, 3]
 
 
 @pytest.mark.parametrize(

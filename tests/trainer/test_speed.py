@@ -11,8 +11,8 @@ from torch._dynamo.utils import counters
 from torch.overrides import TorchFunctionMode
 
 import cl_lightning as cl
-from cl_lightning.backbone import execution
-from cl_lightning.backbone.narrow import narrow_types
+from cl_lightning.backbone import vit as vit_module
+from cl_lightning.backbone.low_precision import low_precisions
 from cl_lightning.methods.evoprompt import fusion
 from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, results
@@ -26,7 +26,7 @@ def test_the_shortcuts_are_recorded_and_cannot_change_on_resume(cli, config):
         cli(*fit, "--config=fast", "--trainer.keep_patches=0.5").ok()
     assert queries(passes) == 51 + 30
     shortcuts = {"query_once": True, "keep_patches": 0.5}
-    if present := narrow_types(torch.device("cpu")):
+    if present := low_precisions(torch.device("cpu")):
         shortcuts["frozen_precision"] = present[0]
     assert results()["provenance"]["shortcuts"] == shortcuts
     assert results()["diagnostics"] == {}
@@ -56,7 +56,9 @@ def test_slow_diagnostics_wait_for_the_last_task_unless_asked_for(cli, config):
 def test_fast_takes_bfloat16_only_where_it_is_native(
     cli, config, monkeypatch, facts, flags, precision
 ):
-    monkeypatch.setattr("cl_lightning.backbone.narrow.has_instructions", facts.split().__contains__)
+    monkeypatch.setattr(
+        "cl_lightning.backbone.low_precision.has_instructions", facts.split().__contains__
+    )
     flags = [*flags, "--trainer.frozen_precision=null"]
     cli("fit", "--config", config, "--config=fast", "--model=NME", *flags).ok()
     assert results()["provenance"]["precision"] == precision
@@ -80,13 +82,13 @@ def test_the_one_query_is_that_of_the_plain_image(cli, config, monkeypatch):
 
 
 def test_patches_are_dropped_in_training_but_for_the_last_epoch(cli, config, monkeypatch):
-    lengths, run_blocks = [], execution.run_blocks
+    lengths, run_blocks = [], vit_module.run_blocks
 
     def recording(blocks, tokens, *rest):
         lengths.append((torch.is_grad_enabled(), tokens.shape[1]))
         return run_blocks(blocks, tokens, *rest)
 
-    monkeypatch.setattr(execution, "run_blocks", recording)
+    monkeypatch.setattr(vit_module, "run_blocks", recording)
     cli("fit", "--config", config, *flags_of(cl.DualPrompt), "--trainer.keep_patches=0.25").ok()
     assert [length for training, length in lengths if training] == ([5] * 6 + [17] * 3) * 3
     assert {length for training, length in lengths if not training} == {17}

@@ -18,6 +18,7 @@ from PIL import Image
 import cl_lightning as cl
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.loading.names import load_backbone
+from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.store import Store, count_entries
 from tests.forking import Forked, forked, on_two_ranks
 from tests.helpers import assert_same_run, mostly_slow
@@ -212,9 +213,9 @@ def test_a_features_bits_depend_on_neither_its_batch_nor_the_threads(threads):
     images = torch.rand(11, 3, 48, 48)
 
     def features(rows):
-        execution.cache.show(batch := images[rows], rows)
         with execution.running(backbone):
-            return backbone.raw_class_token(batch)
+            execution.begin_pass(backbone)
+            return backbone.raw_class_token(KeyedImages.wrap(images[rows], [*map(str, rows)]))
 
     alone = torch.cat([features([x]) for x in range(11)])
     torch.set_num_threads(threads)

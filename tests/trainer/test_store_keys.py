@@ -1,4 +1,4 @@
-"""A kept feature is the one that would be computed, whatever a user's code does to the backbone."""
+"""A cached feature is the one that would be computed, whatever a user does to the backbone."""
 
 import json
 import os
@@ -111,6 +111,25 @@ def test_a_change_within_a_pass_is_seen(fit, how):  # noqa: F811
     fit("stock")
     fit("stock_alone", WITHOUT_CACHES)
     assert_same_run("stock", "stock_alone")
+
+
+class WritesData(cl.NME):
+    """Changes a weight behind autograd's back, and restores it after each batch."""
+
+    def features(self, images):
+        self.backbone(self.backbone.select(images, torch.arange(len(images)) == 0))  # Probes.
+        weight = self.backbone.vit.blocks[0].mlp.fc1.weight.data
+        weight.neg_()
+        features = self.backbone(images)
+        weight.neg_()
+        return features
+
+
+def test_a_write_to_data_within_a_pass_does_not_reach_the_store(fit):  # noqa: F811
+    fit("writes", own_model("WritesData"))
+    fit("after")
+    fit("alone", WITHOUT_CACHES)
+    assert_same_run("after", "alone")
 
 
 @pytest.mark.slow

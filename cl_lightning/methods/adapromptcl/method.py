@@ -166,7 +166,7 @@ class AdaPromptCL(TracedMethod, HeadMethod):
     def prompted(self, images: Tensor, entries: Tensors, chosen: Tensor) -> Tensor:
         """Return each image's feature under its chosen entry, [N, D]."""
         prefixes = {x: entries[x][chosen] for x in "kv"}
-        return self.backbone.kept(images, self.prefix.per_image(prefixes))
+        return self.backbone.cached_per_image(images, self.prefix.per_image(prefixes))
 
     def served(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor]:
         """Return the features [N, D] and the active group of each image: by key, or the task's."""

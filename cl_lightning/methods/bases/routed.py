@@ -103,7 +103,7 @@ class RoutedMethod(HeadMethod):
         return self._prompted(images, for_all_images(self.task_modules[task.index]))
 
     def _prompted(self, images: Tensor, modules: Tensors) -> Tensor:
-        run = self.backbone.kept if self.freezes_prompts else self.backbone
+        run = self.backbone.cached_per_image if self.freezes_prompts else self.backbone
         return run(images, self.attachment(modules))
 
     def features(self, images: Tensor) -> Tensor:

@@ -115,9 +115,7 @@ class MEAT(TaskMethod):
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         masks = self.masks(task)
-        return self.backbone.kept_under(
-            masks, images, partial(self.backbone, images, Masked(masks))
-        )
+        return self.backbone.cached(masks, images, partial(self.backbone, images, Masked(masks)))
 
     def kept_shares(self, task: Task) -> dict[str, list[float]]:
         """Return the share of open gates in each masked block, for "tokens" and for "ffn"."""

@@ -56,4 +56,4 @@ class AdaptorBert(TaskMethod):
 
         adapters = self.kind.with_blocks({x: at(x) for x in range(self.backbone.depth)})
         compute = partial(self.backbone.with_weights, self.norms[task].tensors(), images, adapters)
-        return self.backbone.kept_under(self.tuned(task), images, compute)
+        return self.backbone.cached(self.tuned(task), images, compute)

@@ -74,4 +74,4 @@ class Piggyback(TaskMethod):
             weights = {name: weight * masks[name] for name, weight in self.matrices().items()}
             return self.backbone.with_weights(weights, images)
 
-        return self.backbone.kept_under(masks, images, compute)
+        return self.backbone.cached(masks, images, compute)

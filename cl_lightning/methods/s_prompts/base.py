@@ -115,7 +115,9 @@ class SPrompts(TracedMethod):
 
     def prompted(self, images: Tensor, prompts: Tensor) -> Tensor:
         """Return f(x) under prompts [N or 1, L, D]. CLIP's first norm applies to them too."""
-        return self.backbone.kept(images, InputTokens(self.backbone.input_norm(prompts)))
+        return self.backbone.cached_per_image(
+            images, InputTokens(self.backbone.input_norm(prompts))
+        )
 
     def task_features(self, images: Tensor, task: Task) -> Tensor:
         return self.prompted(images, self.prompts[task.index][None])

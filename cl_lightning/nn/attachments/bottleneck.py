@@ -87,4 +87,4 @@ def adapted(
 ) -> Tensor:
     """Return h(x; A), [N, D], which a run keeps for evaluation images. `noisy` allows dropout."""
     adapter = (kind if noisy else replace(kind, dropout=0.0)).using(tensors)
-    return backbone.kept_under(tensors, images, partial(backbone, images, adapter))
+    return backbone.cached(tensors, images, partial(backbone, images, adapter))

@@ -6,8 +6,8 @@ import time
 import torch
 from lightning.pytorch import Trainer
 
-from cl_lightning.backbone.narrow import Narrow
-from cl_lightning.backbone.plain import PlainFeatures
+from cl_lightning.backbone.cache import FeatureCache
+from cl_lightning.backbone.low_precision import LowPrecision
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.processor import device_name
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -24,7 +24,7 @@ _FEW_PASSES = 10_000
 _DRIVERS = {"12": 525, "13": 580}
 
 
-def describe_hardware(trainer: Trainer, tf32: bool, frozen: Narrow | None = None) -> str:
+def describe_hardware(trainer: Trainer, tf32: bool, frozen: LowPrecision | None = None) -> str:
     """Name the device, the ranks and the precision."""
     device = trainer.strategy.root_device
     name = device_name(device) + f", {torch.get_num_threads()} thread(s)" * (device.type == "cpu")
@@ -95,11 +95,11 @@ def hours_beyond_reason(backbone: Backbone, passes: int) -> float | None:
     return hours if hours > _TOO_MANY_HOURS else None
 
 
-def report_store(plain: PlainFeatures) -> None:
+def report_store(cache: FeatureCache) -> None:
     """Say how much the feature store has spared this rank."""
-    if plain.store and plain.computed + plain.found:
+    if cache.store and cache.computed + cache.found:
         logger.info(
-            f"Frozen features: {plain.computed:,} computed, {plain.found:,} from the store."
+            f"Frozen features: {cache.computed:,} computed, {cache.found:,} from the store."
         )
 
 

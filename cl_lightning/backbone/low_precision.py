@@ -1,7 +1,7 @@
-"""Frozen linear layers on a CPU, in bfloat16 or int8. Each token is rounded by itself."""
+"""Copies of frozen weights in bfloat16 or int8, and their products on a CPU."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
 
@@ -11,14 +11,14 @@ from torch import Tensor
 from cl_lightning.core import internals
 from cl_lightning.core.processor import has_instructions
 
-Narrow = Literal["bf16", "int8"]
+LowPrecision = Literal["bf16", "int8"]
 #: Multiplies [N, inputs] by a weight, and adds a bias.
 Product = Callable[[Tensor], Tensor]
 #: Channels that are rotated together. Twice as many cost a twentieth of the speed, and gain little.
 _ROTATED = 32
 
 
-def narrow_types(device: torch.device) -> list[Narrow]:
+def low_precisions(device: torch.device) -> list[LowPrecision]:
     """Return the types that the device has instructions for, the one to prefer first.
 
     Where both are native they are about as fast, and bfloat16 is the more exact.
@@ -78,29 +78,55 @@ def _largest(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-30)
 
 
-class NarrowWeights:
-    """Narrow copies of frozen weights. Each is made when it is first needed."""
+class RoundedWeight:
+    """A copy of a frozen weight in a lower precision."""
 
-    def __init__(self, kind: Narrow, weights: Iterable[Tensor]) -> None:
-        self._make = int8_product if kind == "int8" else bfloat16_product
-        self._products: dict[Tensor, dict[Any, Product]] = {weight: {} for weight in weights}
+    def __init__(self, original: Tensor) -> None:
+        self.original = original
+        self._version = internals.version_of(original)
 
-    def __contains__(self, weight: Tensor) -> bool:
-        return weight in self._products
+    def stands_for(self, weight: Tensor) -> bool:
+        """Tell whether this is still the weight that was copied, unchanged and frozen."""
+        unchanged = weight is self.original and internals.version_of(weight) == self._version
+        return unchanged and not weight.requires_grad
 
-    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None, outputs: slice) -> Tensor:
-        """Apply a layer, for these of its outputs. Gradients pass as if nothing were rounded."""
-        products = self._products[weight]
 
-        def apply(rows: Tensor, backward: bool) -> Tensor:
-            if (key := (outputs.start, outputs.stop, backward)) not in products:
-                part = weight[outputs].T.contiguous() if backward else weight[outputs]
-                products[key] = self._make(
-                    part, None if backward or bias is None else bias[outputs]
-                )
-            return products[key](rows.reshape(-1, rows.shape[-1])).unflatten(0, rows.shape[:-1])
+class CastWeight(RoundedWeight):
+    """The copy that autocast would make in each pass."""
+
+    def __init__(self, original: Tensor, dtype: torch.dtype) -> None:
+        super().__init__(original)
+        self.values = original.detach().to(dtype)
+
+
+class PackedWeight(RoundedWeight):
+    """A copy for oneDNN on a CPU, with or without autocast. Each token is rounded by itself."""
+
+    def __init__(self, original: Tensor, precision: LowPrecision) -> None:
+        super().__init__(original)
+        self._make_product = int8_product if precision == "int8" else bfloat16_product
+        #: By the range of outputs and the direction. Each is made when it is first needed.
+        self._products: dict[tuple[int, int, bool], Product] = {}
+
+    def linear(self, inputs: Tensor, bias: Tensor | None, outputs: slice) -> Tensor:
+        """Apply the layer, for these of its outputs. Gradients pass as if nothing were rounded."""
+
+        def apply(values: Tensor, backward: bool) -> Tensor:
+            product = self._product(bias, outputs, backward)
+            return product(values.reshape(-1, values.shape[-1])).unflatten(0, values.shape[:-1])
 
         return _Frozen.apply(inputs, apply) if inputs.requires_grad else apply(inputs, False)
+
+    def _product(self, bias: Tensor | None, outputs: slice, backward: bool) -> Product:
+        key = outputs.start, outputs.stop, backward
+        if key not in self._products:
+            weight = self.original[outputs]
+            if backward:
+                product = self._make_product(weight.T.contiguous(), None)
+            else:
+                product = self._make_product(weight, None if bias is None else bias[outputs])
+            self._products[key] = product
+        return self._products[key]
 
 
 class _Frozen(torch.autograd.Function):

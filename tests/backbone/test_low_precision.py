@@ -10,14 +10,14 @@ import torch.nn.functional as F
 import yaml
 
 import cl_lightning as cl
-from cl_lightning.backbone import narrow
+from cl_lightning.backbone import low_precision
 from cl_lightning.core import internals
 from tests.custom import fault
 from tests.forking import forked
 from tests.helpers import assert_same_run, command, logged, results
 from tests.speed_helpers import flags_of
 
-PRESENT = narrow.narrow_types(torch.device("cpu"))
+PRESENT = low_precision.low_precisions(torch.device("cpu"))
 INT8 = "--trainer.frozen_precision=int8"
 pytestmark = pytest.mark.skipif(not PRESENT, reason="needs an x86 processor with AVX2")
 
@@ -27,7 +27,7 @@ def kind(request, monkeypatch):
     """Each type. Without instructions for bfloat16, torch's own slow product stands in."""
     if request.param not in PRESENT:
         fast_linear = internals.onednn_linear
-        monkeypatch.setattr(narrow, "has_instructions", lambda _: True)
+        monkeypatch.setattr(low_precision, "has_instructions", lambda _: True)
         monkeypatch.setattr(internals, "pack_weight", lambda x: x)
         monkeypatch.setattr(
             internals,
@@ -46,7 +46,7 @@ def test_outputs_and_gradients_are_near_the_exact_ones(kind, width):
     torch.manual_seed(0)
     weight, bias, upstream = torch.randn(48, width), torch.randn(48), torch.randn(2, 5, 16)
     inputs, part = torch.randn(2, 5, width, requires_grad=True), slice(16, 32)
-    found = narrow.NarrowWeights(kind, [weight]).linear(inputs, weight, bias, part)
+    found = low_precision.PackedWeight(weight, kind).linear(inputs, bias, part)
     wanted = F.linear(inputs, weight[part], bias[part])
     gradients = [torch.autograd.grad((x * upstream).sum(), inputs)[0] for x in (found, wanted)]
     assert 0 < error(found, wanted) < 0.02
@@ -58,12 +58,12 @@ def test_a_large_channel_does_not_round_the_others_away():
     weight, inputs = torch.randn(64, 256), torch.randn(20, 256)
     inputs[:, 3], weight[:, 3] = 100, 0
     # Without the rotation, steps of 100 / 127 would give 0.23.
-    assert error(narrow.int8_product(weight, None)(inputs), inputs @ weight.T) < 0.12
+    assert error(low_precision.int8_product(weight, None)(inputs), inputs @ weight.T) < 0.12
 
 
 def test_a_token_does_not_depend_on_the_others_and_zeros_stay_zeros():
     torch.manual_seed(0)
-    product = narrow.int8_product(torch.randn(64, 64), None)
+    product = low_precision.int8_product(torch.randn(64, 64), None)
     inputs = torch.randn(9, 64) * torch.logspace(-4, 4, 9)[:, None]
     assert error(product(inputs)[:1], product(inputs[:1])) < 0.005
     assert product(torch.zeros(1, 64)).abs().max() < 1e-20
@@ -72,9 +72,10 @@ def test_a_token_does_not_depend_on_the_others_and_zeros_stay_zeros():
 @pytest.mark.slow
 def test_the_largest_sums_do_not_overflow_on_avx2():
     script = (
-        "import torch; from cl_lightning.backbone import narrow\n"
-        "narrow._rotation = lambda size: torch.clone\n"
-        "print(float(narrow.int8_product(torch.ones(64, 64), None)(torch.ones(64, 64)).min()))"
+        "import torch; from cl_lightning.backbone import low_precision\n"
+        "low_precision._rotation = lambda size: torch.clone\n"
+        "ones = torch.ones(64, 64)\n"
+        "print(float(low_precision.int8_product(ones, None)(ones).min()))"
     )
     python = {"program": [sys.executable], "env": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
     assert float(command("-c", script, **python).ok().out) == pytest.approx(64, rel=0.01)
@@ -119,7 +120,7 @@ def test_auto_is_stored_as_what_it_came_to_and_a_missing_type_is_named(cli, conf
     cli(*fit, "--trainer.frozen_precision=auto").ok()
     stored = yaml.safe_load(Path("run/config.yaml").read_text())
     assert stored["trainer"]["frozen_precision"] == PRESENT[0]
-    monkeypatch.setattr(narrow, "has_instructions", lambda _: False)
+    monkeypatch.setattr(low_precision, "has_instructions", lambda _: False)
     cli(*fit, INT8, "--trainer.default_root_dir=other").refused("no instructions", "'auto'")
     cli(*fit, "--trainer.frozen_precision=int4").refused("frozen_precision", "int8")
     cli("test", "--ckpt_path=run").ok()

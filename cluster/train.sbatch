@@ -1,17 +1,22 @@
 #!/bin/bash
-# Trains one seed for each index of the job array, and requeues itself ahead of the time limit.
+# Trains one seed for each index of the job array, each on one GPU, and requeues itself ahead of
+# the time limit.
 # Submit it with `cl-lightning` on the PATH, from a folder that all nodes see:
 #
-#   sbatch cluster/train.sbatch --config evoprompt_cifar --config overlays/a100_node
-#   sbatch --nodes 4 --array 1-5 cluster/train.sbatch --config evoprompt_cifar --config overlays/a100_nodes
+#   sbatch --array 1-5 cluster/train.sbatch --config evoprompt_cifar
 #
-# Options of sbatch replace the lines below. Each seed writes to runs/EXPERIMENT-seedN.
+# Options of sbatch replace the lines below. A large batch can be shared by several GPUs:
+#
+#   sbatch --ntasks-per-node 8 --gres gpu:8 --mem 256G cluster/train.sbatch --config evoprompt_cifar --data.batch_size 512
+#
+# Each seed writes to runs/EXPERIMENT-seedN.
 #SBATCH --job-name=cl-lightning
 #SBATCH --array=1-3
 #SBATCH --nodes=1
-#SBATCH --ntasks-per-node=8
-#SBATCH --gres=gpu:8
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=8
+#SBATCH --mem=32G
 #SBATCH --time=04:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue

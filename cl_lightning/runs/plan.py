@@ -37,6 +37,7 @@ class RunState:
         counts: The rows of the accuracy matrix, as (correct, total), or None if not measured.
         diagnostics: For each row, what the method measured on the evaluation images.
         seconds: For each task of this run, the time spent in each step.
+        trained_images, training_seconds: Sums over the finished epochs on images, of all ranks.
         trainable_parameters: The most values that any one stage has trained.
         metrics_bytes: The length of `metrics.csv`. Later rows belong to work that is repeated.
         run_id: Names the run in Weights & Biases.
@@ -67,6 +68,8 @@ class RunState:
     counts: list[list[Cell]] = field(default_factory=list)
     diagnostics: list[dict[str, Any]] = field(default_factory=list)
     seconds: list[dict[str, float]] = field(default_factory=list)
+    trained_images: int = 0
+    training_seconds: float = 0.0
     trainable_parameters: int = 0
     metrics_bytes: int = 0
     run_id: str = field(default_factory=lambda: secrets.token_hex(6))

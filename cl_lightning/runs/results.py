@@ -71,6 +71,9 @@ def make_results(
         "trainable_parameters": state.trainable_parameters,
         "stored_parameters": sum(x.numel() for x in method.learned_state().values()),
         "seconds": [{} for _ in range(state.first_task)] + state.seconds,
+        "train_images_per_second": (
+            state.trained_images / state.training_seconds if state.training_seconds else None
+        ),
         "provenance": {
             "weights": {"name": method.backbone.name, "sha256": method.backbone.weights_hash},
             "split_hash": state.split_hash,

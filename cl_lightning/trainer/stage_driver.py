@@ -1,6 +1,7 @@
 """The trainer's work inside one fit: seeds, schedule, loss checks and epoch checkpoints."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -46,6 +47,8 @@ class StageDriver(Callback):
     _unread: list[Tensor] = field(default_factory=list)
     _base_rates: list[float] = field(default_factory=list)
     _losses: list[float] = field(default_factory=list)
+    _epoch_start: float = 0.0
+    _epoch_images: int = 0
 
     def epoch_seed(self) -> int:
         """Return the seed of the present epoch's order and augmentations, alike on all ranks."""
@@ -62,6 +65,7 @@ class StageDriver(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         reseed(self.epoch_seed())
         self._losses = []
+        self._epoch_start, self._epoch_images = time.monotonic(), 0
         pl_module.stage_epoch = self.state.epoch  # type: ignore[assignment]
         # The last epoch sees whole images, as evaluation will.
         last = self.state.epoch == self.epochs - 1
@@ -88,6 +92,7 @@ class StageDriver(Callback):
         stepped = step > self.state.global_step
         logged = stepped and every and step % every == 0
         self._unread.append(outputs["share"])
+        self._epoch_images += batch.global_size
         if logged:
             self._read_losses()
             self.record({f"{self.stage.name}/loss": self._losses[-1]}, step)
@@ -111,6 +116,9 @@ class StageDriver(Callback):
         """Validate and log. As in Lightning, this precedes the user's `on_train_epoch_end`."""
         if self._unread:
             self._read_losses()
+        if not isinstance(self.stage.data, SampledData):
+            self.state.trained_images += self._epoch_images
+            self.state.training_seconds += time.monotonic() - self._epoch_start
         optimizer, name = trainer.optimizers[0], self.stage.name
         groups = zip(self.stage.group_names(optimizer), optimizer.param_groups, strict=True)
         self.state.epoch += 1

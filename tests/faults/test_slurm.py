@@ -93,7 +93,8 @@ def test_a_job_array_is_signalled_requeued_and_finished(slurm, config, monkeypat
     config.write_text(yaml.safe_dump(settings))
     monkeypatch.setenv("PATH", f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    sizes = ["--array=4,5", "--gres=none", "--ntasks-per-node=2", "--cpus-per-task=1"]
+    sizes = ["--array=4,5", "--ntasks-per-node=2", "--cpus-per-task=1"]
+    sizes += ["--gres=none", "--mem=0"]
     script = [ROOT / "cluster/train.sbatch", "--config", config, fault(10, "wait_for_signal")]
     assert output("sbatch", "--parsable", *sizes, *script).isdigit()
 
@@ -141,3 +142,20 @@ def test_a_study_runs_as_jobs_and_survives_a_kill_and_a_time_limit(slurm, config
     assert sum("Resuming" in x.read_text() for x in Path("out/runs/search").glob("*.log")) == 1
     Path("study.yaml").write_text(yaml.safe_dump(content | {"executor": {"jobs": 2}}))
     assert command("study", "--config=study.yaml", "--out=local").ok().out == on_slurm.out
+
+
+def test_a_study_waits_for_a_job_that_slurm_takes_away_and_starts_again(slurm, config, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    executor = {"kind": "slurm", "cpus_per_task": 2, "time": 30}
+    content = {"experiments": [config.name], "seeds": [1], "executor": executor}
+    Path("study.yaml").write_text(yaml.safe_dump(content))
+    study = start("study", "--config=study.yaml", "--out=out", fault(10, "wait_for_signal"))
+    wait_for(lambda: Path("fault").exists() and Path("fault").read_text())
+    job = Path("fault").read_text()
+    output("scontrol", "requeue", job)  # SIGTERM without a warning, as in a preemption.
+    wait_for(lambda: output("squeue", "-h", "-o", "%T", "-j", job) == "PENDING")
+    output("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+    assert "failed" not in finish(study).ok().err
+    assert "Resuming" in Path("out/runs/tiny-seed1.log").read_text()
+    assert results("out/runs/tiny-seed1")["finished"]

@@ -49,10 +49,11 @@ def test_one_slurm_task_for_eight_devices_is_warned_of(config):
     ("device", "usable", "ranks", "workers", "words"),
     [
         (GPU, True, 4, 4, None),
+        (GPU, True, 5, 4, "The batch of 128 images is too small to share among 5 GPUs"),
         (GPU, True, 1, 4, "3 of the 4 visible GPUs will sit idle"),
         (GPU, True, 4, 0, "data.num_workers is 0"),
         (GPU, True, 4, 6, "has 4 core(s) for its 6 workers"),
-        (GPU, True, 8, 4, "2 of 8 devices will sit idle: they share a batch of only 6"),
+        (GPU, True, 130, 4, "2 of 130 devices will sit idle: they share a batch of only 128"),
         (torch.device("cpu"), True, 1, 0, "4 GPU(s) will sit idle, as trainer.accelerator is cpu"),
         (torch.device("cpu"), False, 1, 0, "CUDA 13.0 needs at least NVIDIA's driver 580"),
     ],
@@ -64,7 +65,7 @@ def test_idle_gpus_are_named(monkeypatch, caplog, device, usable, ranks, workers
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
     trainer = SimpleNamespace(world_size=ranks, num_devices=ranks, num_nodes=1, precision="32-true")
     trainer.strategy = SimpleNamespace(root_device=device)
-    hardware.warn_of_waste(trainer, SimpleNamespace(batch_size=6, num_workers=workers))
+    hardware.warn_of_waste(trainer, SimpleNamespace(batch_size=128, num_workers=workers))
     assert [words in message for message in caplog.messages] == ([True] if words else [])
 
 

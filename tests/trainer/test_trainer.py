@@ -13,7 +13,7 @@ from tests.custom import fault
 from tests.helpers import assert_same_run, checkpoint, command, files_of, logged, results
 
 
-def test_the_run_folder_and_what_is_printed(cli, config):
+def test_the_run_folder_and_what_is_printed(cli, config, colours):
     done = cli("fit", "--config", config, "--data.first_task_classes=4").ok()
     assert sorted(files_of("run")) == [
         *("accuracy_matrix.png", "config.yaml", "last.ckpt", "metrics.csv", "results.json"),
@@ -26,6 +26,10 @@ def test_the_run_folder_and_what_is_printed(cli, config):
     matrix = stored["accuracy_matrix"]
     assert [row.count(None) for row in matrix] == [2, 1, 0]
     assert stored["final_average_accuracy"] == pytest.approx(sum(matrix[2]) / 3)
+    training = sum(seconds["fit:train"] for seconds in stored["seconds"])
+    images = 2 * len(list(colours.glob("train/*/*")))
+    assert checkpoint()["run_state"]["trained_images"] == images
+    assert stored["train_images_per_second"] > images / training
     assert list(stored["seconds"][2]) == ["start", "fit:train", "after:train", "end", "evaluate"]
     assert stored["provenance"]["class_order"] == [f"class0{index}" for index in range(6)]
     assert stored["provenance"]["weights"] == checkpoint()["backbone"]

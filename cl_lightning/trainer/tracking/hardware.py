@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 _TOO_MANY_HOURS = 12
 #: No ViT needs that long for fewer passes, so their rate is not worth measuring.
 _FEW_PASSES = 10_000
+#: An estimate: with fewer images, a GPU ends its step sooner than the host can issue the next.
+_FEW_IMAGES = 32
 #: CUDA's major version → the oldest driver that runs it, from NVIDIA's compatibility guide.
 _DRIVERS = {"12": 525, "13": 580}
 
@@ -50,6 +52,12 @@ def warn_of_waste(trainer: Trainer, data: TaskStreamDataModule) -> None:
             f"only {data.batch_size} image(s)."
         )
     if device.type == "cuda":
+        if 1 < ranks <= data.batch_size < ranks * _FEW_IMAGES:
+            logger.warning(
+                f"The batch of {data.batch_size} images is too small to share among {ranks} GPUs, "
+                "which will mostly wait for their processes. Give each seed one GPU, with "
+                "--trainer.devices 1 or in a study."
+            )
         if gpus > trainer.num_devices:
             logger.warning(
                 f"{gpus - trainer.num_devices} of the {gpus} visible GPUs will sit idle, as "

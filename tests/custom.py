@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -36,21 +37,20 @@ class TwoStage(cl.Method):
         self.means = F.pad(self.means, (0, 0, 0, len(task.classes)))
 
     def stages(self, task):
-        sgd = partial(torch.optim.SGD, lr=0.02, momentum=0.9)
+        sgd = cl.Recipe(partial(torch.optim.SGD, momentum=0.9), lr=0.02)
         images = cl.Stage(
             "images",
             self.epochs,
-            self.head.parameters_of(task.classes),
+            {"all": self.head.parameters_of(task.classes)},
             sgd,
             lambda batch: self.head.loss(self(batch.inputs), batch.labels, task.classes),
         )
         replay = cl.Stage(
             "replay",
             int(self.replay_epochs),
-            list(self.head.parameters()),
-            sgd,
+            {"all": self.head.parameters()},
+            replace(sgd, schedule=lambda epoch, rate: rate / (1 + epoch)),
             self.replay_loss,
-            schedule=lambda epoch, rate: rate / (1 + epoch),
             data=cl.SampledData(3, self.draw),
         )
         return [images, replay]

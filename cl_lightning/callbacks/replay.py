@@ -44,7 +44,7 @@ class ReplayCallback(BoundaryCallback):
         """Train on draws from all classes. An epoch has a step for each class of `tasks`."""
         steps = len(class_names_of(tasks))
         draw = partial(self.statistics.batches, steps, self.batch_size, mean_scales=mean_scales)
-        return Stage.from_recipe(
+        return Stage(
             name,
             self.epochs if steps else 0,
             {"all": parameters},

@@ -86,7 +86,7 @@ class EASE(Method):
     def stages(self, task: Task) -> list[Stage]:
         trained = [*self.adapters[task.index].values(), self.rows, self.scale]
         loss = partial(self.loss, task=task)
-        return [Stage.from_recipe("train", self.epochs, {"all": trained}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": trained}, self.sgd, loss)]
 
     def predicts_during(self, stage: Stage) -> bool:
         return False

@@ -205,7 +205,7 @@ def _check_recipe(method: Method, tasks: Sequence[Task], has_validation: bool) -
                     continue
                 for parameter in stage.parameters:
                     parameter.grad = torch.zeros_like(parameter)
-                stage.optimizer(list(stage.parameters)).step(lambda: 0.0)
+                stage.build_optimizer().step(lambda: 0.0)
                 if stage.schedule and stage.epochs:
                     stage.schedule(stage.epochs - 1, 1e-3)
         except (TypeError, ValueError, RuntimeError, KeyError) as error:

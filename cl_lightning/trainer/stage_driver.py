@@ -120,7 +120,7 @@ class StageDriver(Callback):
             self.state.trained_images += self._epoch_images
             self.state.training_seconds += time.monotonic() - self._epoch_start
         optimizer, name = trainer.optimizers[0], self.stage.name
-        groups = zip(self.stage.group_names(optimizer), optimizer.param_groups, strict=True)
+        groups = zip(self.stage.groups, optimizer.param_groups, strict=True)
         self.state.epoch += 1
         validated = {}
         if self.validate and self.state.epoch % (trainer.check_val_every_n_epoch or 1) == 0:

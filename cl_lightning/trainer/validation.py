@@ -16,7 +16,7 @@ from cl_lightning.trainer.user_callbacks import UserCallbacks
 
 def check_stopping(method: Method, stage: Stage, has_images: bool) -> None:
     """Refuse early stopping that would have nothing to watch."""
-    if not (stage.recipe and stage.recipe.patience) or isinstance(stage.data, SampledData):
+    if not stage.recipe.patience or isinstance(stage.data, SampledData):
         return
     if not has_images:
         raise UserError(
@@ -56,9 +56,9 @@ def validate(
     return metrics
 
 
-def has_stalled(recipe: Recipe | None, figures: Mapping[str, float], state: RunState) -> bool:
+def has_stalled(recipe: Recipe, figures: Mapping[str, float], state: RunState) -> bool:
     """Note a validation in the run's state, and tell whether the patience has run out."""
-    if not (recipe and recipe.patience):
+    if not recipe.patience:
         return False
     score = figures[recipe.monitor] * (-1 if recipe.monitor == "val_loss" else 1)
     if state.best is None or score > state.best + recipe.min_delta:

@@ -32,7 +32,7 @@ def test_replay_mends_a_head_that_favours_the_last_task(vit, kind):
 
     [stage] = alignment.stages(method, task)
     method.set_stage(stage)
-    optimizer = stage.optimizer(stage.parameters)
+    optimizer = stage.build_optimizer()
     assert (optimizer.defaults["momentum"], optimizer.defaults["weight_decay"]) == (0.9, 0)
     for epoch in range(stage.epochs):
         for inputs, targets in stage.data.draw(torch.Generator().manual_seed(epoch)):

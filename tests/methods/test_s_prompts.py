@@ -99,7 +99,7 @@ def test_the_first_domain_has_its_own_recipe(vit):
     for index in range(2):
         method.begin_task(task(index, [0, 1], "domain"))
         [stage] = method.stages(method.tasks[-1])
-        settings = stage.optimizer(list(stage.parameters)).defaults
+        settings = stage.build_optimizer().defaults
         found.append((stage.epochs, settings["lr"], settings["weight_decay"], settings["momentum"]))
     assert found == [(3, 0.001, 5e-4, 0.9), (50, 0.01, 2e-4, 0.9)]
     assert stage.schedule(25, 1) == pytest.approx(0.5)

@@ -113,7 +113,7 @@ def test_only_weight_matrices_decay_and_masks_have_their_own_rate(vit):
     def settings(method):
         [stage] = method.stages(method.tasks[0])
         names = {id(x): name for name, x in method.named_parameters()}
-        groups = stage.optimizer(list(stage.parameters)).param_groups
+        groups = stage.build_optimizer().param_groups
         return {names[id(x)]: (y["lr"], y["weight_decay"]) for y in groups for x in y["params"]}
 
     found = settings(begun(cl.HAT, vit, lr=0.1, mask_lr=0.3, head_lr=0.2))

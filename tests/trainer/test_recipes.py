@@ -31,7 +31,7 @@ def stages(monkeypatch):
     seen = {}
 
     def note(callback, trainer, method):
-        own = trainer.optimizers[0], method.stage.clip_norm, trainer.accumulate_grad_batches
+        own = trainer.optimizers[0], method.stage.recipe.clip_norm, trainer.accumulate_grad_batches
         seen[method.stage.name] = own
 
     monkeypatch.setattr(Callback, "on_train_end", note)
@@ -87,7 +87,7 @@ def test_what_never_decays_stays_so_and_a_fused_optimiser_can_clip(cli, fit, sta
     assert rates("train/lr/masks")[0] == pytest.approx(0.7)
 
 
-def test_a_method_that_builds_its_own_optimiser_takes_a_recipe_too(cli, fit, stages):
+def test_a_method_that_builds_its_own_stages_takes_a_recipe_too(cli, fit, stages):
     fit += ["--model=tests.custom.TwoStage"]
     cli(*fit, "--model.recipe.clip_norm=1e9").ok()
     cli(*fit, "--trainer.default_root_dir=plain").ok()
@@ -95,7 +95,13 @@ def test_a_method_that_builds_its_own_optimiser_takes_a_recipe_too(cli, fit, sta
     flags = ["--model.recipe.stages.replay.optimizer=Adam", "--trainer.default_root_dir=adam"]
     cli(*fit, *flags).ok()
     assert [type(x[0]) for x in stages.values()] == [torch.optim.SGD, torch.optim.Adam]
-    assert [x[2] for x in logged("replay/lr/group0", "adam")[:2]] == [0.02, 0.01]
+    assert [x[2] for x in logged("replay/lr/all", "adam")[:2]] == [0.02, 0.01]
+
+
+def test_a_stage_without_groups_and_a_recipe_says_how_to_write_it():
+    parameters = list(torch.nn.Linear(2, 2).parameters())
+    with pytest.raises(cl.UserError, match=r"'train' needs .* named groups and a Recipe"):
+        cl.Stage("train", 1, parameters, torch.optim.Adam, lambda batch: batch.inputs)
 
 
 def test_a_scheduler_of_torch_resumes_exactly(cli, fit):
@@ -117,9 +123,9 @@ def test_python_callers_give_a_recipe_or_its_changes(vit):
         method = cl.VPT(str(vit), epochs=4, recipe=given)
         method.begin_task(task := cl.Task(0, "t", "class", (0, 1), ("a", "b")))
         stage = method.stages_to_run(task)["train"]
-        assert type(stage.optimizer(stage.parameters)) is torch.optim.SGD
+        assert type(stage.build_optimizer()) is torch.optim.SGD
         assert stage.schedule(1, 2) == pytest.approx(1 + math.cos(math.pi / 4))
-        assert stage.clip_norm == 1
+        assert stage.recipe.clip_norm == 1
         assert yaml.safe_load(yaml.safe_dump(method.init_args["recipe"])) == method.recipe_changes
 
 

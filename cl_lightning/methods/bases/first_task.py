@@ -49,7 +49,7 @@ class FirstTaskMethod(ReadoutMethod):
             return []
         trained = [*self.adapter.parameters(), self.first_rows, self.first_scale]
         loss = partial(self.loss, task=task)
-        return [Stage.from_recipe("train", self.epochs, {"all": trained}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": trained}, self.sgd, loss)]
 
     @abstractmethod
     def loss(self, batch: Batch, task: Task) -> Tensor:

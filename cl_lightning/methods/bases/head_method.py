@@ -96,7 +96,7 @@ class HeadMethod(Method):
             {"tuned": tuned, "head": self.head_parameters(task)},
             partial(loss, task=task),
         )
-        return Stage.from_recipe(name, epochs, groups, recipe, loss, queries=self.reads_queries)
+        return Stage(name, epochs, groups, recipe, loss, queries=self.reads_queries)
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:

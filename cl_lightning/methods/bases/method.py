@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, cast
 
@@ -289,14 +289,15 @@ class Method(Configured, LightningModule, ABC):
 
     def stages_to_run(self, task: Task) -> dict[str, Stage]:
         """Return the method's stages and its callbacks' by name, as `recipe` changes them."""
-        own, found = self.stages(task), {}
-        shared = {name: x for name, x in self.recipe_changes.items() if name != "stages"}
-        for index, stage in enumerate([*own, *self.added_stages(task)]):
-            named = self.recipe_changes.get("stages", {}).get(stage.name)
-            for changes in filter(None, [shared if index < len(own) else None, named]):
-                stage = stage.with_recipe(partial(changed, changes=changes))
-            found[stage.name] = stage
-        return found
+        stages = {}
+        for stage in self.stages(task):
+            stages[stage.name] = replace(stage, recipe=changed(stage.recipe, self.recipe_changes))
+        for stage in self.added_stages(task):
+            stages[stage.name] = stage
+        for name, changes in self.recipe_changes.get("stages", {}).items():
+            if name in stages:
+                stages[name] = replace(stages[name], recipe=changed(stages[name].recipe, changes))
+        return stages
 
     def begin_task(self, task: Task) -> None:
         """Record a new task, and grow the method and its callbacks for it."""
@@ -416,11 +417,11 @@ class Method(Configured, LightningModule, ABC):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self.stage is None:
             raise UserError(f"{type(self).__name__} trains under cl_lightning.StreamTrainer only.")
-        return self.stage.optimizer(list(self.stage.parameters))
+        return self.stage.build_optimizer()
 
     def configure_gradient_clipping(
         self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any
     ) -> None:
         assert self.stage is not None
-        if self.stage.clip_norm is not None:
-            self.clip_gradients(optimizer, self.stage.clip_norm, "norm")
+        if self.stage.recipe.clip_norm is not None:
+            self.clip_gradients(optimizer, self.stage.recipe.clip_norm, "norm")

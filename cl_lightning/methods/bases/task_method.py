@@ -133,7 +133,7 @@ class TaskMethod(Method):
         )
         groups = {name: group for name, group in groups.items() if group["params"]}
         loss = partial(self._mixed_loss, task=task)
-        return [Stage.from_recipe("train", self.epochs, groups, recipe, loss)]
+        return [Stage("train", self.epochs, groups, recipe, loss)]
 
     def _mixed_loss(self, batch: Batch, task: Task) -> Tensor:
         local = local_labels(batch.labels, task.classes)

@@ -94,7 +94,7 @@ class ESN(TracedMethod):
             *([] if self.freeze_prompt and task.index else [self.prompt]),
         ]
         loss = partial(self.loss, task=task)
-        return [Stage.from_recipe("train", self.epochs, {"all": parameters}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": parameters}, self.sgd, loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.head_logits(self.tokens(batch.inputs), task)

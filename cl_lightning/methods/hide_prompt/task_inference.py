@@ -93,7 +93,7 @@ class TaskInference(ReplayCallback):
         trunk = [x for name, x in router.named_parameters() if not name.startswith("head.")]
         groups = {"all": trunk + router.head.parameters_of(task.classes)}
         adam = Recipe(torch.optim.Adam, self.image_lr, clip_norm=self.clip_norm)
-        on_images = Stage.from_recipe("router", self.image_epochs, groups, adam, loss, queries=True)
+        on_images = Stage("router", self.image_epochs, groups, adam, loss, queries=True)
         old = method.tasks[: task.index]
         return [on_images, self.replay("router_replay", router, router.parameters(), old)]
 

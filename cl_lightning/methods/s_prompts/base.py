@@ -97,7 +97,7 @@ class SPrompts(TracedMethod):
     def stages(self, task: Task) -> list[Stage]:
         groups = {"all": [self.prompts[task.index], *self.classifier_parameters(task)]}
         recipe, loss = self.recipes[min(task.index, 1)], partial(self.loss, task=task)
-        return [Stage.from_recipe("train", self.planned_epochs(task), groups, recipe, loss)]
+        return [Stage("train", self.planned_epochs(task), groups, recipe, loss)]
 
     def on_task_end(self, boundary: Boundary) -> None:
         features, _ = boundary.collect(self.query, "centres", self.augment_centres)

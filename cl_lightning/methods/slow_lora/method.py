@@ -114,7 +114,7 @@ class SlowLoRA(ReadoutMethod):
         epochs = self.epochs if len(task.classes) > 1 else 0
         groups = {"tuned": self.tuned(task), "head": [self.rows]}
         loss = partial(self.loss, task=task)
-        return [Stage.from_recipe("train", epochs, groups, self.adamw, loss)]
+        return [Stage("train", epochs, groups, self.adamw, loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         features = self._features(batch.inputs, self.fast.tensors() | self.update.tensors())

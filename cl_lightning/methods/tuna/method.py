@@ -86,7 +86,7 @@ class TUNA(TracedMethod):
     def stages(self, task: Task) -> list[Stage]:
         trained = [*self.adapters[task.index].values(), self.class_rows[task.index]]
         loss = partial(self.loss, task=task)
-        return [Stage.from_recipe("train", self.epochs, {"all": trained}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": trained}, self.sgd, loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.cosine_logits(self.task_features(batch.inputs, task))

@@ -1,5 +1,3 @@
-from functools import partial
-
 import torch
 
 import cl_lightning as cl
@@ -49,8 +47,8 @@ class PromptTuning(cl.Method):
             return self.head.loss(self(batch.inputs), batch.labels, task.classes)
 
         parameters = [self.prompt, *self.head.parameters_of(task.classes)]
-        adam = partial(torch.optim.Adam, lr=self.lr)
-        return [cl.Stage("train", self.epochs, parameters, adam, loss)]
+        adam = cl.Recipe(torch.optim.Adam, lr=self.lr)
+        return [cl.Stage("train", self.epochs, {"all": parameters}, adam, loss)]
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         return self.backbone(images, ExtraTokens(self.prompt))

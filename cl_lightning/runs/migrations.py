@@ -94,6 +94,8 @@ FORMAT_1_STATE: Stored = {
     "kept_up_to": 0,
     "pictures": ["kept_share", "task_groups", "token_masks"],
     "content_hash": None,
+    "trained_images": 0,
+    "training_seconds": 0.0,
 }
 #: The trainer's settings that decided the results. `config.yaml` holds others beside them.
 _FORMAT_1_DECISIVE = (
@@ -309,6 +311,7 @@ def _results_1_to_2(results: Stored, folder: Path) -> Stored:
         "tasks": results["evaluation_sets"],
         "empty_sets": [],
         "readouts": {},
+        "train_images_per_second": None,
         "pooled_curve": curve,
         "last_accuracy": results["pooled_accuracy"],
         "average_incremental_accuracy": fmean(measured) if curve and measured == curve else None,

@@ -1,9 +1,12 @@
 """The device's transforms equal Pillow's and torchvision's, up to their rounding to 8 bits."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import ks_2samp
 from torchvision.transforms.v2 import functional as TF
 
 import cl_lightning as cl
@@ -55,7 +58,7 @@ def test_each_image_gets_its_own_change_of_colour():
 
 
 def test_the_draws_follow_the_settings():
-    torch.manual_seed(0)
+    random.seed(0)
     settings = cl.Augmentation(flip=0.25, color_jitter=0.5, grayscale=0.75)
     transform = DeviceTransform(4, 1.0, settings, "bicubic")
     batch = transform.collate([transform.draw(x) for x in pictures((4, 4)) * 400])
@@ -66,6 +69,28 @@ def test_the_draws_follow_the_settings():
     assert changed.any(0).all()
     assert 0.6 <= batch.blends.min() < 0.62 and 1.38 < batch.blends.max() <= 1.4
     assert torch.equal(transform.apply(batch).std(1).amax((1, 2)) < 1e-6, batch.grey)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (12, 60)], ids=["square", "too wide for most crops"])
+def test_augmented_images_are_distributed_as_torchvisions(size):
+    rows, columns = np.meshgrid(*(np.linspace(40, 220, length) for length in size), indexing="ij")
+    image = Image.fromarray(np.dstack([rows, columns, np.full(size, 90)]).astype(np.uint8))
+    settings = cl.Augmentation(min_crop_area=0.08, flip=0.5, color_jitter=0.5, grayscale=0.2)
+    random.seed(0)
+    torch.manual_seed(0)
+    ours = on_device(DeviceTransform(8, 1.0, settings, "bicubic"), [image] * 1000)
+    transform = make_transform(8, 1.0, settings)
+    theirs = torch.stack([transform(image) for _ in range(1000)])
+
+    def statistics(images):
+        """On the two ramps, means show where a crop lies, and slopes its size and its flip."""
+        down, across = images[..., -1, :] - images[..., 0, :], images[..., -1] - images[..., 0]
+        return [*images.mean((2, 3)).T[:2], down[:, 0].mean(1), across[:, 1].mean(1)]
+
+    for found, wanted in zip(statistics(ours), statistics(theirs), strict=True):
+        # Pillow rounds to 8 bits, which the noise hides.
+        noise = torch.randn(2, 1000) / 255
+        assert ks_2samp(found + noise[0], wanted + noise[1]).statistic < 0.08
 
 
 def test_an_image_is_changed_alike_on_any_number_of_ranks(colours):

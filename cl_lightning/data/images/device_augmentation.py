@@ -1,23 +1,36 @@
 """Augmentation on the accelerator: loaders draw each image's changes, and send it as uint8."""
 
+import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as TF
 
 from cl_lightning.data.images.transforms import Augmentation, Interpolation, trim
 
 _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
+_CROP_ATTEMPTS, _MAX_CROP_RATIO = 10, 4 / 3
+
+
+class DrawnImage(NamedTuple):
+    """One image of a `Drawn`, in plain numbers. Its pixels are [H, W, 3]."""
+
+    pixels: np.ndarray
+    spans: list[list[float]]
+    flip: bool
+    blends: list[list[float]]
+    hue: float
+    grey: bool
 
 
 class Drawn(NamedTuple):
-    """Images with the changes that were drawn for them. One image's have no batch axis.
+    """Images with the changes that were drawn for them.
 
     Attributes:
         pixels: uint8 [N, 3, H, W], padded at the bottom and on the right.
@@ -64,36 +77,52 @@ class DeviceTransform:
         cropping = self.augmentation.min_crop_area is not None
         return self.augmentation.crop_interpolation if cropping else self.interpolation
 
-    def draw(self, image: Image.Image) -> Drawn:
-        """Draw one image's changes from torch's global generator."""
+    def draw(self, image: Image.Image) -> DrawnImage:
+        """Draw one image's changes from Python's global generator.
+
+        This is most of a loader's work, and plain numbers are quicker than small tensors.
+        """
         settings = self.augmentation
         if settings.min_crop_area is None:
             image = trim(image)
             side = min(image.size) * self.size / round(self.size / self.crop_fraction)
-            left, top = ((length - side) / 2 for length in image.size)
+            left, top = (image.width - side) / 2, (image.height - side) / 2
             width = height = side
         else:
-            area, ratio = (settings.min_crop_area, 1), (3 / 4, 4 / 3)
-            y, x, height, width = RandomResizedCrop.get_params(image, area, ratio)
-            image, left, top = image.crop((x, y, x + width, y + height)), 0, 0
+            image = image.crop(_draw_crop(*image.size, settings.min_crop_area))
+            left, top, width, height = 0, 0, image.width, image.height
         if max(image.size) > 2 * self.size:
             # One large photo would pad the whole batch to its size.
             box, mode = (left, top, left + width, top + height), self._filter.upper()
             image = image.resize((self.size, self.size), Image.Resampling[mode], box)
             left, top, width, height = 0, 0, self.size, self.size
-        flip, jitter, grey = torch.rand(3) < torch.tensor(
-            [settings.flip, settings.color_jitter, settings.grayscale]
+        is_jittered = random.random() < settings.color_jitter
+        blends, hue = _draw_jitter(settings.jitter_strength if is_jittered else (0, 0, 0, 0))
+        return DrawnImage(
+            pixels=np.asarray(image),
+            spans=[[image.height, top, height], [image.width, left, width]],
+            flip=random.random() < settings.flip,
+            blends=blends,
+            hue=hue,
+            grey=random.random() < settings.grayscale,
         )
-        blends, hue = _draw_jitter(settings.jitter_strength if jitter else (0, 0, 0, 0))
-        spans = torch.tensor([[image.height, top, height], [image.width, left, width]]).float()
-        return Drawn(TF.pil_to_tensor(image), spans, flip, blends, hue, grey)
 
     @staticmethod
-    def collate(images: Sequence[Drawn]) -> Drawn:
-        pixels, *changes = zip(*images, strict=True)
-        height, width = (max(x.shape[axis] for x in pixels) for axis in (1, 2))
-        padded = [F.pad(x, (0, width - x.shape[2], 0, height - x.shape[1])) for x in pixels]
-        return Drawn(torch.stack(padded), *map(torch.stack, changes))
+    def collate(images: Sequence[DrawnImage]) -> Drawn:
+        height = max(image.pixels.shape[0] for image in images)
+        width = max(image.pixels.shape[1] for image in images)
+        pixels = np.zeros((len(images), 3, height, width), np.uint8)
+        for padded, image in zip(pixels, images, strict=True):
+            rows, columns, _ = image.pixels.shape
+            padded[:, :rows, :columns] = image.pixels.transpose(2, 0, 1)
+        return Drawn(
+            pixels=torch.from_numpy(pixels),
+            spans=torch.tensor([image.spans for image in images], dtype=torch.float32),
+            flip=torch.tensor([image.flip for image in images]),
+            blends=torch.tensor([image.blends for image in images]),
+            hue=torch.tensor([image.hue for image in images]),
+            grey=torch.tensor([image.grey for image in images]),
+        )
 
     def apply(self, batch: Drawn, recolour: Callable[..., Tensor] = change_colours) -> Tensor:
         """Return the changed images, [N, 3, S, S] in [0, 1]. `recolour` may be a compiled form."""
@@ -111,14 +140,32 @@ class DeviceTransform:
         return images
 
 
-def _draw_jitter(strengths: Sequence[float]) -> tuple[Tensor, Tensor]:
+def _draw_crop(width: int, height: int, min_area: float) -> tuple[int, int, int, int]:
+    """Draw a box (left, top, right, bottom), distributed as torchvision's `RandomResizedCrop`."""
+    for _ in range(_CROP_ATTEMPTS):
+        area = width * height * random.uniform(min_area, 1)
+        aspect_ratio = _MAX_CROP_RATIO ** random.uniform(-1, 1)
+        columns = round(math.sqrt(area * aspect_ratio))
+        rows = round(math.sqrt(area / aspect_ratio))
+        if 0 < columns <= width and 0 < rows <= height:
+            left, top = random.randint(0, width - columns), random.randint(0, height - rows)
+            return left, top, left + columns, top + rows
+    # None has fitted, so take the largest allowed box from the centre.
+    columns = min(width, round(height * _MAX_CROP_RATIO))
+    rows = min(height, round(width * _MAX_CROP_RATIO))
+    left, top = (width - columns) // 2, (height - rows) // 2
+    return left, top, left + columns, top + rows
+
+
+def _draw_jitter(strengths: Sequence[float]) -> tuple[list[list[float]], float]:
     """Draw the four changes of torchvision's `ColorJitter`, in a random order."""
-    blends, order = torch.ones(6, 3), torch.randperm(4).tolist()
+    blends = [[1.0, 1.0, 1.0] for _ in range(6)]
+    order = random.sample(range(4), 4)
     for position, kind in enumerate(order):
         if kind != _HUE:
             step = position if position < order.index(_HUE) else position + 2
-            blends[step, kind].uniform_(max(0, 1 - strengths[kind]), 1 + strengths[kind])
-    return blends, torch.empty(()).uniform_(-strengths[_HUE], strengths[_HUE])
+            blends[step][kind] = random.uniform(max(0, 1 - strengths[kind]), 1 + strengths[kind])
+    return blends, random.uniform(-strengths[_HUE], strengths[_HUE])
 
 
 def resampling(spans: Tensor, padded: int, size: int, interpolation: Interpolation) -> Tensor:

@@ -41,16 +41,17 @@ def peak_gigabytes() -> float:
 
 def measure(root: Path, check: bool) -> None:
     from cl_lightning import TaskStreamDataModule
-    from cl_lightning.data.streams.cutting import number_tasks, split_hash
+    from cl_lightning.data.streams.building import build_stream
     from cl_lightning.data.streams.readable import readable
     from cl_lightning.trainer.tracking.progress import ProgressDisplay
 
     imported, display = peak_gigabytes(), ProgressDisplay(enabled=True)
     with display.shown():
         start = time.perf_counter()
-        portions = TaskStreamDataModule(root=root).index(0, display.track)
-        splits = number_tasks(portions, "class")
-        split_hash(portions)
+        settings = TaskStreamDataModule(root=root).settings
+        stream = build_stream(settings, 0, decode=False, track=display.track)
+        splits = stream.splits()
+        stream.split_hash()
         seconds = time.perf_counter() - start
         count = sum(len(x.train) + len(x.evaluation) for x in splits)
         line = (
@@ -58,7 +59,7 @@ def measure(root: Path, check: bool) -> None:
             f"each; peak {peak_gigabytes():.2f} GB, of which imports {imported:.2f}"
         )
         if check:
-            readable(portions, root, False, display.track)
+            readable(stream.tasks, settings, stream.copies, display.track)
             line += f"; decoding them takes {time.perf_counter() - start - seconds:.1f} s more"
     print(line, flush=True)
 

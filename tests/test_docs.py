@@ -18,6 +18,7 @@ import cl_lightning as cl
 from cl_lightning.cli.commands import COMMANDS
 from cl_lightning.config.outline import keys_of_fit
 from cl_lightning.contract.tiny import write_colours
+from cl_lightning.data.streams.building import build_stream
 from tests.custom import fault
 from tests.forking import forked
 from tests.helpers import COMMAND, ROOT, checkpoint, command, logged, results
@@ -205,7 +206,9 @@ def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colo
 def test_the_dataset_of_the_manual_is_read(colours):
     Path("images").symlink_to(colours)
     exec(blocks("data.md", "python")[0], names := {})
-    assert [len(task.evaluation) for task in names["data"].index(1)] == [15, 15]
+    assert [
+        len(task.evaluation) for task in build_stream(names["data"].settings, 1, decode=False).tasks
+    ] == [15, 15]
 
 
 def test_the_source_of_the_manual_trains(vit):

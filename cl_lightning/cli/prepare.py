@@ -9,6 +9,8 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.config.fit_parser import FitParser
 from cl_lightning.core.configured import import_modules
 from cl_lightning.core.errors import UserError
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.data.streams.building import build_stream
 from cl_lightning.trainer.inference_trainer import InferenceTrainer
 from cl_lightning.trainer.precision import find_device
 from cl_lightning.trainer.preparation import checked_splits, fit_to_data
@@ -37,13 +39,13 @@ def prepare(given: Given) -> None:
     with quiet_lightning():
         cli = _OnOneDevice(given["rest"], topic=given["help"])
     method, data = cli.model, cli.datamodule
-    method.check(data.scenario)
-    fit_to_data(method, data)
+    method.check(data.settings.scenario)
+    fit_to_data(method, data.pipeline)
     display = ProgressDisplay(cli.config.trainer.enable_progress_bar)
     with display.shown():
-        data.setup(track=display.track)
-    data.report_left_out()
-    announce_stream(method, data, checked_splits(method, data))
+        stream = build_stream(data.settings, run_seed(), track=display.track)
+    stream.report_left_out()
+    announce_stream(method, data.settings, checked_splits(method, stream))
     print("Ready: fit can start with these flags, without a network.", flush=True)
     if isinstance(cli.trainer, InferenceTrainer):
-        cli.trainer.fill_store(method, data)
+        cli.trainer.fill_store(method, stream, data.pipeline)

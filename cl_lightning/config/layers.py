@@ -24,7 +24,7 @@ from cl_lightning.core.errors import UserError, check_choice, did_you_mean, list
 from cl_lightning.core.recipe_changes import lay_changes
 from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.core.working_folder import allow_modules_in
-from cl_lightning.data.datamodule import Source
+from cl_lightning.data.settings import Source
 from cl_lightning.data.sources.custom import ImageSource
 from cl_lightning.data.streams.class_order import ClassOrder
 from cl_lightning.methods.bases.method import Method
@@ -92,7 +92,7 @@ class Layers:
         if isinstance(data := config.get("data"), dict):
             _check_source(data.get("source"))
             if isinstance(order := data.get("class_order"), int):
-                ClassOrder(str(order)).check()
+                ClassOrder(str(order))  # Refuses it, and names the forms that it may take.
         self.settings.append(config)
         self.arguments += [*_resets(config), _inline(config)]
 

@@ -36,7 +36,7 @@ class Sample:
         folder: Where the path `stored` starts. That path can then be the very object `key`, which
             saves a third of a large index.
         content: A hash of the file's bytes or of the pixels. Copies have the same. It is 0 until
-            `identify` has seen the image, and for a file that is missing or empty.
+            `with_content` has seen the image, and for a file that is missing or empty.
         group: A hash that images share which must stay on one side of every split, or 0.
         official: Whether it is a test image of a benchmark's official split.
     """
@@ -69,6 +69,19 @@ class Sample:
         """What a split moves as one: the image's group, or else the image with its copies."""
         return self.group or self.content or self.key
 
+    def with_content(self, content: int) -> "Sample":
+        """Return the sample with this hash. `dataclasses.replace` is slower."""
+        return Sample(
+            self.key,
+            self.stored,
+            self.class_name,
+            self.domain,
+            self.folder,
+            content,
+            self.group,
+            self.official,
+        )
+
     def is_among(self, hashes: Container[int]) -> bool:
         """Tell whether some contents and groups include this image. They must not hold 0."""
         return self.content in hashes or self.group in hashes
@@ -97,7 +110,11 @@ class Catalog:
     @property
     def domains(self) -> list[str]:
         """The domains in order of appearance; empty if the source has none."""
-        return list(dict.fromkeys(x.domain for x in self.train if x.domain is not None))
+        return [
+            name
+            for name in dict.fromkeys(sample.domain for sample in self.train)
+            if name is not None
+        ]
 
     def as_official(self) -> "Catalog":
         """Mark the split as a benchmark's official one."""
@@ -116,33 +133,38 @@ class Catalog:
 
     def only(self, classes: Iterable[str]) -> "Catalog":
         """Return the catalog without the images of other classes."""
-        if len(kept := set(classes)) == len(self.classes):
+        wanted = set(classes)
+        if len(wanted) == len(self.classes):
             return self
         return replace(
             self,
-            classes=[name for name in self.classes if name in kept],
-            train=[x for x in self.train if x.class_name in kept],
-            test=self.test and [x for x in self.test if x.class_name in kept],
+            classes=[name for name in self.classes if name in wanted],
+            train=[sample for sample in self.train if sample.class_name in wanted],
+            test=self.test and [sample for sample in self.test if sample.class_name in wanted],
         )
 
     def without(self, keys: Collection[str]) -> "Catalog":
         """Leave these images out, and with them each class and domain that has no more to train."""
         if not keys:
             return self
-        train = [x for x in self.train if x.key not in keys]
-        classes, gone = {x.class_name for x in train}, set(self.domains) - {x.domain for x in train}
-        test = self.test and [x for x in self.test if x.key not in keys and x.domain not in gone]
-        return replace(self, train=train, test=test).only(classes)
+        train = [sample for sample in self.train if sample.key not in keys]
+        emptied = set(self.domains) - {sample.domain for sample in train}
+        test = self.test and [
+            sample
+            for sample in self.test
+            if sample.key not in keys and sample.domain not in emptied
+        ]
+        return replace(self, train=train, test=test).only(sample.class_name for sample in train)
 
 
 def renamed(samples: Iterable[Sample], names: Mapping[str, str | None]) -> list[Sample]:
     """Move images to the classes that `names` gives for theirs. None leaves them out."""
-    kept = []
+    moved = []
     for sample in samples:
         name = names.get(sample.class_name, sample.class_name)
         if name is not None:
-            kept.append(sample if name == sample.class_name else replace(sample, class_name=name))
-    return kept
+            moved.append(sample if name == sample.class_name else replace(sample, class_name=name))
+    return moved
 
 
 def draw_per_class(
@@ -161,4 +183,6 @@ def draw_per_class(
     for keys in groups.values():
         keys.sort(key=lambda key: derive_seed(seed, purpose, key))
         drawn.update(keys[: how_many(len(keys))])
-    return [x for x in samples if x.key in drawn], [x for x in samples if x.key not in drawn]
+    chosen = [sample for sample in samples if sample.key in drawn]
+    rest = [sample for sample in samples if sample.key not in drawn]
+    return chosen, rest

@@ -13,6 +13,7 @@ from torch import Tensor
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.task import Task
 from cl_lightning.data.catalog import Sample
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.decoding import read_image
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
 from cl_lightning.methods.bases.method import Method
@@ -30,14 +31,18 @@ _MISTAKES, _THUMBNAIL = 24, 160
 
 
 def examine(
-    method: Method, readouts: Mapping[str, Readout], passes: Passes, name: str, with_photos: bool
+    method: Method,
+    readouts: Mapping[str, Readout],
+    data: TaskStreamDataModule,
+    passes: Passes,
+    name: str,
+    with_photos: bool,
 ) -> Findings:
     """Score the data module's images. `readouts` are the run's own."""
-    data = passes.data
-    splits = data.scored_splits(method.image_record)
+    splits = data.scored_splits(method.image_record, passes.display.track)
     sets = [x for x in distinct_sets(splits) if x.evaluation]
     if not sets:
-        raise UserError(f"There is no image to analyse in {data.root}.")
+        raise UserError(f"There is no image to analyse in {data.settings.root}.")
     columns: dict[str, list[Tensor]] = defaultdict(list)
     sums = DiagnosticSums()
     with evaluating(method), passes.execution.autocast():
@@ -71,7 +76,7 @@ def examine(
     return Findings(
         name=name,
         method=type(method).__name__,
-        split=data.evaluation_split,
+        split=data.settings.evaluation_split,
         tasks=method.tasks,
         set_names=names,
         readouts={key: joined.pop(key) for key in heads},

@@ -12,7 +12,6 @@ from cl_lightning.core.settings import Role, settings_with
 from cl_lightning.core.store import FEATURES, cache_folder, drop_images
 from cl_lightning.core.task import Task, class_names_of
 from cl_lightning.core.text import composed
-from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.sources.layout_checks import warn_of_similar_names
 from cl_lightning.data.streams.cutting import split_hash
 from cl_lightning.data.streams.record import contents_of
@@ -22,12 +21,12 @@ from cl_lightning.runs.checkpoint import (
     Checkpoint,
     stored_detector,
 )
+from cl_lightning.runs.extension import predict_alike
 from cl_lightning.runs.folder import RunFolder
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.results import make_results
 from cl_lightning.runs.run import Run, checkpoint_path
 from cl_lightning.runs.stored_stream import all_streams
-from cl_lightning.trainer.extension import predict_alike
 from cl_lightning.trainer.options import Options
 from cl_lightning.trainer.recorder import Recorder
 
@@ -197,9 +196,6 @@ def _write(
     config = {"experiment": state.experiment, **checkpoint["config"]}
     logs = {} if state.uses_wandb else {"logger": False}
     config["trainer"] = config["trainer"] | logs | {"default_root_dir": str(out)}
-    # Nothing is read, so the source need not be there any more.
-    stream = {x: config["data"][x] for x in ("scenario", "validation_fraction", "online")}
-    data = TaskStreamDataModule(root=out, **stream)
     trainer = checkpoint["config"]["trainer"]
     shortcuts = settings_with(Role.SHORTCUT, Options)
     arithmetic = {
@@ -208,7 +204,7 @@ def _write(
         "shortcuts": {name: trainer[name] for name in shortcuts if name in trainer},
     }
     experiment = state.experiment or type(method).__name__.lower()
-    results = make_results(method, data, state, checkpoint["config"], experiment, arithmetic)
+    results = make_results(method, None, state, checkpoint["config"], experiment, arithmetic)
     results["provenance"]["edit"] = state.edit
     with ExitStack() as exits:
         recorder = Recorder(out, [], exits)

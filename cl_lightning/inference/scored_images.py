@@ -14,12 +14,13 @@ from cl_lightning.data.labelled import FoundData, KnownClasses, LabelledData, li
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
 from cl_lightning.data.sources.torch_dataset import DatasetSource
 from cl_lightning.data.streams.record import ImageRecord
+from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import keys_with
+from cl_lightning.runs.extension import complete_record
 from cl_lightning.runs.stored_stream import (
     StreamRecord,
     all_streams,
-    completed_record,
     data_arguments,
     find_images,
     find_splits,
@@ -30,26 +31,30 @@ logger = logging.getLogger(__name__)
 
 def data_to_score(
     checkpoint: Checkpoint,
-    record: ImageRecord,
+    method: Method,
     flags: Mapping[str, Any],
     allow_imports: Collection[str],
 ) -> TaskStreamDataModule:
-    """Return a run's own held-out images, or the labelled images that the `data` flags name."""
-    *earlier, own = all_streams(checkpoint)
-    stored = own["data"]
-    as_flagged = own.copy()
+    """Return a run's own held-out images, or the labelled images that the `data` flags name.
+
+    For the latter, the method's record gains the images that were learned without one.
+    """
+    record = method.image_record
+    *earlier, latest = all_streams(checkpoint)
+    stored = latest["data"]
+    as_flagged = latest.copy()
     as_flagged["data"] = stored | dict(flags)
     if "source" in flags or ("root" in flags and not _is_own_source(as_flagged, record)):
         inherited = keys_with(Role.LEARNED) + keys_with(Role.LOADING)
         settings = {key: value for key, value in stored.items() if f"data.{key}" in inherited}
         labelled = LabelledData(**settings | dict(flags))
-        labelled.follow(completed_record(record, [*earlier, own], labelled))
+        complete_record(checkpoint, method, labelled.settings)
         return labelled
 
-    data = FoundData(**data_arguments(as_flagged["data"], allow_imports))
+    arguments = data_arguments(as_flagged["data"], allow_imports)
     found = find_images([*earlier, as_flagged], record)
     splits = found.whole + [split for split in found.partial if split.evaluation]
-    data.score_earlier(splits)
+    data = FoundData(splits, **arguments)
     has_images = any(split.evaluation for split in splits)
     if found.copies.unscored and not (has_images or found.causes):
         raise UserError(

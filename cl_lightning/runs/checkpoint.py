@@ -11,7 +11,7 @@ from cl_lightning.core.configured import rebuild
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.core.task import Task
 from cl_lightning.core.tensors import read_torch_file
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.pipeline import ImagePipeline
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.readouts.base import Readout
 from cl_lightning.runs.folder import LAST, RunFolder
@@ -37,7 +37,7 @@ class Checkpoint(TypedDict):
 
 def make_checkpoint(
     method: Method,
-    data: TaskStreamDataModule,
+    data: ImagePipeline,
     config: dict[str, Any],
     state: RunState,
     training_state: dict[str, Any],

@@ -20,7 +20,7 @@ LIGHTNING_SETTINGS = ("precision", "accumulate_grad_batches", "limit_train_batch
 
 
 def run_config(
-    trainer: Trainer, method: Method, data: TaskStreamDataModule, own: Mapping[str, Any]
+    trainer: Trainer, method: Method, data: Mapping[str, Any], own: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Describe a run in the form of a config file. `own` are the trainer's settings in use."""
     every = trainer.check_val_every_n_epoch  # The patience counts validations.
@@ -38,9 +38,9 @@ def run_config(
     }
 
 
-def describe_data(data: TaskStreamDataModule) -> dict[str, Any]:
-    """Describe a data module in the form of a config's `data` section."""
-    return _describe_arguments(data.init_args)
+def describe_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a data module's arguments in the form of a config's `data` section."""
+    return _describe_arguments(arguments)
 
 
 def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, str]:

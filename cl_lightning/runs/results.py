@@ -13,7 +13,8 @@ from typing import Any
 from cl_lightning.core.configured import class_path
 from cl_lightning.core.errors import UserError, first_line
 from cl_lightning.core.task import Task
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.streams.copies import Copies
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix, percent
 from cl_lightning.runs.checkpoint import Checkpoint
@@ -36,22 +37,23 @@ _PACKAGES = (
 
 def make_results(
     method: Method,
-    data: TaskStreamDataModule,
+    stream: TaskStream | None,
     state: RunState,
     config: dict[str, Any],
     experiment: str,
     arithmetic: dict[str, Any],
 ) -> dict[str, Any]:
-    """Collect the results after the method's latest task."""
+    """Collect the results after the method's latest task. A run of `edit` has no `stream`."""
+    data = config["data"]
     matrix = AccuracyMatrix(state.counts, method.tasks)
     readouts = {name: AccuracyMatrix(x, method.tasks) for name, x in state.readout_counts.items()}
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
         "method": class_path(type(method)),
-        "scenario": data.scenario,
+        "scenario": data["scenario"],
         "finished": len(state.counts) == state.end_task,
-        "evaluation_split": data.evaluation_split,
+        "evaluation_split": "validation" if data["validation_fraction"] else "test",
         "tasks": [task.name for task in method.tasks],
         "evaluation_sets": matrix.sets,
         "evaluation_sizes": matrix.sizes,
@@ -79,11 +81,11 @@ def make_results(
             "split_hash": state.split_hash,
             "split_by_content": state.split_by_content,
             "content_hash": state.content_hash,
-            "test_split": data.test_split,
-            "skipped_images": data.skipped_images,
-            "copies": data.copies.counts(),
+            "test_split": stream.test_split if stream else "source",
+            "skipped_images": stream.skipped_images if stream else 0,
+            "copies": (stream.copies if stream else Copies()).counts(),
             "class_order": method.class_names,
-            "online": data.online,
+            "online": data["online"],
             "seed": config["seed_everything"],
             "versions": {"python": platform.python_version()}
             | {name: _version(name) for name in _PACKAGES},

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 
 from cl_lightning.core.errors import StaleRun, listing
 from cl_lightning.core.task import Task
-from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.streams.cutting import TaskSamples, samples_of, split_hash
+from cl_lightning.data.streams.building import stream_after
+from cl_lightning.data.streams.cutting import TaskSamples, samples_of
 from cl_lightning.data.streams.record import ImageRecord
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import changed_settings, flatten
@@ -93,9 +94,10 @@ class StoredInputs:
             },
         )
 
-    def cut_stream(self, data: TaskStreamDataModule) -> None:
-        """Have the data module cut its stream as this run did."""
-        data.follow(ImageRecord(self.images, self.earlier_tasks), self.split_by_content)
+    def cut_stream(self, stream: TaskStream) -> TaskStream:
+        """Return a command's stream as this run has cut it."""
+        seen = ImageRecord(self.images, self.earlier_tasks)
+        return stream_after(stream, seen, self.split_by_content)
 
 
 def check_current(
@@ -104,7 +106,7 @@ def check_current(
     *,
     config: Mapping[str, Any],
     method: Method,
-    data: TaskStreamDataModule | None,
+    stream: TaskStream | None,
     code: Mapping[str, str],
     parent: Path | None,
 ) -> None:
@@ -115,7 +117,7 @@ def check_current(
         folder: For the message.
         config: The command's settings, with those that it leaves open as the run had them.
         method: The command's method.
-        data: Its images, which are cut as the run cut them. If None, they are not compared.
+        stream: Its images, which are cut as the run cut them. If None, they are not compared.
         code: Hashes of the user's modules. Those that are left out are not compared.
         parent: The run that the command starts from, if any.
     """
@@ -128,8 +130,8 @@ def check_current(
     _check_weights(stored, folder, method)
     if parent is not None:
         _check_parent(stored, folder, parent)
-    if data is not None:
-        _check_images(stored, folder, data)
+    if stream is not None:
+        _check_images(stored, folder, stream)
     _check_code(stored, folder, code)
 
 
@@ -145,10 +147,10 @@ def check_same_experiment(results: Mapping[str, Any], folder: Path, experiment: 
         )
 
 
-def content_hash(portions: Sequence[TaskSamples]) -> str:
+def content_hash(tasks: Sequence[TaskSamples]) -> str:
     """Return a SHA-256 of the content of a stream's images, in their order."""
     digest = hashlib.sha256()
-    for sample in samples_of(portions):
+    for sample in samples_of(tasks):
         digest.update(sample.content.to_bytes(8, "little"))
     return digest.hexdigest()
 
@@ -196,11 +198,11 @@ def _check_parent(stored: StoredInputs, folder: Path, parent: Path) -> None:
         )
 
 
-def _check_images(stored: StoredInputs, folder: Path, data: TaskStreamDataModule) -> None:
-    stored.cut_stream(data)
-    changed = data.changed_images(stored.images, len(stored.earlier_tasks))
-    same_files = stored.split_hash == split_hash(data.portions)
-    same_content = stored.content_hash in (None, content_hash(data.portions))
+def _check_images(stored: StoredInputs, folder: Path, stream: TaskStream) -> None:
+    stream = stored.cut_stream(stream)
+    changed = stream.changed_images(stored.images, len(stored.earlier_tasks))
+    same_files = stored.split_hash == stream.split_hash()
+    same_content = stored.content_hash in (None, content_hash(stream.tasks))
     if changed or not (same_files and same_content):
         examples = f", such as {listing(changed, limit=3)}" if changed else ""
         raise StaleRun(

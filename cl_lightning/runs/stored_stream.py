@@ -9,17 +9,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cl_lightning.core.configured import rebuild
+from cl_lightning.core.configured import defaults_of, rebuild
 from cl_lightning.core.errors import UserError, listing
-from cl_lightning.core.tracking import untracked
+from cl_lightning.core.settings import Role, settings_with
+from cl_lightning.core.task import Task
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.datamodule import DEFAULT_ROOT, TaskStreamDataModule
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.images.transforms import Augmentation
 from cl_lightning.data.notes import without_notes
+from cl_lightning.data.settings import StreamSettings
 from cl_lightning.data.sources.registry import SELF_SUPPLYING
-from cl_lightning.data.streams.copies import Copies, identify
-from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, samples_of, split_hash
+from cl_lightning.data.streams.building import build_stream
+from cl_lightning.data.streams.copies import Copies, scorable
+from cl_lightning.data.streams.cutting import TaskSplit, samples_of
 from cl_lightning.data.streams.record import ImageRecord
+from cl_lightning.data.streams.scoring import source_images
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.runs.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -36,10 +41,10 @@ class StreamRecord(TypedDict):
     stop: int
 
 
-def own_stream(checkpoint: Checkpoint) -> StreamRecord:
-    """Describe the stream of the run that wrote a checkpoint."""
+def all_streams(checkpoint: Checkpoint) -> list[StreamRecord]:
+    """Describe the streams of the runs that led to a checkpoint. The last is that run's."""
     config, state = checkpoint["config"], checkpoint["run_state"]
-    return StreamRecord(
+    latest = StreamRecord(
         data=config["data"],
         seed=config["seed_everything"],
         split_hash=state["split_hash"],
@@ -47,11 +52,7 @@ def own_stream(checkpoint: Checkpoint) -> StreamRecord:
         start=state["first_task"],
         stop=len(checkpoint["tasks"]),
     )
-
-
-def all_streams(checkpoint: Checkpoint) -> list[StreamRecord]:
-    """Describe the streams of the runs that led to a checkpoint, with its own last."""
-    return [*checkpoint["run_state"]["earlier_streams"], own_stream(checkpoint)]
+    return [*state["earlier_streams"], latest]
 
 
 def data_arguments(stored: Mapping[str, Any], allow_imports: Collection[str]) -> dict[str, Any]:
@@ -61,24 +62,30 @@ def data_arguments(stored: Mapping[str, Any], allow_imports: Collection[str]) ->
     return dict(arguments) | {"augmentation": Augmentation(**augmentation)}
 
 
+def extension_arguments(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the data module's arguments that an extension inherits from a stored section."""
+    defaults = defaults_of(TaskStreamDataModule)
+    inherited = defaults.keys() - settings_with(Role.STREAM, TaskStreamDataModule)
+    section = {name: value for name, value in stored.items() if name in inherited}
+    return defaults | data_arguments(section, allow_imports=()) | {"extension": True}
+
+
 def find_splits(stream: StreamRecord, record: ImageRecord) -> list[TaskSplit]:
     """Cut a stream again as its run did, or say why its images are not the same any more."""
     start, stop = stream["start"], stream["stop"]
-    with without_notes():
-        data = _data_of(stream)
-        data.replay(stream["seed"], record.before(start), stream["split_by_content"])
+    rebuilt = _rebuilt(stream, record)
+    learned = rebuilt.first_tasks(stop - start)
     with suppress(OSError):
-        same_names = split_hash(data.portions) == stream["split_hash"]
-        data.keep_first_tasks(stop - start)
-        if same_names and not data.changed_images(record.entries, start):
-            splits = number_tasks(data.portions, data.scenario, record.tasks[:start])
+        same_names = rebuilt.split_hash() == stream["split_hash"]
+        if same_names and not learned.changed_images(record.entries, start):
+            splits = learned.splits(record.tasks[:start])
             if [split.task for split in splits] == record.tasks[start:stop]:
                 return splits
-    raise UserError(f"The images in {data.root} have changed.")
+    raise UserError(f"The images in {rebuilt.settings.root} have changed.")
 
 
 def completed_record(
-    record: ImageRecord, streams: Iterable[StreamRecord], data: TaskStreamDataModule
+    record: ImageRecord, streams: Iterable[StreamRecord], data: StreamSettings
 ) -> ImageRecord:
     """Add the streams that were learned without a record, before `data` is used with the model.
 
@@ -123,16 +130,28 @@ class FoundImages:
 
 
 def find_images(
-    streams: Sequence[StreamRecord], record: ImageRecord, delivered: Collection[Sample] = ()
+    streams: Sequence[StreamRecord], record: ImageRecord, at_hand: Collection[Sample] = ()
 ) -> FoundImages:
     """Find the images of some of the streams that a record's tasks came from.
 
-    Those of a changed stream are sought by content: in `delivered`, and wherever a stream lies.
+    Those of a changed stream are sought by content: among those `at_hand`, and in the sources of
+    that stream and of the later ones.
     """
 
     @cache
-    def at_hand(position: int) -> list[Sample]:
+    def images_now(position: int) -> list[Sample]:
         return _images_now(streams[position], record)
+
+    def find_by_content(tasks: Sequence[Task], first_source: int) -> tuple[list[TaskSplit], bool]:
+        if not record.covers(tasks):
+            return [], False
+        samples = list(at_hand)
+        for position in range(first_source, len(streams)):
+            samples += images_now(position)
+            splits, complete = record.find(tasks, samples)
+            if complete:
+                break
+        return splits, complete
 
     found = FoundImages()
     for position, stream in enumerate(streams):
@@ -143,17 +162,13 @@ def find_images(
         try:
             splits = find_splits(stream, record)
         except UserError as error:
-            samples, splits, complete = list(delivered), [], False
-            for place in range(position, len(streams)) if record.covers(tasks) else ():
-                samples += at_hand(place)
-                splits, complete = record.find(tasks, samples)
-                if complete:
-                    break
+            splits, complete = find_by_content(tasks, position)
             cause = None if complete else error
         known = record if record.covers(tasks) else record.with_splits(splits)
         if cause is None and known.trained_on_later(tasks):
             cause = UserError("Their held-out images have been trained on.")
-        splits = found.copies.scorable(splits, known)
+        splits, learned = scorable(splits, known)
+        found.copies |= learned
         if cause is None:
             found.whole += splits
         else:
@@ -162,28 +177,34 @@ def find_images(
     return found
 
 
-def _data_of(stream: StreamRecord) -> TaskStreamDataModule:
+def _settings_of(stream: StreamRecord) -> StreamSettings:
     # A source of the user's own is built only if its module has been imported already.
-    data = TaskStreamDataModule(**data_arguments(stream["data"], sys.modules.keys()))
-    # Checked first, so that a data set is not downloaded into a folder that was removed.
-    if data.root != DEFAULT_ROOT.expanduser() and not data.root.exists():
-        raise UserError(f"{data.root} is gone.")
-    return data
+    settings = TaskStreamDataModule(**data_arguments(stream["data"], sys.modules.keys())).settings
+    if settings.root_is_gone:
+        raise UserError(f"{settings.root} is gone.")
+    return settings
+
+
+def _rebuilt(stream: StreamRecord, record: ImageRecord) -> TaskStream:
+    """Build a stream as its run did. Images are decoded only if that decides which ones it has."""
+    with without_notes():
+        settings = _settings_of(stream)
+        return build_stream(
+            settings,
+            stream["seed"],
+            record.before(stream["start"]),
+            split_by_content=stream["split_by_content"],
+            decode=settings.skip_unreadable,
+        )
 
 
 def _images_now(stream: StreamRecord, record: ImageRecord) -> list[Sample]:
     """Return the images that a stream's source has now, with their contents."""
     with without_notes(), suppress(UserError):
-        data = _data_of(stream)
-        if data.datasets:
-            data.replay(stream["seed"], record.before(stream["start"]), stream["split_by_content"])
-            return list(samples_of(data.portions))
-        catalog = data.catalog()
-        samples = catalog.train
-        if catalog.test and not data.validation_fraction:  # Tuning opens no test image.
-            samples = samples + catalog.test
-        identify(samples, data.root, untracked)
-        return samples
+        settings = _settings_of(stream)
+        if settings.datasets:
+            return list(samples_of(_rebuilt(stream, record).tasks))
+        return source_images(settings)
     return []
 
 

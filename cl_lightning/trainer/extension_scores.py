@@ -13,13 +13,12 @@ OLD_BEFORE, OLD_AFTER, NEW = "old_before", "old_after", "new"
 
 
 def count(
-    method: Method, passes: Passes, splits: Sequence[TaskSplit], part: str
+    method: Method, passes: Passes, splits: Sequence[TaskSplit], first_task: int, part: str
 ) -> tuple[int, int]:
     """Return (correct, total) on all held-out images of the old classes, or of the new ones."""
-    data = passes.data
-    old_classes = len(class_names_of(method.tasks[: splits[0].task.index]))
+    old_classes = len(class_names_of(method.tasks[:first_task]))
     sets = []
-    for split in distinct_sets([*data.earlier_splits, *data.partial_splits, *splits]):
+    for split in distinct_sets(splits):
         images = [
             (sample, label)
             for sample, label in split.evaluation

@@ -5,14 +5,19 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import torch
 
 from cl_lightning.core.errors import MissingData, StaleRun, UserError
-from cl_lightning.data.datamodule import DEFAULT_ROOT, TaskStreamDataModule
+from cl_lightning.core.seeding import run_seed
+from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import RankInfo
-from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.data.pipeline import ImagePipeline
+from cl_lightning.data.settings import StreamSettings
+from cl_lightning.data.streams.building import build_stream
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.runs.checkpoint import read_checkpoint, read_last
 from cl_lightning.runs.folder import LAST, RESULTS, RunFolder
@@ -36,11 +41,11 @@ class InferenceTrainer(StreamTrainer):
 
     def check(self, model: Method, data: TaskStreamDataModule, seed: int) -> None:
         """Refuse what `fit` would before it trains. The images are listed, but none is decoded."""
-        model.check(data.scenario)
+        model.check(data.settings.scenario)
         self._options.check(model)
-        fit_to_data(model, data)
-        data.preview(seed)
-        splits = checked_splits(model, data, validates=self._options.validates)
+        fit_to_data(model, data.pipeline)
+        stream = build_stream(data.settings, seed, decode=False)
+        splits = checked_splits(model, stream, validates=self._options.validates)
         self._readouts.check(model, [split.task for split in splits])
 
     def status(
@@ -66,22 +71,26 @@ class InferenceTrainer(StreamTrainer):
         if folder.is_half_replaced:
             return RunStatus("unfinished")
 
-        def check(stored: StoredInputs) -> None:
+        stream_if_present = cache(lambda: _stream_if_present(data.settings))
+
+        def check(stored: StoredInputs) -> TaskStream | None:
             if missing_weights:
                 if stored.weights and stored.weights["name"] not in missing_weights:
                     raise UserError(f"The weights to compare with {folder.path} are missing.")
                 stored = replace(stored, weights=None)
             # Results without settings have no hash of their images' content either.
-            has_images = stored.settings is not None and (
-                bool(data.portions) or _set_up_if_present(data)
-            )
+            stream = None if stored.settings is None else stream_if_present()
             # Results do not say where their images lay, since they travel between machines.
-            own_root = stored.settings and stored.settings["data"]["root"]
-            if not has_images and own_root and Path(own_root) != data.root:
-                raise UserError(f"The images to compare with {folder.path} are not in {data.root}.")
-            self._check_current(
-                stored, folder.path, model, data, parent, accept_changed_code, has_images
+            root, stored_root = (
+                data.settings.root,
+                stored.settings and stored.settings["data"]["root"],
             )
+            if stream is None and stored_root and Path(stored_root) != root:
+                raise UserError(f"The images to compare with {folder.path} are not in {root}.")
+            self._check_current(
+                stored, folder.path, model, data, stream, parent, accept_changed_code
+            )
+            return stream
 
         with suppress(UserError):  # It is missing or damaged, or was begun by another command.
             check(StoredInputs.of_checkpoint(read_checkpoint(folder.replacement.path / LAST)))
@@ -96,61 +105,57 @@ class InferenceTrainer(StreamTrainer):
         else:
             return RunStatus("missing")
         try:
-            check(stored)
+            stream = check(stored)
             if results and checkpoint is None:
                 check_same_experiment(results, folder.path, experiment)
-            if results and results["finished"] and data.portions and not stored.split_by_content:
-                _check_scored_copies(stored, folder.path, data)
+            if results and results["finished"] and stream and not stored.split_by_content:
+                _check_scored_copies(stored, folder.path, stream)
         except StaleRun as error:
             return RunStatus("stale", [str(error)])
         return RunStatus("finished" if results and results["finished"] else "unfinished")
 
     @contextmanager
-    def inference_context(self, model: Method, data: TaskStreamDataModule) -> Iterator[Passes]:
+    def inference_context(self, model: Method, pipeline: ImagePipeline) -> Iterator[Passes]:
         """Set up the device, precision and cache for forward passes outside `fit`."""
         with ExitStack() as exits:
             display = ProgressDisplay(self._show_progress)
             exits.enter_context(display.shown())
-            if not data.portions:
-                data.setup(track=display.track)
-            fit_to_data(model, data)
+            fit_to_data(model, pipeline)
             ranks = Ranks(RankInfo(), self.strategy.root_device, StopRequest())
-            yield self._passes(model.to(ranks.device), data, ranks, display, exits)
+            yield self._passes(model.to(ranks.device), pipeline, ranks, display, exits)
 
-    def fill_store(self, model: Method, data: TaskStreamDataModule) -> None:
+    def fill_store(self, model: Method, stream: TaskStream, pipeline: ImagePipeline) -> None:
         """Compute the frozen features that `fit` will ask for."""
-        with self.inference_context(model, data) as passes:
+        with self.inference_context(model, pipeline) as passes:
             if passes.execution.cache.store:
-                _fill_store(model, passes, self._options)
+                _fill_store(model, stream, passes, self._options)
 
 
-def _check_scored_copies(stored: StoredInputs, folder: Path, data: TaskStreamDataModule) -> None:
+def _check_scored_copies(stored: StoredInputs, folder: Path, stream: TaskStream) -> None:
     """Raise `StaleRun` for figures that `fit` warns of, since no new run would give them."""
-    stored.cut_stream(data)
-    splits = number_tasks(data.portions, data.scenario, list(stored.earlier_tasks))
-    count = count_scored_copies(splits, data.record.with_splits(splits))
+    stream = stored.cut_stream(stream)
+    splits = stream.splits(stored.earlier_tasks)
+    count = count_scored_copies(splits, stream.seen.with_splits(splits))
     if count:
         raise StaleRun(
             f"{folder} holds a run that has held out {count} copies of its training images."
         )
 
 
-def _set_up_if_present(data: TaskStreamDataModule) -> bool:
-    # Checked first, so that a data set is not downloaded into a folder that was removed.
-    if data.root != DEFAULT_ROOT.expanduser() and not data.root.exists():
-        return False
+def _stream_if_present(settings: StreamSettings) -> TaskStream | None:
+    if settings.root_is_gone:
+        return None
     try:
-        data.setup()
+        return build_stream(settings, run_seed())
     except MissingData:
-        return False
-    return True
+        return None
 
 
 @torch.no_grad()
-def _fill_store(method: Method, passes: Passes, options: Options) -> None:
+def _fill_store(method: Method, stream: TaskStream, passes: Passes, options: Options) -> None:
     """Pass the images in the precision in which the run will, if it reads plain features."""
     data, backbone, execution = passes.data, method.backbone, passes.execution
-    splits = number_tasks(data.portions, data.scenario, method.tasks)
+    splits = stream.splits(method.tasks)
     trial = deepcopy(method)
     trial.begin_task(first := splits[0].task)
     stages = [x for x in trial.stages_to_run(first).values() if x.data == "task"]

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.task import Batch
-from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ChainedBatches, GlobalBatches, ImageLoader, LocalBatch
+from cl_lightning.data.pipeline import ImagePipeline
 from cl_lightning.data.streams.cutting import Labelled, TaskSplit, distinct_sets
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import SetAccuracy
@@ -46,7 +46,7 @@ class Passes:
     """
 
     backbone: Backbone
-    data: TaskStreamDataModule
+    data: ImagePipeline
     ranks: Ranks
     display: ProgressDisplay
     execution: Execution

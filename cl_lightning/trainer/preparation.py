@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
@@ -14,21 +14,21 @@ from lightning.pytorch import Trainer
 from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.task import Task, class_names_of
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.pipeline import ImagePipeline
 from cl_lightning.data.sources.layout_checks import (
-    refuse_parent_folder,
-    refuse_unread_images,
     warn_of_similar_names,
 )
-from cl_lightning.data.streams.copies import Copies
-from cl_lightning.data.streams.cutting import TaskSplit, number_tasks, split_hash
+from cl_lightning.data.streams.building import stream_after
+from cl_lightning.data.streams.copies import scorable
+from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.data.streams.record import ImageRecord
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
+from cl_lightning.runs import extension
 from cl_lightning.runs.checkpoint import Checkpoint, restore, restore_readouts
 from cl_lightning.runs.plan import RunState
 from cl_lightning.runs.run import Run
 from cl_lightning.runs.staleness import StoredInputs, content_hash
-from cl_lightning.trainer import extension
 from cl_lightning.trainer.launch.ranks import Ranks
 from cl_lightning.trainer.readout_collection import ReadoutCollection
 from cl_lightning.trainer.validation import check_stopping
@@ -36,29 +36,53 @@ from cl_lightning.trainer.validation import check_stopping
 logger = logging.getLogger(__name__)
 
 
+class RunSplits(NamedTuple):
+    """The tasks that a run learns, and those of earlier runs that it can still score.
+
+    Attributes:
+        stream: What `new` comes from.
+        new: This run's tasks.
+        earlier: The earlier tasks whose held-out images are all there.
+        partial: Those of which only some are. They stay out of the accuracy matrix.
+    """
+
+    stream: TaskStream
+    new: list[TaskSplit]
+    earlier: list[TaskSplit]
+    partial: list[TaskSplit]
+
+
 @dataclass
 class Preparation:
-    """What a run begins with. All ranks do each step, and one's mistake stops them all."""
+    """What a run begins with. All ranks do each step, and one's mistake stops them all.
+
+    Attributes:
+        stream: The command's stream. Starting or resuming puts the model's own cut in its place.
+        max_tasks: Ends the stream early, for `fast_dev_run`.
+    """
 
     method: Method
     readouts: ReadoutCollection
-    data: TaskStreamDataModule
+    stream: TaskStream
+    pipeline: ImagePipeline
     ranks: Ranks
     config: dict[str, Any]
+    max_tasks: int | None
 
     def start_afresh(self) -> RunState:
         """Prepare a new run, which follows the tasks that the method has learned already."""
         method = self.method
-        self.ranks.each(partial(self.data.follow, method.image_record))
-        images = self._agreed_split_hash()
-        self.ranks.each(partial(fit_to_data, method, self.data))
+        stream = self.ranks.local(partial(stream_after, self.stream, method.image_record))
+        self.stream = stream.first_tasks(self.max_tasks)
+        split_hash = self._agreed_split_hash()
+        self.ranks.each(partial(fit_to_data, method, self.pipeline))
         # Ranks that were seeded only after the method was built have drawn different values.
         initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
         method.load_learned_state(initial)
         known = len(method.tasks)
         return RunState(
-            split_hash=images,
-            content_hash=content_hash(self.data.portions),
+            split_hash=split_hash,
+            content_hash=content_hash(self.stream.tasks),
             first_task=known,
             task=known,
             images=method.image_record.entries,
@@ -67,12 +91,13 @@ class Preparation:
 
     def start_from(self, path: Path) -> RunState:
         """Prepare a new run that follows the tasks of the run at `path`."""
+        settings = self.stream.settings
         parent = self.ranks.first(partial(Run.open, path)).checkpoint
-        self.ranks.each(partial(extension.take_over, parent, self.config, self.method, self.data))
+        self.ranks.each(partial(extension.take_over, parent, self.config, self.method))
         self.ranks.each(partial(restore_readouts, self.readouts, parent))
-        self.ranks.each(partial(extension.complete_record, parent, self.method, self.data))
+        self.ranks.each(partial(extension.complete_record, parent, self.method, settings))
         state = self.start_afresh()
-        extension.inherit(state, parent, path, self.data, self.readouts)
+        extension.inherit(state, parent, path, settings, self.readouts)
         return state
 
     def resume(self, checkpoint: Checkpoint, trainer: Trainer) -> RunState:
@@ -80,9 +105,9 @@ class Preparation:
         state = RunState(**checkpoint["run_state"])
 
         def load() -> None:
-            StoredInputs.of_checkpoint(checkpoint).cut_stream(self.data)
+            self.stream = StoredInputs.of_checkpoint(checkpoint).cut_stream(self.stream)
             restore(self.method, checkpoint)
-            _settle_decoding(self.method, self.data)
+            _record_decoding(self.method, self.pipeline)
             restore_readouts(self.readouts, checkpoint)
 
         self.ranks.each(load)
@@ -91,29 +116,27 @@ class Preparation:
             trainer.precision_plugin.load_state_dict(training_state["precision"])
         return state
 
-    def splits(self, state: RunState, validates: bool) -> list[TaskSplit]:
+    def splits(self, state: RunState, validates: bool) -> RunSplits:
         """Return this run's tasks. Of earlier runs' tasks, keep those that every rank finds."""
-        method, data, ranks = self.method, self.data, self.ranks
-        splits: list[TaskSplit] = []
-        ranks.each(lambda: splits.extend(checked_splits(method, data, state.first_task, validates)))
-        ranks.each(partial(self.readouts.check, method, [x.task for x in splits]))
+        method, stream, ranks = self.method, self.stream, self.ranks
+        splits = ranks.local(partial(checked_splits, method, stream, state.first_task, validates))
+        ranks.each(partial(self.readouts.check, method, [split.task for split in splits]))
         was_finished = state.finished
         state.end_task = state.first_task + len(splits)
-        record = data.record.with_splits(splits)
+        record = stream.seen.with_splits(splits)
         state.images = method.image_entries = record.entries
         if was_finished:
             _warn_of_scored_copies(splits, record)
-            return splits
-        splits = data.copies.scorable(splits, record)
-        data.report_left_out()
-        ranks.each(partial(extension.find_old_images, state, method, data, record))
-        data.score_earlier(
-            self._on_every_rank(data.earlier_splits), self._on_every_rank(data.partial_splits)
-        )
+            return RunSplits(stream, splits, earlier=[], partial=[])
+        splits, learned = scorable(splits, record)
+        stream = stream.with_copies(learned)
+        stream.report_left_out()
+        found = ranks.local(partial(extension.find_old_images, state, method, stream, record))
+        earlier = self._on_every_rank(found.whole)
         state.drop_counts_of_other_images(
-            {split.task.index: len(split.evaluation) for split in (*data.earlier_splits, *splits)}
+            {split.task.index: len(split.evaluation) for split in (*earlier, *splits)}
         )
-        return splits
+        return RunSplits(stream, splits, earlier, self._on_every_rank(found.partial))
 
     def _on_every_rank(self, found: Sequence[TaskSplit]) -> list[TaskSplit]:
         sizes = {(split.task.index, len(split.evaluation)) for split in found}
@@ -121,56 +144,50 @@ class Preparation:
         return [split for split in found if split.task.index in everywhere]
 
     def _agreed_split_hash(self) -> str:
-        """Return the stream's hash. Ranks deal one global batch, so they must build the same."""
-        own = run_seed(), split_hash(self.data.portions)
-        seeds, hashes = zip(*self.ranks.gather(own), strict=True)
+        """Return the stream's hash. Ranks share each global batch, so they must build the same."""
+        seeds = self.ranks.gather(run_seed())
+        hashes = self.ranks.gather(self.stream.split_hash())
 
         def compare() -> None:
             if len(set(seeds)) > 1:
                 raise UserError("The ranks have different seeds. Give seed_everything one number.")
             if len(set(hashes)) > 1:
-                raise UserError(f"The ranks find different images in {self.data.root}.")
+                raise UserError(f"The ranks find different images in {self.stream.settings.root}.")
 
         self.ranks.first(compare)
-        return str(hashes[0])
+        return hashes[0]
 
 
 def checked_splits(
-    method: Method, data: TaskStreamDataModule, first: int = 0, validates: bool = True
+    method: Method, stream: TaskStream, first: int = 0, validates: bool = True
 ) -> list[TaskSplit]:
     """Number the stream's tasks from `first` on, and refuse what the method cannot learn."""
-    splits = number_tasks(data.portions, data.scenario, method.tasks[:first])
-    method.check_tasks(tasks := method.tasks[:first] + [x.task for x in splits])
+    splits = stream.splits(method.tasks[:first])
+    tasks = method.tasks[:first] + [split.task for split in splits]
+    method.check_tasks(tasks)
     if len(method.tasks) == first:
-        known = method.class_names
-        in_part = data.max_classes or data.repeated or data.edited_classes
-        whole_folder = data.source == "folder" and not in_part
-        if whole_folder and data.root.is_dir():
-            refuse_parent_folder(data.root, [x for y in data.portions for x in y.train], known)
-        if data.source == "digits" and data.init_args.get("root") is not None:
-            refuse_unread_images(data.root)
-        warn_of_similar_names(class_names_of(tasks), known)
-        _check_recipe(method, tasks, validates and data.has_validation)
+        stream.check_root(method.class_names)
+        warn_of_similar_names(class_names_of(tasks), method.class_names)
+        _check_recipe(method, tasks, validates and stream.settings.has_validation)
     return splits
 
 
-def fit_to_data(method: Method, data: TaskStreamDataModule) -> None:
-    """Set the backbone up for the stream's images."""
+def fit_to_data(method: Method, pipeline: ImagePipeline) -> None:
+    """Set the backbone up for the pipeline's images."""
     for name in ("image_size", "position_span"):
-        given, learned = getattr(data, name), getattr(method.backbone, name)
+        given, learned = getattr(pipeline, name), getattr(method.backbone, name)
         if method.tasks and given != learned:
             raise UserError(f"data.{name} is {given}, but the model has learned at {learned}.")
-    method.backbone.set_image_size(data.image_size, data.position_span)
-    if data.mean is not None and data.std is not None:
-        method.backbone.set_normalization(data.mean, data.std)
-    _settle_decoding(method, data)
+    method.backbone.set_image_size(pipeline.image_size, pipeline.position_span)
+    if pipeline.mean is not None and pipeline.std is not None:
+        method.backbone.set_normalization(pipeline.mean, pipeline.std)
+    _record_decoding(method, pipeline)
 
 
 def count_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> int:
     """Count the held-out images that a run would now leave out, as copies of what it learns."""
-    copies = Copies()
-    copies.scorable(splits, record)
-    return len(copies.unscored)
+    _, learned = scorable(splits, record)
+    return len(learned.unscored)
 
 
 def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> None:
@@ -184,10 +201,10 @@ def _warn_of_scored_copies(splits: Sequence[TaskSplit], record: ImageRecord) -> 
         )
 
 
-def _settle_decoding(method: Method, data: TaskStreamDataModule) -> None:
-    data.settle_decoding(method.reduced_decoding)
+def _record_decoding(method: Method, pipeline: ImagePipeline) -> None:
     if not method.tasks:
-        method.reduced_decoding = data.reduced_decoding
+        resolved = pipeline.resolve_decoding(method.reduced_decoding)
+        method.reduced_decoding = resolved.reduced_decoding
 
 
 def _check_recipe(method: Method, tasks: Sequence[Task], has_validation: bool) -> None:

@@ -17,6 +17,7 @@ from cl_lightning.core.task import DETAILED_TASKS, Batch
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.data.loading import SampledLoader
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.metrics.grouping import grouping_scores
@@ -47,7 +48,8 @@ class StreamRun:
     """A stream in progress.
 
     Attributes:
-        splits: The tasks of this run.
+        splits: The tasks of this run, which come from `stream`.
+        earlier_splits, partial_splits: Earlier runs' tasks, as in `RunSplits`.
         config: The settings that decide the results, for the checkpoints.
         fit: Runs Lightning's fit with a loader, for some epochs, under a driver.
         optimizer_state: From the checkpoint, if it lies inside a stage.
@@ -56,7 +58,10 @@ class StreamRun:
     trainer: Trainer
     method: Method
     readouts: ReadoutCollection
+    stream: TaskStream
     splits: list[TaskSplit]
+    earlier_splits: list[TaskSplit]
+    partial_splits: list[TaskSplit]
     state: RunState
     config: dict[str, Any]
     experiment: str
@@ -83,12 +88,12 @@ class StreamRun:
 
     @cached_property
     def forecast(self) -> Forecast:
-        data, tested = self.passes.data, []
+        tested = []
         for count in range(1, len(self.splits) + 1):
-            sets = distinct_sets([*data.earlier_splits, *self.splits[:count]])
+            sets = distinct_sets([*self.earlier_splits, *self.splits[:count]])
             tested.append(sum(len(x.evaluation) for x in sets) * self._evaluates_after(count))
         planned = [self.method.planned_epochs(split.task) for split in self.splits]
-        once = data.online or self.passes.max_batches
+        once = self.stream.settings.online or self.passes.max_batches
         epochs = [min(x, 1) if once else x for x in planned]
         return Forecast([len(split.train) for split in self.splits], epochs, tested)
 
@@ -101,7 +106,7 @@ class StreamRun:
     def measure_as_it_is(self) -> None:
         """In a run with nothing to learn, fill the gaps of the last row, as `edit` leaves them."""
         self.state.add_unmeasured_rows()
-        known = self.passes.data.earlier_splits
+        known = self.earlier_splits
         if any(self.state.counts[-1][split.task.index] is None for split in known):
             for head, row in self.passes.evaluate(self.method, known, self.readouts).counts.items():
                 tasks = [split.task.index for split in known]
@@ -140,7 +145,7 @@ class StreamRun:
             "shortcuts": self.options.shortcuts(self.passes.execution.frozen_precision),
         }
         return make_results(
-            self.method, self.passes.data, self.state, self.config, self.experiment, arithmetic
+            self.method, self.stream, self.state, self.config, self.experiment, arithmetic
         )
 
     def _work_done(self) -> tuple[int, int]:
@@ -213,7 +218,7 @@ class StreamRun:
         raise error
 
     def _train(self, stage: Stage) -> None:
-        state, data = self.state, self.passes.data
+        state, data = self.state, self.stream.settings
         once = self.passes.max_batches or (data.online and not isinstance(stage.data, SampledData))
         epochs = min(stage.epochs, 1) if once else stage.epochs
         if epochs <= state.epoch:
@@ -227,7 +232,7 @@ class StreamRun:
             self._book_time()
             self.saver.save_within_task(optimizer_state)
 
-        images = data.validation_images(self._seen()[-1]) if self.options.validates else ()
+        images = self.stream.validation_images(self._seen()[-1]) if self.options.validates else ()
         check_stopping(self.method, stage, self.options.validates and data.has_validation)
         watched = bool(images) and not isinstance(stage.data, SampledData)
         driver = StageDriver(
@@ -302,7 +307,7 @@ class StreamRun:
         for head, row in counts.items():
             state.add_row(head, {x.task.index: cell for x, cell in zip(known, row, strict=True)})
         if (groups := self.method.task_groups()) is not None:
-            origins = [x.origin for x in self.passes.data.portions[: len(seen)]]
+            origins = [task.origin for task in self.stream.tasks[: len(seen)]]
             diagnostics |= grouping_scores(groups, origins)
         if not self._is_detailed():
             diagnostics = {k: x for k, x in diagnostics.items() if not isinstance(x, dict)}
@@ -327,13 +332,14 @@ class StreamRun:
         self._log(metrics)
         self.passes.execution.cache.sweep()
         if (average := matrix.final_average_accuracy) is not None:
-            images = " on validation images" if self.passes.data.validation_fraction else ""
+            images = " on validation images" if self.stream.settings.validation_fraction else ""
             self.passes.display.say(f"{self._position()} | average accuracy {average:.2f}{images}")
 
     def _score_extension(self, *parts: str) -> None:
+        splits = [*self.earlier_splits, *self.partial_splits, *self.splits]
         for part in parts if self.state.parent else ():
             self.state.extension_counts[part] = extension_scores.count(
-                self.method, self.passes, self.splits, part
+                self.method, self.passes, splits, self.state.first_task, part
             )
 
     def _is_detailed(self) -> bool:
@@ -349,7 +355,7 @@ class StreamRun:
 
     def _known(self) -> list[TaskSplit]:
         """Return all tasks so far whose images are at hand, those of earlier runs among them."""
-        return [*self.passes.data.earlier_splits, *self._seen()]
+        return [*self.earlier_splits, *self._seen()]
 
     def _log(self, metrics: Mapping[str, float | None]) -> None:
         self._record(metrics, self.state.global_step)

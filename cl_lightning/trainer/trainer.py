@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,10 +26,14 @@ from cl_lightning.core.errors import StaleRun, UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.store import DEFAULT_MEGABYTES
 from cl_lightning.core.task import Batch
+from cl_lightning.core.tracking import Track
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import ImageLoader, RankInfo, SampledLoader
+from cl_lightning.data.pipeline import ImagePipeline
 from cl_lightning.data.sources.layout_checks import refuse_run_among_images
-from cl_lightning.data.streams.cutting import samples_of
+from cl_lightning.data.streams.building import build_stream
+from cl_lightning.data.streams.cutting import TaskSplit, samples_of
+from cl_lightning.data.streams.stream import TaskStream
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.readouts.base import Readout
@@ -70,6 +73,7 @@ from cl_lightning.trainer.user_callbacks import UserCallbacks
 
 log = logging.getLogger(__name__)
 
+Images = TypeVar("Images")
 Result = TypeVar("Result")
 
 
@@ -231,25 +235,41 @@ class StreamTrainer(Trainer):
         parent = None if start_from is None else Path(start_from).expanduser().absolute()
         overwrite = overwrite and not int(os.environ.get("SLURM_RESTART_COUNT") or 0)
         own = name, trainer_config or {}, parent, overwrite, accept_changed_code
-        work = partial(self._fit_stream, model, *own)
-        return self._launch(model, datamodule, work)
+
+        def list_images(track: Track) -> TaskStream:
+            return build_stream(datamodule.settings, run_seed(), track=track)
+
+        work = partial(self._fit_stream, model, datamodule, *own)
+        return self._launch(model, datamodule, list_images, work)
 
     def test(  # type: ignore[override]
         self, model: Method, datamodule: TaskStreamDataModule
     ) -> dict[str, Any]:
         """Evaluate a trained method on the stream that it learned. Nothing is written."""
-        return self._launch(model, datamodule, partial(self._test_stream, model))
+        if not model.tasks:
+            raise UserError("This model has not learned any task yet.")
+
+        def list_images(track: Track) -> list[TaskSplit]:
+            fit_to_data(model, datamodule.pipeline)
+            return datamodule.scored_splits(model.image_record, track)
+
+        work = partial(self._test_stream, model, datamodule)
+        return self._launch(model, datamodule, list_images, work)
 
     def _launch(
-        self, model: Method, data: TaskStreamDataModule, work: Callable[[Passes, ExitStack], Result]
+        self,
+        model: Method,
+        data: TaskStreamDataModule,
+        list_images: Callable[[Track], Images],
+        work: Callable[[Images, Passes, ExitStack], Result],
     ) -> Result:
-        """Start the ranks, set up the data on each, and do `work`."""
+        """Start the ranks, list the images on each, and do `work` with them."""
         if not isinstance(data, TaskStreamDataModule):
             raise UserError(
                 f"StreamTrainer takes a TaskStreamDataModule, not a {type(data).__name__}. Give "
                 "it a torch Dataset as TaskStreamDataModule(dataset, num_tasks=...)."
             )
-        model.check(data.scenario)
+        model.check(data.settings.scenario)
         self._options.check(model)
         cluster.check_allocation(self)
 
@@ -263,11 +283,11 @@ class StreamTrainer(Trainer):
                 exits.callback(ranks.close)
                 display = ProgressDisplay(self._show_progress and ranks.is_first)
                 exits.enter_context(display.shown())
-                ranks.each(partial(data.setup, track=display.track))
+                images = ranks.local(partial(list_images, display.track))
                 exits.enter_context(stop.listening())
-                passes = self._passes(model, data, ranks, display, exits)
+                passes = self._passes(model, data.pipeline, ranks, display, exits)
                 with cluster.requeueing(self, ranks):
-                    return work(passes, exits)
+                    return work(images, passes, exits)
 
         with quiet_lightning():
             launcher = self.strategy.launcher
@@ -276,7 +296,7 @@ class StreamTrainer(Trainer):
     def _passes(
         self,
         model: Method,
-        data: TaskStreamDataModule,
+        pipeline: ImagePipeline,
         ranks: Ranks,
         display: ProgressDisplay,
         exits: ExitStack,
@@ -285,7 +305,8 @@ class StreamTrainer(Trainer):
         exits.enter_context(execution.running(model.backbone))
         self._set_precision(execution, began_with={})
         most = self._options.fast_dev_run or None
-        return Passes(model.backbone, data, ranks, display, execution, most)
+        pipeline = pipeline.resolve_decoding(model.reduced_decoding)
+        return Passes(model.backbone, pipeline, ranks, display, execution, most)
 
     def _set_precision(self, execution: Execution, began_with: Mapping[str, Any]) -> None:
         device = self.strategy.root_device
@@ -298,37 +319,39 @@ class StreamTrainer(Trainer):
     def _fit_stream(
         self,
         model: Method,
+        data: TaskStreamDataModule,
         experiment: str,
         trainer_config: Mapping[str, Any],
         parent: Path | None,
         overwrite: bool,
         accept_changed_code: bool,
+        stream: TaskStream,
         passes: Passes,
         exits: ExitStack,
     ) -> dict[str, Any]:
         passes = replace(passes, decoded=DecodedSets(self._options.half_of_the_cache))
-        data, ranks, readouts = passes.data, passes.ranks, self._readouts
+        ranks, readouts = passes.ranks, self._readouts
         folder = (self._folder or _default_folder(experiment)).absolute()
         if passes.max_batches:
             folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
-            data.keep_first_tasks(2)
-        ranks.first(partial(refuse_run_among_images, folder, samples_of(data.portions)))
+        ranks.first(partial(refuse_run_among_images, folder, samples_of(stream.tasks)))
         recorder = Recorder(folder, self._wanted_loggers, exits)
         if parent:
             ranks.first(partial(_refuse_own_parent, recorder.home, parent))
 
         def check(found: Checkpoint) -> None:
             stored = StoredInputs.of_checkpoint(found)
-            self._check_current(stored, folder, model, data, parent, accept_changed_code)
+            self._check_current(stored, folder, model, data, stream, parent, accept_changed_code)
 
         checkpoint = _checkpoint_to_resume(recorder, ranks, check, overwrite)
         began_with = checkpoint["config"] if checkpoint else {"trainer": {}, "data": {}}
         self._set_precision(passes.execution, began_with["trainer"])
-        data.settle_augmentation(ranks.device, began_with["data"])
+        pipeline = data.pipeline.resolve_augmentation(ranks.device, began_with["data"])
         own = self._own_settings(passes.execution.tf32, passes.execution.frozen_precision)
-        config = run_config(self, model, data, own)
+        config = run_config(self, model, _arguments_in_use(data, pipeline), own)
 
-        start = Preparation(model, readouts, data, ranks, config)
+        max_tasks = 2 if passes.max_batches else None
+        start = Preparation(model, readouts, stream, pipeline, ranks, config, max_tasks)
         if checkpoint:
             state = start.resume(checkpoint, self)
         else:
@@ -337,7 +360,10 @@ class StreamTrainer(Trainer):
             state.keep_from_now_on(self._options.keep_checkpoints)
         code_before = state.code
         state.code = ranks.first(partial(self._code_hashes, model, data, config))
-        splits = start.splits(state, self._options.validates)
+        passes = replace(passes, data=pipeline.resolve_decoding(model.reduced_decoding))
+        stream, splits, earlier_splits, partial_splits = start.splits(
+            state, self._options.validates
+        )
         internals.set_global_step(self, state.global_step)
         model.to(ranks.device).set_stage(None)
         model.trainer = self
@@ -349,7 +375,10 @@ class StreamTrainer(Trainer):
             trainer=self,
             method=model,
             readouts=readouts,
+            stream=stream,
             splits=splits,
+            earlier_splits=earlier_splits,
+            partial_splits=partial_splits,
             state=state,
             config=config,
             experiment=experiment,
@@ -371,7 +400,8 @@ class StreamTrainer(Trainer):
         if splits:
             announce(run, folder, resumed=checkpoint is not None)
         else:
-            log.warning("%s holds no new image, so %s gets the model as it is.", data.root, folder)
+            root = stream.settings.root
+            log.warning("%s holds no new image, so %s gets the model as it is.", root, folder)
             run.measure_as_it_is()
         if not checkpoint:
             ranks.first(recorder.begin)
@@ -390,7 +420,7 @@ class StreamTrainer(Trainer):
         ranks.first(partial(recorder.start, state, full, experiment))
         self.loggers = recorder.loggers
         if self._options.compile is None and not passes.max_batches:
-            steps = run.images_left() // data.batch_size
+            steps = run.images_left() // pipeline.batch_size
             passes.execution.compiler.start_if_it_pays(model.backbone, steps)
         with callbacks.fitting(checkpoint):
             run.walk()
@@ -409,7 +439,9 @@ class StreamTrainer(Trainer):
     def _code_hashes(
         self, model: Method, data: TaskStreamDataModule, config: Mapping[str, Any]
     ) -> dict[str, str]:
-        return code_hashes(config, [*model.modules(), *self._readouts.values(), data.source])
+        return code_hashes(
+            config, [*model.modules(), *self._readouts.values(), data.settings.source]
+        )
 
     def _check_current(
         self,
@@ -417,9 +449,9 @@ class StreamTrainer(Trainer):
         folder: Path,
         model: Method,
         data: TaskStreamDataModule,
+        stream: TaskStream | None,
         parent: Path | None,
         accept_changed_code: bool,
-        has_images: bool = True,
     ) -> None:
         """Raise `StaleRun` unless `fit` would give a stored run. Nothing is changed.
 
@@ -427,8 +459,7 @@ class StreamTrainer(Trainer):
         """
         began_with = stored.settings or {"trainer": {}, "data": {}}
         device = self.strategy.root_device
-        data = copy(data)
-        data.settle_augmentation(device, began_with["data"])
+        pipeline = data.pipeline.resolve_augmentation(device, began_with["data"])
         precision, tf32 = self._requested_precision.resolve(device, began_with["trainer"])
         if self._asks_float16 and began_with["trainer"].get("precision") == "16-mixed":
             precision = "16-mixed"  # On a CPU, Lightning has turned it into bf16-mixed.
@@ -436,13 +467,13 @@ class StreamTrainer(Trainer):
         if frozen_precision == "auto":
             frozen_precision = began_with["trainer"].get("frozen_precision")
         own = {"precision": precision} | self._own_settings(tf32, frozen_precision)
-        config = run_config(self, model, data, own)
+        config = run_config(self, model, _arguments_in_use(data, pipeline), own)
         check_current(
             stored,
             folder,
             config=config,
             method=model,
-            data=data if has_images else None,
+            stream=stream,
             code={} if accept_changed_code else self._code_hashes(model, data, config),
             parent=parent,
         )
@@ -471,12 +502,14 @@ class StreamTrainer(Trainer):
         # Lightning leaves the model on the CPU.
         model.to(self.strategy.root_device)
 
-    def _test_stream(self, model: Method, passes: Passes, exits: ExitStack) -> dict[str, Any]:
-        data = passes.data
-        if not model.tasks:
-            raise UserError("This model has not learned any task yet.")
-        passes.ranks.each(partial(fit_to_data, model, data))
-        splits = data.scored_splits(model.image_record)
+    def _test_stream(
+        self,
+        model: Method,
+        data: TaskStreamDataModule,
+        splits: list[TaskSplit],
+        passes: Passes,
+        exits: ExitStack,
+    ) -> dict[str, Any]:
         passes.ranks.each(partial(self._readouts.check, model))
         self._readouts.to(passes.ranks.device)
         model.to(passes.ranks.device).trainer = self
@@ -497,12 +530,17 @@ class StreamTrainer(Trainer):
             }
 
         return {
-            "evaluation_split": data.evaluation_split,
+            "evaluation_split": data.settings.evaluation_split,
             "evaluation_sets": own.sets,
             "evaluation_sizes": own.sizes,
             **figures(own),
             "readouts": dict(zip(self._readouts, map(figures, others), strict=True)),
         }
+
+
+def _arguments_in_use(data: TaskStreamDataModule, pipeline: ImagePipeline) -> dict[str, Any]:
+    """A run stores where it augments, as the two places draw different changes."""
+    return data.recorded_arguments | {"augment_on_device": pipeline.augment_on_device}
 
 
 def _refuse_own_parent(folder: RunFolder, parent: Path) -> None:

@@ -11,7 +11,7 @@ from cl_lightning.config.files import bundled_configs, read_layers, summary_of
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.sources.named.vtab import CLASSES as VTAB
-from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.data.streams.building import build_stream
 from tests.clip_helpers import write_tiny_clip
 from tests.formats.inputs import printed
 from tests.helpers import command, mostly_slow, results
@@ -73,8 +73,8 @@ def test_a_configs_own_data_gives_the_stream_that_it_names(name, monkeypatch):
     settings = yaml.safe_load(printed("fit", *flags, "--print_config"))["data"]
     augmentation = cl.Augmentation(**settings["augmentation"])
     data = cl.TaskStreamDataModule(**settings | {"root": "data", "augmentation": augmentation})
-    monkeypatch.setattr("cl_lightning.data.datamodule.read_source", stand_in)
-    tasks = [split.task for split in number_tasks(data.index(1), data.scenario)]
+    monkeypatch.setattr("cl_lightning.data.streams.building.read_source", stand_in)
+    tasks = [split.task for split in build_stream(data.settings, 1, decode=False).splits()]
     summary = summary_of(bundled_configs()[name])
     named = [
         int(x)

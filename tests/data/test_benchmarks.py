@@ -11,10 +11,10 @@ from tests import layouts
 from tests.helpers import results
 
 
-def portions(source, root="root", **settings):
+def task_samples(source, root="root", **settings):
     data = TaskStreamDataModule(source, root, **settings)
     data.setup()
-    return data.portions
+    return data.stream.tasks
 
 
 def labelled(samples):
@@ -27,11 +27,11 @@ def core50(tmp_path_factory):
 
 
 def test_core50_trains_eight_domains_and_tests_the_other_three(core50):
-    found = portions("core50", core50, scenario="domain")
+    found = task_samples("core50", core50, scenario="domain")
     assert [x.domain for x in found] == ["s1", "s2", "s4", "s5", "s6", "s8", "s9", "s11"]
-    for portion in found:
-        assert {x.domain for x in portion.train} == {portion.domain}
-        assert portion.evaluation == found[0].evaluation
+    for task in found:
+        assert {x.domain for x in task.train} == {task.domain}
+        assert task.evaluation == found[0].evaluation
     assert {x.domain for x in found[0].evaluation} == {"s3", "s7", "s10"}
     assert labelled(found[0].train)[9] == ("C_01_10_000.png", "mobile phone 5")
     assert found[0].class_names[::49] == ["plug adapter 1", "remote control 5"]
@@ -53,13 +53,13 @@ def test_methods_run_on_core50(cli, vit, core50, name):
 
 def test_domainnet_is_cut_by_domain_or_by_class():
     layouts.write_domainnet(Path("root/domainnet"))
-    by_domain = portions("domainnet", scenario="domain")
+    by_domain = task_samples("domainnet", scenario="domain")
     assert [x.domain for x in by_domain][::5] == ["clipart", "sketch"]
     assert by_domain[1].class_names == ["zebra", "The_Eiffel_Tower"]
     assert [x.key for x in by_domain[1].evaluation][:1] == [
         "infograph/zebra/infograph_001_000001.jpg"
     ]
-    by_class = portions("domainnet", num_tasks=2)
+    by_class = task_samples("domainnet", num_tasks=2)
     assert [(x.class_names, len(x.train)) for x in by_class][:1] == [(["zebra"], 6)]
 
 
@@ -105,7 +105,7 @@ def test_a_list_that_windows_saved_is_read():
 def test_cars_and_aircraft_keep_their_labels():
     layouts.write_cars(Path("root"))
     layouts.write_aircraft(Path("root"))
-    [cars], [aircraft] = (portions(x, num_tasks=1) for x in ("cars", "aircraft"))
+    [cars], [aircraft] = (task_samples(x, num_tasks=1) for x in ("cars", "aircraft"))
     expected = {("00001.jpg", "Ram C/V Cargo Van"), ("00002.jpg", "AM General Hummer SUV 2000")}
     assert set(labelled(cars.train)) == set(labelled(cars.evaluation)) == expected
     assert {x.image.parent.name for x in cars.evaluation} == {"cars_test"}
@@ -113,16 +113,16 @@ def test_cars_and_aircraft_keep_their_labels():
     assert labelled(aircraft.evaluation)[0] == ("0000003.jpg", "707-320")
     Path("root/stanford_cars/devkit/cars_meta.mat").write_bytes(b"")
     with pytest.raises(UserError, match=r"Stanford Cars in .* is damaged"):
-        portions("cars")
+        task_samples("cars")
 
 
 def test_places365_is_read_in_torchvisions_layout(monkeypatch):
     layouts.write_places365("root")
     with pytest.raises(UserError, match=r"Places365 in .* is damaged"):
-        portions("places365")
+        task_samples("places365")
     # torchvision compares the lists with the checksums of the real ones.
     monkeypatch.setattr(datasets.Places365, "_check_integrity", lambda *_: True)
-    [places] = portions("places365", num_tasks=1)
+    [places] = task_samples("places365", num_tasks=1)
     assert places.class_names == ["airfield", "bakery/shop"]
     assert labelled(places.evaluation)[0] == ("Places365_val_00000001.jpg", "airfield")
 
@@ -143,7 +143,7 @@ def test_places365_is_read_in_torchvisions_layout(monkeypatch):
 )
 def test_a_missing_data_set_says_where_to_fetch_it_and_its_layout(source, words):
     with pytest.raises(UserError, match=f"(?s){words}"):
-        portions(source)
+        task_samples(source)
 
 
 @pytest.mark.slow
@@ -165,7 +165,9 @@ def test_meat_runs_on_its_six_data_sets(cli, vit, order, first, last):
 
 def test_a_data_set_may_lie_in_class_folders_of_its_own_name():
     layouts.write_class_folders(Path("root/cars"), "val")
-    [cars] = portions("datasets", datasets=[DatasetSpec("cars", "cars")])
+    [cars] = task_samples("datasets", datasets=[DatasetSpec("cars", "cars")])
     assert cars.class_names == ["cars/one", "cars/two"]
     layouts.write_class_folders(Path("root/wikiart"))
-    assert portions("wikiart", num_tasks=2) == portions("wikiart", "root/wikiart", num_tasks=2)
+    assert task_samples("wikiart", num_tasks=2) == task_samples(
+        "wikiart", "root/wikiart", num_tasks=2
+    )

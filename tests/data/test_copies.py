@@ -12,6 +12,8 @@ from PIL import Image
 import cl_lightning as cl
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.images import checked
+from cl_lightning.data.streams import building
+from cl_lightning.data.streams.building import build_stream
 from cl_lightning.data.streams.cutting import split_hash
 from tests.helpers import checkpoint, results
 from tests.photo_helpers import digest, fit, scores, write_photo, write_photos
@@ -23,13 +25,13 @@ def copy_each(folder):
     return folder
 
 
-def contents(portions, role):
-    return {digest(x.image) for portion in portions for x in getattr(portion, role)}
+def contents(task_samples, role):
+    return {digest(x.image) for task in task_samples for x in getattr(task, role)}
 
 
-def assert_apart(portions):
+def assert_apart(task_samples):
     train, evaluation, monitored = (
-        contents(portions, role) for role in ("train", "evaluation", "monitored")
+        contents(task_samples, role) for role in ("train", "evaluation", "monitored")
     )
     assert evaluation
     assert not (train & evaluation or train & monitored or monitored & evaluation)
@@ -79,8 +81,8 @@ def test_a_file_in_two_classes_stays_on_one_side(cli, vit):
         Path("in/dog").mkdir(exist_ok=True)
         shutil.copy(file, f"in/dog/other_{file.name}")
     done = cli(*fit(vit, "in", "--model=NME")).ok()
-    (data := cl.TaskStreamDataModule(root="in", num_tasks=1)).setup()
-    assert_apart(data.portions)
+    data = cl.TaskStreamDataModule(root="in", num_tasks=1)
+    assert_apart(data.stream.tasks)
     assert results()["evaluation_sizes"] == [8]
     assert "20 image(s) are in two classes" in done.err
 
@@ -95,9 +97,9 @@ def test_validation_and_monitored_images_have_no_copy_that_trains(official):
         root="in", scenario="domain", official_split=official, **fractions
     )
     data.setup()
-    assert_apart(data.portions)
-    assert len(contents(data.portions, "evaluation")) == 12
-    assert len(contents(data.portions, "monitored")) == 8
+    assert_apart(data.stream.tasks)
+    assert len(contents(data.stream.tasks, "evaluation")) == 12
+    assert len(contents(data.stream.tasks, "monitored")) == 8
 
 
 def test_data_sets_that_share_images_hold_out_the_same_ones():
@@ -106,16 +108,16 @@ def test_data_sets_that_share_images_hold_out_the_same_ones():
         Path(f"in/second/{number % 2}").mkdir(parents=True, exist_ok=True)
         shutil.copy(file, f"in/second/{number % 2}/{number}.png")
     datasets = [cl.DatasetSpec("first"), cl.DatasetSpec("second")]
-    (data := cl.TaskStreamDataModule("datasets", root="in", datasets=datasets)).setup()
-    assert_apart(data.portions)
+    data = cl.TaskStreamDataModule("datasets", root="in", datasets=datasets)
+    assert_apart(data.stream.tasks)
 
 
 def test_a_class_keeps_its_only_image_although_another_class_has_it_too():
     write_photos("in", ["cat"], range(2))
     for number, name in enumerate(["dog", "elk"]):
         write_photo(f"in/{name}/only.png", name=f"cat/{number}")
-    (data := cl.TaskStreamDataModule(root="in", num_tasks=1)).setup()
-    assert {x.class_name for x in data.portions[0].train} == {"cat", "dog", "elk"}
+    data = cl.TaskStreamDataModule(root="in", num_tasks=1)
+    assert {x.class_name for x in data.stream.tasks[0].train} == {"cat", "dog", "elk"}
 
 
 class Twice(cl.ImageSource):
@@ -125,9 +127,9 @@ class Twice(cl.ImageSource):
 
 
 def test_pixels_of_a_source_of_your_own_have_copies_too():
-    (data := cl.TaskStreamDataModule(Twice(), num_tasks=1)).setup()
-    [portion] = data.portions
-    assert sorted(x.image[0, 0] for x in (*portion.train, *portion.evaluation)) == [*range(20)]
+    data = cl.TaskStreamDataModule(Twice(), num_tasks=1)
+    [task] = data.stream.tasks
+    assert sorted(x.image[0, 0] for x in (*task.train, *task.evaluation)) == [*range(20)]
 
 
 def test_a_benchmark_keeps_its_official_split(cli, vit):
@@ -147,7 +149,7 @@ def test_without_copies_the_draws_are_those_that_stored_runs_were_made_with():
             Image.new("RGB", (2, 2), (size, number, 0)).save(f"in/{name}/{number}.bmp")
     options = {"validation_fraction": 0.25, "monitor_fraction": 0.2, "max_images_per_class": 12}
     data = cl.TaskStreamDataModule(root="in", num_tasks=2, split_seed=3, **options)
-    assert split_hash(data.index(1))[:16] == "b866538afeec0df7"
+    assert split_hash(build_stream(data.settings, 1, decode=False).tasks)[:16] == "b866538afeec0df7"
 
 
 def test_caps_on_a_given_split_choose_by_name_and_read_nothing_else(monkeypatch):
@@ -156,11 +158,15 @@ def test_caps_on_a_given_split_choose_by_name_and_read_nothing_else(monkeypatch)
     hashed, hash_file = [], checked._hash
     monkeypatch.setattr(checked, "_hash", lambda path: hash_file(hashed.append(path) or path))
     options = {"num_tasks": 1, "max_images_per_class": 12, "max_test_images_per_class": 2}
-    [portion] = cl.TaskStreamDataModule(root="in", **options).index(1)
+    [task] = build_stream(
+        cl.TaskStreamDataModule(root="in", **options).settings, 1, decode=False
+    ).tasks
     assert len(hashed) == 2 * (12 + 2)
-    [listed] = cl.TaskStreamDataModule(root="in", official_split=True, **options).index(1)
-    assert set(portion.train) < set(listed.train)
-    assert len(portion.train) == len(contents([listed], "train"))
+    [listed] = build_stream(
+        cl.TaskStreamDataModule(root="in", official_split=True, **options).settings, 1, decode=False
+    ).tasks
+    assert set(task.train) < set(listed.train)
+    assert len(task.train) == len(contents([listed], "train"))
 
 
 def test_all_copies_of_a_broken_file_are_named(cli, vit):
@@ -172,19 +178,19 @@ def test_all_copies_of_a_broken_file_are_named(cli, vit):
 
 
 def test_a_group_stays_together_and_is_recorded(cli, vit, monkeypatch):
-    catalog = cl.TaskStreamDataModule.catalog
+    list_source = building.list_source
 
-    def in_bursts_of_five(data, *arguments):
-        listed = catalog(data, *arguments)
+    def in_bursts_of_five(*arguments):
+        listed = list_source(*arguments)
         return replace(listed, train=[replace(x, group=burst(x)) for x in listed.train])
 
     def burst(sample):
         return 1 + int(Path(sample.key).stem) // 5
 
-    monkeypatch.setattr(cl.TaskStreamDataModule, "catalog", in_bursts_of_five)
+    monkeypatch.setattr(building, "list_source", in_bursts_of_five)
     cli(*fit(vit, write_photos("in", ["cat"], range(25)), "--model=NME")).ok()
-    (data := cl.TaskStreamDataModule(root="in", num_tasks=1)).setup()
-    [held_out] = {burst(x) for x in data.portions[0].evaluation}
+    data = cl.TaskStreamDataModule(root="in", num_tasks=1)
+    [held_out] = {burst(x) for x in data.stream.tasks[0].evaluation}
     record = cl.load_method("run").image_record
     for group in range(1, 6):
         further_frame = Sample("new", "new.png", "cat", content=99, group=group)

@@ -99,13 +99,17 @@ def test_an_image_is_changed_alike_on_any_number_of_ranks(colours):
         root=colours, num_tasks=1, image_size=16, augmentation=settings, augment_on_device=True
     )
     data.setup()
-    images = [(data.portions[0].train[0], 0)] * 6
-    [whole], [half] = (data.loader(images, x, lambda: 1) for x in (RankInfo(), RankInfo(1, 2)))
+    images = [(data.stream.tasks[0].train[0], 0)] * 6
+    [whole], [half] = (
+        data.pipeline.loader(images, x, lambda: 1) for x in (RankInfo(), RankInfo(1, 2))
+    )
     torch.testing.assert_close(half.inputs, whole.inputs[1::2])
     assert len(whole.inputs.unique(dim=0)) == 6
     assert (
-        data.loader(images, RankInfo(), lambda: 1)
-        .loader.dataset[next(iter(data.loader(images, RankInfo(), lambda: 1).loader.sampler))]
+        data.pipeline.loader(images, RankInfo(), lambda: 1)
+        .loader.dataset[
+            next(iter(data.pipeline.loader(images, RankInfo(), lambda: 1).loader.sampler))
+        ]
         .inputs.pixels.dtype
         == torch.uint8
     )

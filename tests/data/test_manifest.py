@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cl_lightning import TaskStreamDataModule, UserError
 from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
-from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.data.streams.building import build_stream, list_source
 from tests.helpers import assert_same_run
 
 CLEAN = "path,label,split\nim/a.png,007,train\nim/é.png,NA,train\nim/c.png,007,test\n"
@@ -124,7 +124,7 @@ def test_labels_in_a_guessed_encoding_are_shown(caplog):
     assert read(text, "utf-16").classes == ["кошка"]
     Path("list.csv").write_bytes(text.encode("cp1251"))
     data = TaskStreamDataModule(root="list.csv", encoding="CP1251")
-    assert data.catalog().classes == ["кошка"]
+    assert list_source(data.settings).classes == ["кошка"]
     assert not caplog.text
     read(text, "cp1251")
     assert "read as windows-1252: êîøêà" in caplog.text
@@ -164,7 +164,10 @@ def test_the_columns_task_and_domain_cut_the_stream(scenario, drop, tasks):
     read(f"{header}\nim/a.png,a,10,dusk\nim/c.png,b,10,day\nim/d.png,b,2,day\n")
     count = 1 if "task-1" in tasks else None
     data = TaskStreamDataModule(root="list.csv", scenario=scenario, num_tasks=count)
-    found = [(x.task.name, x.task.class_names) for x in number_tasks(data.index(0), scenario)]
+    found = [
+        (x.task.name, x.task.class_names)
+        for x in build_stream(data.settings, 0, decode=False).splits()
+    ]
     assert found == list(tasks.items())
 
 
@@ -205,9 +208,13 @@ def test_no_row_is_lost_doubled_relabelled_or_in_both_splits(
         (file := Path(folder, "list.csv")).write_bytes(text.getvalue().encode(encoding))
         own = "task" in columns or (scenario != "class" and "domain" in columns)
         count = None if own or scenario == "domain" else random.randint(1, len(dict(rows)))
-        portions = TaskStreamDataModule(root=file, scenario=scenario, num_tasks=count).index(0)
-    train = [x for portion in portions for x in portion.train]
-    test = [x for portion in portions for x in portion.evaluation]
+        task_samples = build_stream(
+            TaskStreamDataModule(root=file, scenario=scenario, num_tasks=count).settings,
+            0,
+            decode=False,
+        ).tasks
+    train = [x for task in task_samples for x in task.train]
+    test = [x for task in task_samples for x in task.evaluation]
     assert sorted(pairs(train + test)) == sorted((x["path"], x["label"]) for x in records)
     held_out = {x["path"] for x in records if x["split"] == "test"}
     if "split" in columns and held_out:

@@ -15,7 +15,7 @@ from cl_lightning.contract.tiny import write_colours
 from cl_lightning.core.task import class_names_of
 from cl_lightning.data.catalog import Sample
 from cl_lightning.data.streams import mixing
-from cl_lightning.data.streams.cutting import TaskSamples, number_tasks
+from cl_lightning.data.streams.cutting import TaskSamples
 from tests.forking import forked
 from tests.grouping_helpers import GROUPING_CASES
 from tests.helpers import logged, results
@@ -38,7 +38,7 @@ def stream(root, seed=1, **settings):
     seed_everything(seed, verbose=False)
     data = TaskStreamDataModule(**{"source": "datasets", "root": root} | settings)
     data.setup()
-    return data.portions, number_tasks(data.portions, data.scenario)
+    return data.stream.tasks, data.stream.splits()
 
 
 def bundled(name, root, **settings):
@@ -52,44 +52,44 @@ def keys(samples):
 
 
 def test_19t_has_940_classes_in_blocks_and_an_order_for_each_seed(vtab):
-    portions, splits = bundled("vtab_19t", vtab)
+    task_samples, splits = bundled("vtab_19t", vtab)
     assert len(splits) == 19
     assert [label for x in splits for label in x.task.classes] == list(range(940))
     assert {(len(x.train), len(x.evaluation)) for x in splits} == {(40, 2)}
     assert {label - splits[1].task.classes[0] for _, label in splits[1].train} <= {0, 1, 2}
     orders = [[x.name for x in bundled("vtab_19t", vtab, seed=seed)[0]] for seed in (1, 2)]
-    assert [x.name for x in portions] == orders[0] != orders[1]
+    assert [x.name for x in task_samples] == orders[0] != orders[1]
     assert len(bundled("vtab_19t", vtab / "vtab-1k", vtab_split="test")[1][0].evaluation) == 3
     assert len(bundled("vtab_5t", vtab)[0]) == 5
 
 
 @pytest.mark.parametrize("repeats", [2, 5, 10])
 def test_rec_repeats_images_labels_and_evaluation_sets(vtab, repeats):
-    portions, splits = bundled(f"vtab_rec{repeats}", vtab)
+    task_samples, splits = bundled(f"vtab_rec{repeats}", vtab)
     tasks = [split.task for split in splits]
     assert (len(tasks), len(class_names_of(tasks))) == (5 * repeats, 262)
     assert set(Counter(task.set_name for task in tasks).values()) == {repeats}
     again = [x for x in splits if x.task.set_name == "resisc45"]
     assert [x.task.name for x in again] == [f"resisc45#{n + 1}" for n in range(repeats)]
     assert all((x.train, x.evaluation) == (again[0].train, again[0].evaluation) for x in again)
-    assert [x.origin for x in portions] == [task.set_name for task in tasks]
+    assert [x.origin for x in task_samples] == [task.set_name for task in tasks]
 
 
 @pytest.mark.parametrize("percent", [25, 50, 75])
 def test_sim_tasks_borrow_from_the_mixed_data_sets_of_their_family(vtab, percent):
-    portions, splits = bundled(f"vtab_sim{percent}", vtab)
+    task_samples, splits = bundled(f"vtab_sim{percent}", vtab)
     assert len(class_names_of(x.task for x in splits)) == 940
-    mixed = [x for x in portions if x.origin != x.name]
+    mixed = [x for x in task_samples if x.origin != x.name]
     assert 7 <= len(mixed) <= 10
-    trained = set().union(*(keys(x.train) for x in portions))
-    for portion in portions:
-        lenders = Counter(sample.class_name.split("/")[0] for sample in portion.train)
-        assert len(keys(portion.train)) == 40
-        assert lenders[portion.name] == (40 * (100 - percent) // 100 if portion in mixed else 40)
-        assert set(lenders) == {x.name for x in portions if x.origin == portion.origin}
-        assert {name.split("/")[0] for name in portion.class_names} == set(lenders)
-        assert {x.class_name.split("/")[0] for x in portion.evaluation} == {portion.name}
-        assert not keys(portion.evaluation) & trained
+    trained = set().union(*(keys(x.train) for x in task_samples))
+    for task in task_samples:
+        lenders = Counter(sample.class_name.split("/")[0] for sample in task.train)
+        assert len(keys(task.train)) == 40
+        assert lenders[task.name] == (40 * (100 - percent) // 100 if task in mixed else 40)
+        assert set(lenders) == {x.name for x in task_samples if x.origin == task.origin}
+        assert {name.split("/")[0] for name in task.class_names} == set(lenders)
+        assert {x.class_name.split("/")[0] for x in task.evaluation} == {task.name}
+        assert not keys(task.evaluation) & trained
 
 
 @pytest.mark.parametrize("case", [x for x in GROUPING_CASES.values() if x["kind"] == "sim_quota"])
@@ -101,10 +101,10 @@ def test_borrowed_counts_are_golden(case):
 def test_different_repeats_share_the_images_evenly(sizes, repeats, seed):
     train = [Sample(f"{c}/{i}", Path(), str(c)) for c, n in enumerate(sizes) for i in range(n)]
     spec = DatasetSpec("a", repeats=min(repeats, len(train)), repeat_images="different")
-    portions = mixing.arrange([(spec, TaskSamples(None, [], train, []))], seed, seed)
-    assert sorted(x.key for portion in portions for x in portion.train) == sorted(keys(train))
+    task_samples = mixing.arrange([(spec, TaskSamples(None, [], train, []))], seed, seed)
+    assert sorted(x.key for task in task_samples for x in task.train) == sorted(keys(train))
     for name in map(str, range(len(sizes))):
-        counts = [sum(x.class_name == name for x in portion.train) for portion in portions]
+        counts = [sum(x.class_name == name for x in task.train) for task in task_samples]
         assert max(counts) - min(counts) <= 1
 
 
@@ -123,10 +123,10 @@ def test_classes_caps_and_order_are_settings(root):
         DatasetSpec("digits", "digits", classes=[7, "1"]),
         DatasetSpec("warm"),
     ]
-    portions, _ = stream(root, datasets=specs, task_order=["digits", "first"])
-    assert [x.name for x in portions] == ["digits", "first#1", "first#2"]
-    assert portions[0].class_names == ["digits/7", "digits/1"]
-    assert (portions[1].class_names, len(portions[1].train)) == (
+    task_samples, _ = stream(root, datasets=specs, task_order=["digits", "first"])
+    assert [x.name for x in task_samples] == ["digits", "first#1", "first#2"]
+    assert task_samples[0].class_names == ("digits/7", "digits/1")
+    assert (list(task_samples[1].class_names), len(task_samples[1].train)) == (
         ["first/class01", "first/class02"],
         6,
     )
@@ -135,9 +135,9 @@ def test_classes_caps_and_order_are_settings(root):
 
 def test_borrowed_images_are_never_validation_images(root):
     specs = [DatasetSpec(name, family="hues") for name in ("warm", "cold")]
-    portions, _ = stream(root, datasets=specs, borrowed_percent=50, validation_fraction=0.3)
-    assert all(len(x.class_names) == 5 for x in portions)
-    assert not any(keys(a.train) & keys(b.evaluation) for a in portions for b in portions)
+    task_samples, _ = stream(root, datasets=specs, borrowed_percent=50, validation_fraction=0.3)
+    assert all(len(x.class_names) == 5 for x in task_samples)
+    assert not any(keys(a.train) & keys(b.evaluation) for a in task_samples for b in task_samples)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_cub_follows_its_lists(cub):
     assert read_cub200(cub) == read_cub200(cub.parent)
     data = TaskStreamDataModule("cub200", "root", num_tasks=2)
     data.setup()
-    found = [(x.class_names, x.train[0].key, x.evaluation[0].key) for x in data.portions]
+    found = [([*x.class_names], x.train[0].key, x.evaluation[0].key) for x in data.stream.tasks]
     assert found == [
         (["001.Albatross"], "001.Albatross/b c.jpg", "001.Albatross/d.jpg"),
         (["002.Auk"], "002.Auk/a.jpg", "002.Auk/e.jpg"),
@@ -129,15 +129,15 @@ def five(monkeypatch):
 def test_five_datasets_make_five_tasks_in_the_papers_order(five):
     data = TaskStreamDataModule("five_datasets", five, num_tasks=5)
     data.setup()
-    assert [portion.class_names[0] for portion in data.portions] == [
+    assert [task.class_names[0] for task in data.stream.tasks] == [
         *("svhn/0", "mnist/0 - zero", "cifar10/a", "not_mnist/A", "fashion_mnist/T-shirt/top")
     ]
-    for portion in data.portions:
-        for samples in (portion.train, portion.evaluation):
-            assert [x.class_name for x in samples] == portion.class_names
+    for task in data.stream.tasks:
+        for samples in (task.train, task.evaluation):
+            assert [x.class_name for x in samples] == list(task.class_names)
             pixels = [read_image(x.image).getpixel((3, 3)) for x in samples]
             assert pixels == [(shade,) * 3 for shade in range(0, 100, 10)]
-    assert len({x.key for p in data.portions for x in (*p.train, *p.evaluation)}) == 100
+    assert len({x.key for p in data.stream.tasks for x in (*p.train, *p.evaluation)}) == 100
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cl_lightning import TaskStreamDataModule
+from cl_lightning.data.streams.building import list_source
 from tests.helpers import checkpoint, results
 from tests.photo_helpers import extend, fit, scores, write_photo, write_photos
 
@@ -37,13 +38,13 @@ def test_a_study_and_a_run_that_has_only_begun_are_no_classes():
         "runs/killed/.lock",
     ):
         Path("photos", name).touch()
-    assert TaskStreamDataModule(root="photos").catalog().classes == ["cat", "dog"]
+    assert list_source(TaskStreamDataModule(root="photos").settings).classes == ["cat", "dog"]
 
 
 def test_photos_that_are_named_like_our_plots_are_data():
     write_photo("photos/runs/accuracy_matrix.png")
     write_photo("photos/analysis/calibration.png")
-    assert len(TaskStreamDataModule(root="photos").catalog().train) == 2
+    assert len(list_source(TaskStreamDataModule(root="photos").settings).train) == 2
 
 
 def test_a_class_folder_cannot_be_the_run_folder(cli, vit):

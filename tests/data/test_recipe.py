@@ -14,7 +14,6 @@ from cl_lightning import Augmentation, TaskStreamDataModule, UserError
 from cl_lightning.core.seeding import seed_cpu_generators
 from cl_lightning.data.images.transforms import make_transform
 from cl_lightning.data.loading import GlobalBatches, RankInfo
-from cl_lightning.data.streams.cutting import number_tasks
 
 POLICY = "rand-m9-mstd0.5-inc1"
 
@@ -63,11 +62,11 @@ def test_images_depend_on_the_epoch_alone_and_leave_the_generators_be(colours):
     augmentation = Augmentation(rand_augment=POLICY, erasing=0.5, repeats=3)
     data = TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, augmentation=augmentation)
     data.setup()
-    [split] = number_tasks(data.portions, "class")
+    [split] = data.stream.splits()
 
     def epoch(seed):
         seed_cpu_generators(seed)
-        [batch] = data.loader(split.train, RankInfo(), lambda: 3)
+        [batch] = data.pipeline.loader(split.train, RankInfo(), lambda: 3)
         drawn = random.random(), np.random.rand()
         seed_cpu_generators(seed)
         assert drawn == (random.random(), np.random.rand())

@@ -9,7 +9,7 @@ from torch.utils.data import dataloader
 import cl_lightning as cl
 from cl_lightning.data import loading
 from cl_lightning.data.loading import RankInfo
-from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.data.streams.building import build_stream
 from tests.helpers import assert_same_run
 
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
@@ -48,8 +48,7 @@ def test_a_gpu_augments_unless_told_otherwise(colours, wish, changes, device, be
     data = cl.TaskStreamDataModule(
         root=colours, augmentation=cl.Augmentation(**changes), augment_on_device=wish
     )
-    data.settle_augmentation(device, began_with)
-    assert data.augment_on_device == expected
+    assert data.pipeline.resolve_augmentation(device, began_with).uses_device_transform == expected
 
 
 @pytest.mark.parametrize("on_device", [False, True])
@@ -59,10 +58,10 @@ def test_every_tensor_for_a_gpu_is_pinned_and_the_batch_stays_whole(
     data = cl.TaskStreamDataModule(
         root=colours, num_tasks=1, image_size=16, augment_on_device=on_device
     )
-    [split] = number_tasks(data.index(0), "class")
-    [expected], pinned = data.loader(split.train, RankInfo(), lambda: 1), []
+    [split] = build_stream(data.settings, 0, decode=False).splits()
+    [expected], pinned = data.pipeline.loader(split.train, RankInfo(), lambda: 1), []
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: pinned.append(x.dtype) or x)
     monkeypatch.setattr(loading, "move_data_to_device", lambda batch, _: batch)
-    [batch] = data.loader(split.train, RankInfo(), lambda: 1, CUDA)
+    [batch] = data.pipeline.loader(split.train, RankInfo(), lambda: 1, CUDA)
     assert torch.equal(batch.inputs, expected.inputs)
     assert (pinned[0], len(pinned)) == (torch.uint8, 9 if on_device else 4)

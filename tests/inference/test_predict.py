@@ -33,7 +33,7 @@ def test_predict_repeats_the_evaluation_without_the_training_data(cli, config, c
         root=images, num_tasks=1, image_size=16, crop_fraction=0.7, interpolation="bilinear"
     )
     data.setup()
-    first = data.example([(data.portions[0].evaluation[0], 0)])
+    first = data.pipeline.example([(data.stream.tasks[0].evaluation[0], 0)])
     shutil.rmtree(images / "train")
     Path("run/last.ckpt").rename("alone.ckpt")
 

@@ -9,6 +9,7 @@ import yaml
 
 import cl_lightning as cl
 from cl_lightning.contract.tiny import write_colours
+from cl_lightning.data.streams.building import build_stream
 from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.reporting.runs import read_run
 from tests.helpers import results
@@ -29,7 +30,7 @@ def test_last_and_average_on_unequal_tasks():
 )
 def test_b_m_inc_n(colours, first, later, sizes):
     data = cl.TaskStreamDataModule(root=colours, first_task_classes=first, classes_per_task=later)
-    assert [len(x.class_names) for x in data.index(1)] == sizes
+    assert [len(x.class_names) for x in build_stream(data.settings, 1, decode=False).tasks] == sizes
 
 
 def test_a_run_has_the_figures_and_an_older_file_yields_them(cli, config):
@@ -51,8 +52,8 @@ def test_a_pilot_folder_comes_in_the_order_of_its_logs(cli):
     names = sorted(x.name for x in (train / "train").iterdir())
     printed = cli("fit", "--config=evoprompt_cifar", "--config=data/pilot_cub", "--print_config")
     settings = yaml.safe_load(printed.ok().out)["data"] | {"augmentation": cl.Augmentation()}
-    portions = cl.TaskStreamDataModule(**settings).index(1)
-    assert len(portions) == 20
-    assert portions[0].class_names == [
+    task_samples = build_stream(cl.TaskStreamDataModule(**settings).settings, 1, decode=False).tasks
+    assert len(task_samples) == 20
+    assert list(task_samples[0].class_names) == [
         names[x] for x in (168, 136, 51, 9, 183, 101, 171, 99, 42, 159)
     ]

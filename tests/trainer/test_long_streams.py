@@ -13,7 +13,7 @@ import cl_lightning as cl
 from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.loading import RankInfo
-from cl_lightning.data.streams.cutting import number_tasks
+from cl_lightning.data.streams.building import build_stream
 from cl_lightning.trainer import disk_space, saving
 from tests.helpers import (
     COMMAND,
@@ -201,8 +201,8 @@ def test_weights_that_cannot_be_read_are_named_for_what_they_are(cli, config, vi
 
 def test_labels_that_a_pass_keeps_hold_no_workers_memory(colours):
     data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, num_workers=1)
-    [split] = number_tasks(data.index(0), "class")
-    loader = data.loader(split.evaluation, RankInfo())
+    [split] = build_stream(data.settings, 0, decode=False).splits()
+    loader = data.pipeline.loader(split.evaluation, RankInfo())
     [sent], [batch] = loader.loader, loader
     assert sent.labels.is_shared()
     assert not batch.labels.is_shared()

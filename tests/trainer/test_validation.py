@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, callbacks
 
 import cl_lightning as cl
 from cl_lightning.cli.listing import shipped_methods
+from cl_lightning.data.streams.building import build_stream
 from cl_lightning.runs.plan import RunState
 from cl_lightning.trainer.validation import has_stalled
 from tests.custom import fault
@@ -54,11 +55,15 @@ def test_monitored_images_are_neither_trained_on_nor_test_images(colours):
     plain, data = (
         cl.TaskStreamDataModule(root=colours, num_tasks=3, monitor_fraction=x) for x in (0, 0.25)
     )
-    for whole, portion in zip(plain.index(1), data.index(1), strict=True):
-        held, train = ({x.key for x in part} for part in (portion.monitored, portion.train))
+    for whole, task in zip(
+        build_stream(plain.settings, 1, decode=False).tasks,
+        build_stream(data.settings, 1, decode=False).tasks,
+        strict=True,
+    ):
+        held, train = ({x.key for x in part} for part in (task.monitored, task.train))
         assert len(held) == 4 and not held & train
         assert held | train == {x.key for x in whole.train}
-        assert portion.evaluation == whole.evaluation
+        assert task.evaluation == whole.evaluation
 
 
 @pytest.mark.slow

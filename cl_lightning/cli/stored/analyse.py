@@ -15,8 +15,10 @@ def analyse(given: Given) -> None:
         refuse_taken(out, ["index.html", "classes.csv"])
     name = path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
     run = open_for_scoring(given)
-    with run.trainer.inference_context(run.method, run.data) as passes:
-        found = examine(run.method, run.readouts, passes, name, with_photos=given["photos"])
+    with run.trainer.inference_context(run.method, run.data.pipeline) as passes:
+        found = examine(
+            run.method, run.readouts, run.data, passes, name, with_photos=given["photos"]
+        )
     write_files(out, analysis_files(found), given["overwrite"])
     for label, value in headline(found).items():
         print(f"{label}: {value}")

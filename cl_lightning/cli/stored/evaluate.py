@@ -54,5 +54,5 @@ def open_for_scoring(given: Given) -> Opened:
     except ValueError as error:
         raise UserError(str(error)) from error
 
-    data = data_to_score(checkpoint, method.image_record, section(given, "data"), modules)
+    data = data_to_score(checkpoint, method, section(given, "data"), modules)
     return Opened(trainer, method, readouts, data)

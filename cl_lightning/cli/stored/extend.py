@@ -9,10 +9,9 @@ from cl_lightning.cli.parser import Given
 from cl_lightning.core.configured import describe, import_modules
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Role, settings_with
-from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.runs.config import LIGHTNING_SETTINGS, describe_data, keys_with
+from cl_lightning.runs.config import LIGHTNING_SETTINGS, describe_data
 from cl_lightning.runs.run import Run
-from cl_lightning.runs.stored_stream import data_arguments
+from cl_lightning.runs.stored_stream import extension_arguments
 from cl_lightning.trainer.options import Options
 
 
@@ -32,9 +31,6 @@ def _settings_of(run: Run, path: Path, backbone: str | None, modules: list[str])
     The parser imports whatever a config names, so the stored one passes through the constructors.
     """
     config = run.config
-    of_the_old_stream = keys_with(Role.STREAM)
-    data = {k: v for k, v in config["data"].items() if f"data.{k}" not in of_the_old_stream}
-    placed = TaskStreamDataModule(**data_arguments(data | {"root": path, "extension": True}, ()))
     trainer = _inherited_trainer(run)
     trainer["readouts"] = describe(run.readouts(modules))
     trainer["logger"] = run.state.uses_wandb is True
@@ -44,7 +40,7 @@ def _settings_of(run: Run, path: Path, backbone: str | None, modules: list[str])
         "start_from": str(path),
         "seed_everything": config["seed_everything"],
         "model": describe(run.method(backbone, modules)),
-        "data": describe_data(placed) | {"root": None},
+        "data": describe_data(extension_arguments(config["data"])),
         "trainer": trainer,
     }
 

@@ -1,5 +1,6 @@
 """Which of a manifest's columns holds what."""
 
+import codecs
 import logging
 import re
 from collections.abc import Sequence
@@ -53,6 +54,14 @@ class ManifestLayout:
     image_suffix: str | None = None
     encoding: str | None = None
     strict_manifest: bool = True
+
+    def __post_init__(self) -> None:
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError as error:
+            raise UserError(
+                f"data.encoding is '{self.encoding}', which names no encoding."
+            ) from error
 
     def header_rank(self, cells: Sequence[str]) -> int:
         """Say how much a row looks like the header: 0 if it has no column of paths."""

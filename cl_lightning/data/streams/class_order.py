@@ -22,8 +22,7 @@ class ClassOrder:
     seed: int | None = None
     limit: int | None = None
 
-    def check(self) -> None:
-        """Refuse what is wrong whatever the classes are."""
+    def __post_init__(self) -> None:
         if self.given is not None and self.seed is not None:
             raise UserError("Give data.class_order or data.class_order_seed, not both.")
         if isinstance(self.given, str | int):
@@ -50,27 +49,32 @@ class ClassOrder:
         positions = {str(position): name for position, name in enumerate(classes)}
         if not known.keys() >= set(names) and positions.keys() >= set(names):
             known = positions
-        if unknown := [name for name in names if name not in known and name not in positions]:
+        unknown = [name for name in names if name not in known and name not in positions]
+        if unknown:
             raise UserError(
                 f"data.class_order lists {listing(unknown)}, but the data has no such class, and "
                 f"its positions are 0 to {len(classes) - 1}.{did_you_mean(unknown[0], known)}"
             )
-        if numbers := [name for name in names if name not in known]:
+        numbers = [name for name in names if name not in known]
+        if numbers:
             raise UserError(f"data.class_order mixes names with the positions {listing(numbers)}.")
         order = [known[name] for name in names]
         counts = Counter(order)
-        if twice := [name for name, count in counts.items() if count > 1]:
+        twice = [name for name, count in counts.items() if count > 1]
+        if twice:
             raise UserError(f"data.class_order lists {listing(twice)} more than once.")
         if len(order) < min(len(classes), self.limit or len(classes)):
+            missing = [name for name in classes if name not in counts]
             raise UserError(
-                f"data.class_order lacks {listing(x for x in classes if x not in counts)}. To "
-                f"learn only the listed classes, set data.max_classes to {len(order)}."
+                f"data.class_order lacks {listing(missing)}. To learn only the listed classes, "
+                f"set data.max_classes to {len(order)}."
             )
         return order
 
 
 def _numpy_seed(text: str) -> int:
-    if not (found := _NUMPY.fullmatch(text.strip())) or int(found[1]) >= 2**32:
+    found = _NUMPY.fullmatch(text.strip())
+    if not found or int(found[1]) >= 2**32:
         raise UserError(
             f"data.class_order is '{text}', but must be a list such as [cat, dog], or NumPy's "
             "order for a seed below 2³², such as numpy:1993."

@@ -1,16 +1,13 @@
 """Finds the copies among a source's images, and says what was done about them."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from cl_lightning.core.errors import listing
-from cl_lightning.core.tracking import Track
-from cl_lightning.data.catalog import Sample, hash_pixels
-from cl_lightning.data.images.checked import hash_files
+from cl_lightning.data.catalog import Sample
 from cl_lightning.data.streams.cutting import TaskSamples, TaskSplit
 from cl_lightning.data.streams.record import ImageRecord
 
@@ -19,82 +16,27 @@ logger = logging.getLogger(__name__)
 _EXAMPLES = 3
 
 
-def identify(samples: Iterable[Sample], root: Path, track: Track) -> None:
-    """Give each image its `content`, unless it has one."""
-    files, paths = [], []
-    for sample in samples:
-        if sample.content:
-            continue
-        image = sample.image
-        if isinstance(image, np.ndarray):
-            _set_content(sample, hash_pixels(image))
-        else:
-            files.append(sample)
-            paths.append(image)
-    if files:
-        for sample, content in zip(files, hash_files(paths, root, track), strict=True):
-            _set_content(sample, content)
-
-
-def _set_content(sample: Sample, content: int) -> None:
-    # In place, as several tasks may share a sample. No comparison reads this field.
-    object.__setattr__(sample, "content", content)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Copies:
-    """Leaves copies out of one listing, and keeps count.
+    """The copies that were found among some images. `|` joins two findings.
 
     Attributes:
         duplicates: Each image that its class has twice, with the one that stays.
         in_two_classes: Each image that another class has too, with that one. Both stay.
-        unscored: The held-out images that the model learns, each with its copy if that is at hand.
+        unscored: The keys of the held-out images that the model learns, each with its copy if that
+            is at hand.
     """
 
-    duplicates: dict[Sample, Sample] = field(default_factory=dict)
-    in_two_classes: dict[Sample, Sample] = field(default_factory=dict)
-    unscored: dict[str, Sample | None] = field(default_factory=dict)
+    duplicates: Mapping[Sample, Sample] = field(default_factory=dict)
+    in_two_classes: Mapping[Sample, Sample] = field(default_factory=dict)
+    unscored: Mapping[str, Sample | None] = field(default_factory=dict)
 
-    def drop_duplicates(self, samples: Sequence[Sample]) -> list[Sample]:
-        """Keep each image once in its class. The shortest name stays: "x" before "x (1)"."""
-        originals: dict[tuple[int, str | None, str], Sample] = {}
-        in_any_class: dict[tuple[int, str | None], Sample] = {}
-        dropped = set()
-        for sample in sorted(_with_a_copy(samples), key=lambda sample: len(sample.key)):
-            place = sample.content, sample.domain
-            original = originals.setdefault((*place, sample.class_name), sample)
-            if original is not sample:
-                self.duplicates[sample] = original
-                dropped.add(sample.key)
-            elif in_any_class.setdefault(place, sample) is not sample:
-                self.in_two_classes[sample] = in_any_class[place]
-        return [sample for sample in samples if sample.key not in dropped]
-
-    def drop_learned(
-        self, portions: Sequence[TaskSamples], record: ImageRecord
-    ) -> list[TaskSamples]:
-        """Hold out nothing that any of these tasks trains on, or that the model has learned."""
-        trained = _by_hash(sample for portion in portions for sample in portion.train)
-        learned = _by_hash(sample for portion in portions for sample in portion.monitored) | trained
-        return [
-            replace(
-                portion,
-                evaluation=self._unlearned(portion.evaluation, learned, record),
-                monitored=self._unlearned(portion.monitored, trained, record),
-            )
-            for portion in portions
-        ]
-
-    def scorable(self, stream: Sequence[TaskSplit], record: ImageRecord) -> list[TaskSplit]:
-        """Return one stream's tasks without the held-out images that `record` has as learned."""
-        splits = record.scorable(stream)
-        for whole, left in zip(stream, splits, strict=True):
-            if left is not whole:
-                kept = {sample.key for sample, _ in left.evaluation}
-                self.unscored |= {
-                    sample.key: None for sample, _ in whole.evaluation if sample.key not in kept
-                }
-        return splits
+    def __or__(self, other: "Copies") -> "Copies":
+        return Copies(
+            duplicates={**self.duplicates, **other.duplicates},
+            in_two_classes={**self.in_two_classes, **other.in_two_classes},
+            unscored={**self.unscored, **other.unscored},
+        )
 
     def counts(self) -> dict[str, int]:
         """Return the numbers for `results.json`."""
@@ -125,18 +67,66 @@ class Copies:
                 _pairs(self.unscored.items()),
             )
 
-    def _unlearned(
-        self, held_out: Sequence[Sample], learned: dict[int, Sample], record: ImageRecord
-    ) -> list[Sample]:
-        kept = []
+
+def drop_duplicates(samples: Sequence[Sample]) -> tuple[list[Sample], Copies]:
+    """Keep each image once in its class. The shortest name stays: "x" before "x (1)"."""
+    first_in_class: dict[tuple[int, str | None, str], Sample] = {}
+    first_in_domain: dict[tuple[int, str | None], Sample] = {}
+    duplicates, in_two_classes = {}, {}
+    for sample in sorted(_with_a_copy(samples), key=lambda sample: len(sample.key)):
+        original = first_in_class.setdefault(
+            (sample.content, sample.domain, sample.class_name), sample
+        )
+        if original is not sample:
+            duplicates[sample] = original
+            continue
+        original = first_in_domain.setdefault((sample.content, sample.domain), sample)
+        if original is not sample:
+            in_two_classes[sample] = original
+    dropped = {sample.key for sample in duplicates}
+    remaining = [sample for sample in samples if sample.key not in dropped]
+    return remaining, Copies(duplicates=duplicates, in_two_classes=in_two_classes)
+
+
+def drop_learned(
+    tasks: Sequence[TaskSamples], record: ImageRecord
+) -> tuple[list[TaskSamples], Copies]:
+    """Hold out nothing that any of these tasks trains on, or that the model has learned."""
+    trained = _by_hash(task.train for task in tasks)
+    trained_or_monitored = _by_hash(task.monitored for task in tasks) | trained
+    unscored: dict[str, Sample | None] = {}
+
+    def unlearned(held_out: Sequence[Sample], learned: Mapping[int, Sample]) -> list[Sample]:
+        remaining = []
         for sample in held_out:
             if sample.is_among(learned) and not sample.official:
-                self.unscored[sample.key] = learned.get(sample.content)
+                unscored[sample.key] = learned.get(sample.content)
             elif record.has_learned(sample):
-                self.unscored[sample.key] = None
+                unscored[sample.key] = None
             else:
-                kept.append(sample)
-        return kept
+                remaining.append(sample)
+        return remaining
+
+    cleaned = []
+    for task in tasks:
+        evaluation = unlearned(task.evaluation, trained_or_monitored)
+        monitored = unlearned(task.monitored, trained)
+        cleaned.append(replace(task, evaluation=evaluation, monitored=monitored))
+    return cleaned, Copies(unscored=unscored)
+
+
+def scorable(splits: Sequence[TaskSplit], record: ImageRecord) -> tuple[list[TaskSplit], Copies]:
+    """Return one stream's tasks without the held-out images that `record` has as learned."""
+    cleaned = record.scorable(splits)
+    unscored: dict[str, Sample | None] = {}
+    for before, after in zip(splits, cleaned, strict=True):
+        if after is before:
+            continue
+        scored = {sample.key for sample, _ in after.evaluation}
+        for sample, _ in before.evaluation:
+            if sample.key not in scored:
+                unscored[sample.key] = None
+    return cleaned, Copies(unscored=unscored)
 
 
 def _with_a_copy(samples: Sequence[Sample]) -> list[Sample]:
@@ -146,11 +136,12 @@ def _with_a_copy(samples: Sequence[Sample]) -> list[Sample]:
     return [samples[position] for position in np.flatnonzero(has_a_copy).tolist()]
 
 
-def _by_hash(samples: Iterable[Sample]) -> dict[int, Sample]:
+def _by_hash(sets: Iterable[Sequence[Sample]]) -> dict[int, Sample]:
     """Index images by their content and by their group."""
     found = {}
-    for sample in samples:
-        found[sample.content] = found[sample.group] = sample
+    for samples in sets:
+        for sample in samples:
+            found[sample.content] = found[sample.group] = sample
     found.pop(0, None)
     return found
 

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -36,9 +36,9 @@ class TaskSamples:
     """
 
     domain: str | None
-    class_names: list[str]
-    train: list[Sample]
-    evaluation: list[Sample]
+    class_names: Sequence[str]
+    train: Sequence[Sample]
+    evaluation: Sequence[Sample]
     name: str | None = None
     origin: str | None = None
     may_recur: bool = False
@@ -62,7 +62,7 @@ class TaskSplit:
 class _WithLabels(Sequence[Labelled]):
     """Pairs images with their labels when asked. Stored pairs would enlarge the index."""
 
-    samples: list[Sample]
+    samples: Sequence[Sample]
     labels: dict[str, int]
 
     def __len__(self) -> int:
@@ -74,12 +74,12 @@ class _WithLabels(Sequence[Labelled]):
         return self.samples[index], self.labels[self.samples[index].class_name]
 
 
-def samples_of(portions: Iterable[TaskSamples]) -> Iterator[Sample]:
+def samples_of(tasks: Iterable[TaskSamples]) -> Iterator[Sample]:
     """Yield the images of some tasks, in whatever role."""
-    for portion in portions:
-        yield from portion.train
-        yield from portion.evaluation
-        yield from portion.monitored
+    for task in tasks:
+        yield from task.train
+        yield from task.evaluation
+        yield from task.monitored
 
 
 def task_sizes(classes: int, tasks: int, first: int | None) -> list[int]:
@@ -95,7 +95,7 @@ def task_sizes(classes: int, tasks: int, first: int | None) -> list[int]:
                 f"fit {classes} classes: every task needs a class, and every class a task."
             )
         return [first, *task_sizes(classes - first, tasks - 1, None)]
-    return [classes // tasks + (index < classes % tasks) for index in range(tasks)]
+    return [len(range(index, classes, tasks)) for index in range(tasks)]
 
 
 def _grouped(samples: Sequence[Sample], field: str) -> dict[str | None, list[Sample]]:
@@ -126,16 +126,16 @@ def cut_by_class(
         ends = [0, *range(least, count, classes_per_task), count]
     else:
         ends = [*accumulate(task_sizes(count, num_tasks, first_task_classes), initial=0)]
-    train, test = (_grouped(x, "class_name") for x in (catalog.train, catalog.test or ()))
-    return [
-        TaskSamples(
-            domain=None,
-            class_names=classes[start:end],
-            train=[sample for name in classes[start:end] for sample in train[name]],
-            evaluation=[sample for name in classes[start:end] for sample in test[name]],
-        )
-        for start, end in pairwise(ends)
-    ]
+    train_of = _grouped(catalog.train, "class_name")
+    test_of = _grouped(catalog.test or (), "class_name")
+    tasks = []
+    for start, end in pairwise(ends):
+        train, test = [], []
+        for name in classes[start:end]:
+            train += train_of[name]
+            test += test_of[name]
+        tasks.append(TaskSamples(None, classes[start:end], train, test))
+    return tasks
 
 
 def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -> list[TaskSamples]:
@@ -151,19 +151,20 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
             f"{listing(catalog.domains) or 'no domain folders were found'}. Set it to null for "
             "all of them."
         )
-    if unused := domains[num_tasks or len(domains) :]:
-        logger.info(
-            "data.num_tasks is %d, so these %ss stay out: %s", num_tasks, kind, listing(unused)
-        )
-    tests = catalog.test or []
-    unseen = bool(tests) and not any(sample.domain in domains for sample in tests)
-    trains_of, tests_of = (_grouped(x, "domain") for x in (catalog.train, tests))
-    portions = []
+    if num_tasks is not None and num_tasks < len(domains):
+        unused = listing(domains[num_tasks:])
+        logger.info("data.num_tasks is %d, so these %ss stay out: %s", num_tasks, kind, unused)
+    all_tests = catalog.test or []
+    unseen = bool(all_tests) and not any(sample.domain in domains for sample in all_tests)
+    train_of = _grouped(catalog.train, "domain")
+    test_of = _grouped(all_tests, "domain")
+    tasks = []
     for domain in domains[:num_tasks]:
-        train, test = trains_of[domain], tests if unseen else tests_of[domain]
+        train = train_of[domain]
+        test = all_tests if unseen else test_of[domain]
         # A class that only other domains train on may still be tested in this one.
         present = {sample.class_name for sample in (*train, *test)}
-        portions.append(
+        tasks.append(
             TaskSamples(
                 domain,
                 [name for name in classes if name in present],
@@ -175,11 +176,11 @@ def cut_by_domain(catalog: Catalog, classes: list[str], num_tasks: int | None) -
                 unseen_evaluation=unseen,
             )
         )
-    return portions
+    return tasks
 
 
 def number_tasks(
-    portions: Sequence[TaskSamples], scenario: Scenario, earlier: Sequence[Task] = ()
+    tasks: Sequence[TaskSamples], scenario: Scenario, earlier: Sequence[Task] = ()
 ) -> list[TaskSplit]:
     """Number the tasks and their classes, going on from the `earlier` tasks of a model."""
     if earlier and earlier[0].scenario != scenario:
@@ -189,53 +190,72 @@ def number_tasks(
         )
     spellings = class_names_of(earlier)
     labels = {composed(name): label for label, name in enumerate(spellings)}
-    taken = {task.name for task in earlier}
+    task_names = {task.name for task in earlier}
     splits = []
-    for index, portion in enumerate(portions, start=len(earlier)):
-        task_name = portion.name or portion.domain or f"task-{index + 1}"
-        if task_name in taken:
+    for index, samples in enumerate(tasks, start=len(earlier)):
+        task_name = samples.name or samples.domain or f"task-{index + 1}"
+        if task_name in task_names:
             raise UserError(
                 f"The model has learned a task called '{task_name}' already. "
                 "Give the new one another name."
             )
-        taken.add(task_name)
-        # In a task-incremental stream, two tasks' classes of one name are different classes.
-        clashes = portion.may_recur and any(composed(x) in labels for x in portion.class_names)
-        owner = portion.domain or (task_name if clashes else None)
-        prefix = f"{owner}/" if scenario == "task" and owner else ""
-        names = [prefix + name for name in portion.class_names]
-        may_recur = scenario == "domain" or (scenario == "class" and portion.may_recur)
-        known = [name for name in names if composed(name) in labels]
-        if known and not may_recur:
-            raise UserError(
-                f"The model knows these classes already: {listing(known)}. In a "
-                f"{scenario}-incremental stream, each class belongs to one task."
-            )
-        if portion.pretrained and (index or scenario != "task"):
+        task_names.add(task_name)
+        names = _class_names_in_stream(samples, task_name, scenario, known=labels)
+        if samples.pretrained and (index or scenario != "task"):
             raise UserError(
                 f"'{task_name}' is the task of the backbone's own classifier, so it can only be "
                 "the first of a task-incremental stream."
             )
         spellings += [name for name in names if composed(name) not in labels]
         classes = tuple(labels.setdefault(composed(name), len(labels)) for name in names)
-        label_of = dict(zip(portion.class_names, classes, strict=True))
-        train, evaluation = (_WithLabels(x, label_of) for x in (portion.train, portion.evaluation))
-        role = portion.evaluation_set, portion.unseen_evaluation, portion.pretrained
         task = Task(
-            index, task_name, scenario, classes, tuple(spellings[x] for x in classes), *role
+            index=index,
+            name=task_name,
+            scenario=scenario,
+            classes=classes,
+            class_names=tuple(spellings[label] for label in classes),
+            evaluation_set=samples.evaluation_set,
+            unseen_evaluation=samples.unseen_evaluation,
+            pretrained=samples.pretrained,
         )
+        label_of = dict(zip(samples.class_names, classes, strict=True))
         splits.append(
-            TaskSplit(task, train, evaluation, _WithLabels([*portion.monitored], label_of))
+            TaskSplit(
+                task,
+                train=_WithLabels(samples.train, label_of),
+                evaluation=_WithLabels(samples.evaluation, label_of),
+                monitored=_WithLabels(samples.monitored, label_of),
+            )
         )
     return splits
 
 
-def split_hash(portions: Sequence[TaskSamples]) -> str:
+def _class_names_in_stream(
+    samples: TaskSamples, task_name: str, scenario: Scenario, known: Container[str]
+) -> list[str]:
+    """Name a task's classes, given the composed names of those that are `known` by then."""
+    names = list(samples.class_names)
+    if scenario == "task":
+        # Here two tasks' classes of one name are different classes.
+        clashes = samples.may_recur and any(composed(name) in known for name in names)
+        if samples.domain or clashes:
+            names = [f"{samples.domain or task_name}/{name}" for name in names]
+    may_recur = scenario == "domain" or (scenario == "class" and samples.may_recur)
+    recurring = [name for name in names if composed(name) in known]
+    if recurring and not may_recur:
+        raise UserError(
+            f"The model knows these classes already: {listing(recurring)}. In a "
+            f"{scenario}-incremental stream, each class belongs to one task."
+        )
+    return names
+
+
+def split_hash(tasks: Sequence[TaskSamples]) -> str:
     """Return a SHA-256 of which image, by name and file size, has which label, task and role."""
     digest = hashlib.sha256()
-    for index, portion in enumerate(portions):
+    for index, task in enumerate(tasks):
         for role in ("train", "evaluation", "monitored"):
-            for sample in getattr(portion, role):
+            for sample in getattr(task, role):
                 size = 0 if sample.file is None else os.stat(sample.file).st_size
                 digest.update(ascii((index, role, sample.key, sample.class_name, size)).encode())
     return digest.hexdigest()

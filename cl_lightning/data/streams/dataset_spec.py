@@ -1,5 +1,6 @@
 """One data set of a stream that is made of several."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -49,22 +50,29 @@ class DatasetSpec:
 
 def in_order(
     datasets: Sequence[DatasetSpec | Mapping[str, Any]], order: Sequence[str] | None
-) -> list[DatasetSpec]:
+) -> tuple[DatasetSpec, ...]:
     """Return the data sets that `order` names, or all of them."""
-    specs = [x if isinstance(x, DatasetSpec) else DatasetSpec(**x) for x in datasets]
+    specs = [item if isinstance(item, DatasetSpec) else DatasetSpec(**item) for item in datasets]
     known = [spec.name for spec in specs]
-    for key, names in {"datasets": known, "task_order": order}.items():
-        if names is not None and not names:
-            raise UserError(f"data.source is 'datasets', but data.{key} lists none.")
-        if twice := sorted({name for name in names or () if list(names or ()).count(name) > 1}):
-            raise UserError(
-                f"data.{key} names {listing(twice)} twice. To let a data set recur, set its "
-                "`repeats`."
-            )
-    for name in order or ():
+    _check_names("datasets", known)
+    if order is None:
+        return tuple(specs)
+    _check_names("task_order", order)
+    for name in order:
         if name not in known:
             raise UserError(
                 f"data.task_order names the unknown task '{name}'; data.datasets has "
                 f"{listing(known, limit=20)}.{did_you_mean(name, known)}"
             )
-    return [specs[known.index(name)] for name in order or known]
+    return tuple(specs[known.index(name)] for name in order)
+
+
+def _check_names(setting: str, names: Sequence[str]) -> None:
+    if not names:
+        raise UserError(f"data.source is 'datasets', but data.{setting} lists none.")
+    twice = sorted(name for name, count in Counter(names).items() if count > 1)
+    if twice:
+        raise UserError(
+            f"data.{setting} names {listing(twice)} twice. To let a data set recur, set its "
+            "`repeats`."
+        )

@@ -2,38 +2,33 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.core.text import composed
 from cl_lightning.core.tracking import Track
 from cl_lightning.data.catalog import Sample
-from cl_lightning.data.streams.copies import identify
+from cl_lightning.data.settings import StreamSettings
+from cl_lightning.data.streams.hashing import with_content
 from cl_lightning.data.streams.record import ImageRecord
 
 logger = logging.getLogger(__name__)
 
 
 def present_names(
-    samples: Iterable[Sample],
-    record: ImageRecord,
-    root: Path,
-    track: Track,
-    restored: Collection[str] = (),
+    samples: Iterable[Sample], record: ImageRecord, settings: StreamSettings, track: Track
 ) -> dict[str, str | None]:
     """Return the new name of each class of `samples` that was edited, or None if it was removed."""
     by_class = defaultdict(list)
     for sample in samples:
         by_class[sample.class_name].append(sample)
     spellings = {composed(name): name for name in by_class}
-    edited = record.edited_names - set(map(composed, restored))
+    edited = record.edited_names - set(map(composed, settings.restore_classes))
     names: dict[str, str | None] = {}
     for name, images in by_class.items():
         if composed(name) not in edited:
             continue
-        identify(images, root, track)
-        present = record.class_of_folder(name, images)
+        present = record.class_of_folder(name, with_content(images, settings.root, track))
         if present is None:
             names[name] = None
         elif composed(present) != composed(name):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cl_lightning.core.errors import MissingData, UserError, did_you_mean, listing
 from cl_lightning.core.seeding import derive_seed
@@ -15,18 +16,22 @@ from cl_lightning.data.streams.splitting import Splitter
 
 logger = logging.getLogger(__name__)
 
-#: A data set, and its images as one task.
-Whole = tuple[DatasetSpec, TaskSamples]
+
+class DatasetTask(NamedTuple):
+    """A data set, and its images as one task."""
+
+    spec: DatasetSpec
+    images: TaskSamples
 
 
-def read_wholes(
+def read_datasets(
     specs: Sequence[DatasetSpec],
     read: Callable[[DatasetSpec], tuple[Catalog, Path]],
     splitter: Splitter,
-    shared_labels: bool,
-) -> list[Whole]:
+) -> list[DatasetTask]:
     """Read each data set as one task. Its keys and classes get its name in front."""
-    wholes = []
+    shared_labels = splitter.settings.scenario == "domain"
+    datasets = []
     for spec in specs:
         try:
             catalog, where = read(spec)
@@ -35,30 +40,30 @@ def read_wholes(
                 raise MissingData(f"The data set '{spec.name}' is missing. {error}") from error
             logger.info("The optional data set '%s' is not there, so it is left out.", spec.name)
             continue
-        if catalog.pretrained and splitter.validation_fraction:
+        if catalog.pretrained and splitter.settings.validation_fraction:
             logger.info("'%s' has no training images to validate on, so it is left out.", spec.name)
             continue
         split = splitter.split(splitter.deduplicated(_with_classes(catalog, spec)), where)
-        space = spec.label_space or (None if shared_labels else spec.name)
-        prefix = f"{space}/" if space else ""
+        label_space = spec.label_space or (None if shared_labels else spec.name)
+        prefix = f"{label_space}/" if label_space else ""
         train = splitter.cap(split.train, spec.max_images_per_class)
-        portion = TaskSamples(
+        images = TaskSamples(
             domain=None,
             class_names=[prefix + name for name in split.classes],
-            train=_of_data_set(train, spec.name, prefix),
-            evaluation=_of_data_set(split.test or [], spec.name, prefix),
+            train=_with_prefixes(train, spec.name, prefix),
+            evaluation=_with_prefixes(split.test or [], spec.name, prefix),
             name=spec.name,
             origin=spec.name,
             may_recur=True,
             pretrained=catalog.pretrained,
         )
-        wholes.append((spec, portion))
-    if not wholes:
+        datasets.append(DatasetTask(spec, images))
+    if not datasets:
         raise UserError("None of data.datasets is left to learn.")
-    return wholes
+    return datasets
 
 
-def _of_data_set(samples: Sequence[Sample], name: str, class_prefix: str) -> list[Sample]:
+def _with_prefixes(samples: Sequence[Sample], name: str, class_prefix: str) -> list[Sample]:
     return [
         replace(
             sample,
@@ -78,23 +83,27 @@ def _with_classes(catalog: Catalog, spec: DatasetSpec) -> Catalog:
         raise UserError(f"The data set '{spec.name}' has {len(known)} classes, not {given}.")
     # YAML reads a class called 7 as a number.
     wanted = known[:given] if isinstance(given, int) else [str(name) for name in given]
-    if absent := [name for name in wanted if name not in known]:
+    absent = [name for name in wanted if name not in known]
+    if absent:
         hint = did_you_mean(absent[0], known)
         raise UserError(f"The data set '{spec.name}' has no class {listing(absent)}.{hint}")
     return replace(catalog.only(wanted), classes=list(dict.fromkeys(wanted)), pretrained=False)
 
 
-def with_class_names(wholes: Sequence[Whole], names: Mapping[str, str | None]) -> list[Whole]:
+def with_class_names(
+    datasets: Sequence[DatasetTask], names: Mapping[str, str | None]
+) -> list[DatasetTask]:
     """Rename classes, or leave them out, and with them a data set that has no other."""
-    kept = []
-    for spec, whole in wholes:
-        edited = Catalog(whole.class_names, whole.train, whole.evaluation).renamed(names)
+    remaining = []
+    for spec, images in datasets:
+        catalog = Catalog(list(images.class_names), list(images.train), list(images.evaluation))
+        edited = catalog.renamed(names)
         if edited.classes:
-            whole = replace(
-                whole, class_names=edited.classes, train=edited.train, evaluation=edited.test or []
+            images = replace(
+                images, class_names=edited.classes, train=edited.train, evaluation=edited.test or []
             )
-            kept.append((spec, whole))
-    return kept
+            remaining.append(DatasetTask(spec, images))
+    return remaining
 
 
 def borrowed_counts(total: int, percent: int, peers: int) -> list[int]:
@@ -103,32 +112,46 @@ def borrowed_counts(total: int, percent: int, peers: int) -> list[int]:
     >>> borrowed_counts(800, 25, 3)
     [600, 66, 66, 68]
     """
-    own = total * (100 - percent) // 100
-    each, rest = divmod(total - own, peers)
-    return [own, *[each] * (peers - 1), each + rest]
+    not_borrowed = total * (100 - percent) // 100
+    each, remainder = divmod(total - not_borrowed, peers)
+    counts = [not_borrowed] + [each] * peers
+    counts[-1] += remainder
+    return counts
 
 
-def borrow(wholes: Sequence[Whole], percent: int, pure: int, seed: int) -> list[Whole]:
+def borrow(
+    datasets: Sequence[DatasetTask], percent: int, pure: int, seed: int
+) -> list[DatasetTask]:
     """Replace a share of each task's training images by those of its family's other data sets.
 
     `pure` data sets, drawn by the seed, neither borrow nor lend.
     """
-    names = sorted((spec.name for spec, _ in wholes), key=lambda x: derive_seed(seed, "pure", x))
-    mixed = [(spec, x) for spec, x in wholes if spec.family and spec.name not in names[:pure]]
-    result = []
-    for spec, own in wholes:
-        family = [x for other, x in mixed if other.family == spec.family]
-        if len(family) > 1 and any(x is own for x in family):
-            lenders = [own, *(x for x in family if x is not own)]
-            counts = borrowed_counts(len(own.train), percent, len(lenders) - 1)
-            shares = [(x, count) for x, count in zip(lenders, counts, strict=True)]
-            train = [y for x, count in shares for y in _draw(x, count, seed, spec.name)]
-            classes = [y for x, count in shares if count or x is own for y in x.class_names]
-            own = replace(
-                own, class_names=list(dict.fromkeys(classes)), train=train, origin=spec.family
-            )
-        result.append((spec, own))
-    return result
+    names = [spec.name for spec, _ in datasets]
+    pure_names = sorted(names, key=lambda name: derive_seed(seed, "pure", name))[:pure]
+    families = defaultdict(list)
+    for spec, images in datasets:
+        if spec.family and spec.name not in pure_names:
+            families[spec.family].append(images)
+    mixed = []
+    for spec, images in datasets:
+        if spec.family and spec.name not in pure_names and len(families[spec.family]) > 1:
+            peers = [other for other in families[spec.family] if other is not images]
+            images = _with_borrowed(spec, images, peers, percent, seed)
+        mixed.append(DatasetTask(spec, images))
+    return mixed
+
+
+def _with_borrowed(
+    spec: DatasetSpec, borrower: TaskSamples, peers: Sequence[TaskSamples], percent: int, seed: int
+) -> TaskSamples:
+    counts = borrowed_counts(len(borrower.train), percent, len(peers))
+    train, classes = [], list(borrower.class_names)
+    for lender, count in zip([borrower, *peers], counts, strict=True):
+        train += _draw(lender, count, seed, spec.name)
+        if count:
+            classes += lender.class_names
+    classes = list(dict.fromkeys(classes))
+    return replace(borrower, class_names=classes, train=train, origin=spec.family)
 
 
 def _draw(lender: TaskSamples, count: int, seed: int, borrower: str) -> list[Sample]:
@@ -137,32 +160,38 @@ def _draw(lender: TaskSamples, count: int, seed: int, borrower: str) -> list[Sam
             f"'{borrower}' would borrow {count} images from '{lender.name}', which has only "
             f"{len(lender.train)}. Lower data.borrowed_percent."
         )
-    return sorted(lender.train, key=lambda x: derive_seed(seed, "borrow", borrower, x.key))[:count]
+
+    def rank(sample: Sample) -> int:
+        return derive_seed(seed, "borrow", borrower, sample.key)
+
+    return sorted(lender.train, key=rank)[:count]
 
 
-def arrange(wholes: Sequence[Whole], split_seed: int, order_seed: int | None) -> list[TaskSamples]:
+def arrange(
+    datasets: Sequence[DatasetTask], split_seed: int, order_seed: int | None
+) -> list[TaskSamples]:
     """Repeat the tasks and order them: in rounds, or shuffled by `order_seed`."""
-    places = []
-    for position, (spec, whole) in enumerate(wholes):
-        if whole.pretrained and spec.repeats > 1:
+    by_place = {}
+    for position, (spec, images) in enumerate(datasets):
+        if images.pretrained and spec.repeats > 1:
             raise UserError(f"'{spec.name}' is the backbone's own task, so it cannot be repeated.")
-        for repeat, train in enumerate(_repeats(spec, whole.train, split_seed)):
+        for repeat, train in enumerate(_repeats(spec, images.train, split_seed)):
             drawn = 0 if order_seed is None else derive_seed(order_seed, spec.name, repeat)
             # The task that the backbone knows already precedes all learning.
-            place = (not whole.pretrained, drawn, repeat, position)
-            places.append((place, spec, replace(whole, train=train)))
-    portions, seen = [], Counter[str]()
-    for _, spec, portion in sorted(places, key=lambda x: x[0]):
-        seen[spec.name] += 1
+            place = (not images.pretrained, drawn, repeat, position)
+            by_place[place] = DatasetTask(spec, replace(images, train=train))
+    tasks, occurrences = [], Counter[str]()
+    for place in sorted(by_place):
+        spec, task = by_place[place]
+        occurrences[spec.name] += 1
         if spec.repeats > 1:
-            portion = replace(
-                portion, name=f"{spec.name}#{seen[spec.name]}", evaluation_set=spec.name
-            )
-        portions.append(portion)
-    return portions
+            name = f"{spec.name}#{occurrences[spec.name]}"
+            task = replace(task, name=name, evaluation_set=spec.name)
+        tasks.append(task)
+    return tasks
 
 
-def _repeats(spec: DatasetSpec, train: list[Sample], seed: int) -> list[list[Sample]]:
+def _repeats(spec: DatasetSpec, train: Sequence[Sample], seed: int) -> list[Sequence[Sample]]:
     if spec.repeat_images == "same" or spec.repeats == 1:
         return [train] * spec.repeats
     if len(train) < spec.repeats:
@@ -171,8 +200,10 @@ def _repeats(spec: DatasetSpec, train: list[Sample], seed: int) -> list[list[Sam
             f"{spec.repeats} repeats with different ones."
         )
     by_class = defaultdict(list)
-    for sample in sorted(train, key=lambda x: derive_seed(seed, "repeat", x.key)):
+    for sample in sorted(train, key=lambda sample: derive_seed(seed, "repeat", sample.key)):
         by_class[sample.class_name].append(sample)
-    # Dealt class by class, so that every repeat has the same share of each.
-    dealt = [sample for name in sorted(by_class) for sample in by_class[name]]
-    return [dealt[repeat :: spec.repeats] for repeat in range(spec.repeats)]
+    # Class by class, so that every repeat has the same share of each.
+    ordered = []
+    for name in sorted(by_class):
+        ordered += by_class[name]
+    return [ordered[repeat :: spec.repeats] for repeat in range(spec.repeats)]

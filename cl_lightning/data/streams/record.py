@@ -44,14 +44,15 @@ def entries_of(splits: Iterable[TaskSplit]) -> list[Entry]:
     """Describe the images of some tasks."""
     entries = []
     for split in splits:
-        by_class: dict[tuple[int, str], tuple[list[Sample], list[Sample]]]
-        by_class = defaultdict(lambda: ([], []))
+        trained, held_out = defaultdict(list), defaultdict(list)
         for sample, label in (*split.train, *split.monitored):
-            by_class[label, sample.class_name][0].append(sample)
+            trained[label, sample.class_name].append(sample)
         for sample, label in split.evaluation:
-            by_class[label, sample.class_name][1].append(sample)
-        for (label, name), (trained, held_out) in by_class.items():
-            entries.append(_entry(split.task.index, label, name, trained, held_out))
+            held_out[label, sample.class_name].append(sample)
+        for label, name in trained | held_out:
+            entries.append(
+                _entry(split.task.index, label, name, trained[label, name], held_out[label, name])
+            )
     return entries
 
 
@@ -64,7 +65,7 @@ def contents_of(entries: Iterable[Entry]) -> set[int]:
 
 
 def changed_images(
-    portions: Sequence[TaskSamples], entries: Iterable[Entry], first_task: int
+    tasks: Sequence[TaskSamples], entries: Iterable[Entry], first_task: int
 ) -> list[Sample]:
     """Return a stream's images that are not recorded in their task, class and role."""
     known: dict[tuple[int, str, Part], set[int]] = defaultdict(set)
@@ -72,18 +73,18 @@ def changed_images(
         for part in ("trained", "held_out"):
             if entry[part]:
                 known[entry["task"], composed(entry["name"]), part].update(_hashes(entry, part))
-    recorded_tasks = {task for task, _, _ in known}
+    recorded_tasks = {index for index, _, _ in known}
     changed = []
-    for task, portion in enumerate(portions, start=first_task):
-        if task not in recorded_tasks:
+    for index, task in enumerate(tasks, start=first_task):
+        if index not in recorded_tasks:
             continue
         parts: dict[Part, Iterable[Sample]] = {
-            "trained": (*portion.train, *portion.monitored),
-            "held_out": portion.evaluation,
+            "trained": (*task.train, *task.monitored),
+            "held_out": task.evaluation,
         }
         for part, samples in parts.items():
             for sample in samples:
-                if sample.content not in known[task, composed(sample.class_name), part]:
+                if sample.content not in known[index, composed(sample.class_name), part]:
                     changed.append(sample)
     return changed
 
@@ -130,17 +131,17 @@ class ImageRecord:
 
         An official test image stays if only its own stream has trained on a copy.
         """
-        own = {split.task.index for split in stream}
-        elsewhere = _learned_in(entry for entry in self.entries if entry["task"] not in own)
+        indices = {split.task.index for split in stream}
+        elsewhere = _learned_in(entry for entry in self.entries if entry["task"] not in indices)
         splits = []
         for split in stream:
-            kept = [
+            unlearned = [
                 (sample, label)
                 for sample, label in split.evaluation
                 if not sample.is_among(elsewhere if sample.official else self._learned)
             ]
-            unchanged = len(kept) == len(split.evaluation)
-            splits.append(split if unchanged else replace(split, evaluation=kept))
+            unchanged = len(unlearned) == len(split.evaluation)
+            splits.append(split if unchanged else replace(split, evaluation=unlearned))
         return splits
 
     def trained_on_later(self, stream: Sequence[Task]) -> bool:
@@ -177,12 +178,15 @@ class ImageRecord:
         labels = self._labels_by_content[part].get(sample.content, ())
         return any(composed(sample.class_name) in self._names_of[label] for label in labels)
 
-    def repeated(self, portions: Sequence[TaskSamples], frees_held_out: bool) -> dict[str, Sample]:
+    def repeated(self, tasks: Sequence[TaskSamples], frees_held_out: bool) -> dict[str, Sample]:
         """Return the images that the model has had, by key. Held-out ones may be freed to train."""
-        free = {sample.key for portion in portions for sample in portion.train if frees_held_out}
+        free: set[str] = set()
+        if frees_held_out:
+            for task in tasks:
+                free.update(sample.key for sample in task.train)
         return {
             sample.key: sample
-            for sample in samples_of(portions)
+            for sample in samples_of(tasks)
             if self.has_had(sample, "trained")
             or (self.has_had(sample, "held_out") and sample.key not in free)
         }
@@ -197,7 +201,7 @@ class ImageRecord:
     def after_edit(self, labels: Mapping[int, int]) -> list[Entry]:
         """Return the entries under the new `labels`. A class that these lack is removed.
 
-        Each class's present name is kept, so that a folder of that name is still understood.
+        Each class's present name is recorded, so that a folder of that name is still understood.
         """
         entries = list(self.entries)
         named = {(entry["label"], entry["name"]) for entry in entries}
@@ -271,7 +275,10 @@ class ImageRecord:
 
     @cached_property
     def _held_out(self) -> set[int]:
-        return {content for entry in self.entries for content in _hashes(entry, "held_out")}
+        contents: set[int] = set()
+        for entry in self.entries:
+            contents.update(_hashes(entry, "held_out"))
+        return contents
 
     @cached_property
     def _names_of(self) -> list[list[str]]:

@@ -54,6 +54,12 @@ class Ranks:
         """Run `work` everywhere and gather the results. One rank's error is raised on all."""
         return [_result_or_raise(outcome) for outcome in self.gather(_outcome_of(work))]
 
+    def local(self, work: Callable[[], Result]) -> Result:
+        """Run `work` everywhere, and return this rank's result. One's error is raised on all."""
+        results: list[Result] = []
+        self.each(lambda: results.append(work()))
+        return results[0]
+
     def first(self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0, and give its result or its error to all."""
         outcome: list[Any] = [_outcome_of(work) if self.is_first else None]

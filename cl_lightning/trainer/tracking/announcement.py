@@ -8,7 +8,7 @@ from pathlib import Path
 from cl_lightning.core.errors import listing
 from cl_lightning.core.task import Task
 from cl_lightning.core.text import printable
-from cl_lightning.data.datamodule import TaskStreamDataModule
+from cl_lightning.data.settings import StreamSettings
 from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.trainer.stream_run import StreamRun
@@ -24,7 +24,7 @@ def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
     method, data = run.method, run.passes.data
     tf32, frozen = run.passes.execution.tf32, run.passes.execution.frozen_precision
     logger.info("%s", hardware.describe_hardware(run.trainer, tf32, frozen))
-    announce_stream(method, data, run.splits)
+    announce_stream(method, run.stream.settings, run.splits)
     if resumed:
         logger.info(
             "Resuming %s at task %d, step '%s'.", folder, run.state.task + 1, run.state.step
@@ -36,9 +36,7 @@ def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
         hardware.warn_of_days(method.backbone, run.images_left() // run.trainer.world_size)
 
 
-def announce_stream(
-    method: Method, data: TaskStreamDataModule, splits: Sequence[TaskSplit]
-) -> None:
+def announce_stream(method: Method, data: StreamSettings, splits: Sequence[TaskSplit]) -> None:
     """Name the weights, the images and the tasks."""
     backbone = method.backbone
     logger.info(
@@ -47,7 +45,7 @@ def announce_stream(
         type(method).__name__,
         backbone.name,
         backbone.weights_hash[:12],
-        data.image_size,
+        backbone.image_size,
         len(splits),
         data.scenario,
         len({label for split in splits for label in split.task.classes}),

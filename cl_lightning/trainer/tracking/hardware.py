@@ -10,8 +10,8 @@ from cl_lightning.backbone.cache import FeatureCache
 from cl_lightning.backbone.low_precision import LowPrecision
 from cl_lightning.backbone.vit import Backbone
 from cl_lightning.core.processor import device_name
-from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.data.loading import usable_workers
+from cl_lightning.data.pipeline import ImagePipeline
 from cl_lightning.trainer.precision import BFLOAT16, has_native_bfloat16, has_tf32
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def describe_hardware(trainer: Trainer, tf32: bool, frozen: LowPrecision | None 
     )
 
 
-def warn_of_waste(trainer: Trainer, data: TaskStreamDataModule) -> None:
+def warn_of_waste(trainer: Trainer, data: ImagePipeline) -> None:
     """Name the devices that will sit idle, wait, or emulate the precision."""
     device, ranks = trainer.strategy.root_device, trainer.world_size
     wanted, gpus = trainer.num_devices * trainer.num_nodes, torch.cuda.device_count()

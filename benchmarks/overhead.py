@@ -42,7 +42,7 @@ def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def main() -> None:
     start = time.perf_counter()
-    for module in ("core.preload", "cli.fit"):
+    for module in ("cli.main", "config.fit_config"):
         resolve_name(f"cl_lightning.{module}")
     command = resolve_name("cl_lightning.cli.main:main")
     seconds["imports"] = time.perf_counter() - start

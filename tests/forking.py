@@ -18,7 +18,7 @@ from tests.helpers import Finished
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
-    [f"cl_lightning.{x}" for x in ("cli.fit", "cli.stored.extend", "cli.study", "contract.suite")]
+    [f"cl_lightning.{x}" for x in ("config.extension", "studies.runner", "contract.suite")]
     + ["matplotlib.figure", "ot", "sklearn.cluster", "pytest"]
 )
 #: Starting a process polls all others. If two threads poll one at once, its status becomes 255.

@@ -16,7 +16,7 @@ from PIL import Image
 
 import cl_lightning as cl
 from cl_lightning.cli.commands import COMMANDS
-from cl_lightning.config.outline import keys_of_fit
+from cl_lightning.config.fit_config import section_parser
 from cl_lightning.contract.tiny import write_colours
 from cl_lightning.data.streams.building import build_stream
 from tests.custom import fault
@@ -123,7 +123,7 @@ def test_the_site_has_an_entry_for_every_name_command_and_setting():
     headings = set(re.findall(r'<h[23] id="(?:[\w.]*\.)?(\w+)"', text))
     assert {*cl.__all__, *COMMANDS} <= headings
     settings = Path("site/reference/settings.html").read_text()
-    for key in (x for x in keys_of_fit() if x.startswith("data.") and x != "data.augmentation"):
+    for key in section_parser(["data"]).get_defaults().keys():  # noqa: SIM118
         assert f"<code>{key}</code>" in settings
     assert "63.05" in Path("site/methods.html").read_text()
 

@@ -1,25 +1,47 @@
 """`cl-lightning bench`."""
 
 import json
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
 
-import torch
+from cl_lightning.cli.flags import Flag
+from cl_lightning.core.errors import UserError
+from cl_lightning.core.settings import Count
 
-from cl_lightning.bench.compare import benchmark
-from cl_lightning.cli.parser import Given
-from cl_lightning.cli.printing import print_benchmark
-from cl_lightning.config.files import BUNDLED, read_yaml
-from cl_lightning.core.errors import UserError, check_range
+Part = Literal["step", "run", "forward", "study", "flagship"]
+_PARTS = get_args(Part)
 
 
-def bench(given: Given) -> None:
-    check_range("--repeats", given["repeats"], at_least=1)
-    if given["device"] == "cuda" and not torch.cuda.is_available():
+def bench(
+    as_json: Annotated[bool, Flag("Print all results as JSON.", name="--json")] = False,
+    device: Annotated[
+        Literal["cpu", "cuda"] | None, Flag("By default a GPU, if any.", "{cpu,cuda}")
+    ] = None,
+    size: Annotated[
+        Literal["cpu", "gpu", "tiny"] | None,
+        Flag("The workload. By default, the device's.", "{cpu,gpu,tiny}"),
+    ] = None,
+    repeats: Annotated[Count, Flag("Runs of each case. The study runs once.", "N")] = 3,
+    only: Annotated[
+        Sequence[Part],
+        Flag(f"Time only some of: {', '.join(_PARTS)}.", "PART", several_values=True),
+    ] = _PARTS,
+    no_onednn: Annotated[bool, Flag("Multiply with the baseline's library on any CPU.")] = False,
+) -> None:
+    """Time this package beside the usual way of doing the same work. Nothing is downloaded."""
+    import torch
+
+    from cl_lightning.bench.compare import benchmark
+    from cl_lightning.cli.printing import print_benchmark
+    from cl_lightning.config.files import BUNDLED, read_yaml
+
+    if device == "cuda" and not torch.cuda.is_available():
         raise UserError("--device is cuda, but PyTorch finds no GPU.")
-    device = torch.device(given["device"] or ("cuda" if torch.cuda.is_available() else "cpu"))
-    size = given["size"] or ("gpu" if device.type == "cuda" else "cpu")
-    fast, onednn = read_yaml(BUNDLED / "fast.yaml")["trainer"], not given["no_onednn"]
-    figures = benchmark(device, size, given["repeats"], fast, onednn, given["only"])
-    if given["json"]:
-        print(json.dumps(figures, indent=2))
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    size = size or ("gpu" if device == "cuda" else "cpu")
+    fast = read_yaml(BUNDLED / "fast.yaml")["trainer"]
+    results = benchmark(torch.device(device), size, repeats, fast, not no_onednn, only)
+    if as_json:
+        print(json.dumps(results, indent=2))
     else:
-        print_benchmark(figures)
+        print_benchmark(results)

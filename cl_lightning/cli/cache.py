@@ -1,39 +1,51 @@
 """`cl-lightning cache`."""
 
-from cl_lightning.cli.parser import Given
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from cl_lightning.cli.flags import Flag
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.store import (
-    CHECKED,
-    FEATURES,
-    VARIABLE,
-    cache_folder,
-    count_entries,
-    drop_images,
-    files_of,
-)
 
 
-def cache(given: Given) -> None:
-    folder = cache_folder()
-    if given["drop"]:
-        dropped = drop_images(folder / FEATURES, _images_of(given["drop"]))
+def cache(
+    clear: Annotated[bool, Flag("Empty it, which costs only time.")] = False,
+    drop: Annotated[
+        str | None, Flag("Erase the features of the images that this run has had.", "RUN")
+    ] = None,
+) -> None:
+    """Show the stored features, and where they are."""
+    from cl_lightning.core import store
+
+    if clear and drop:
+        raise UserError("Give either --clear or --drop.")
+    folder = store.cache_folder()
+    if drop:
+        dropped = store.drop_images(folder / store.FEATURES, _images_of(drop))
         print(f"Erased {dropped:,} feature(s) from {folder}.")
         return
+
     # By their names, as the folder may be one in which the user keeps other things.
-    parts = files_of(folder / FEATURES), list((folder / CHECKED).glob("[0-9a-f]" * 32 + "*"))
+    feature_files = store.files_of(folder / store.FEATURES)
+    record_files = list((folder / store.CHECKED).glob("[0-9a-f]" * 32 + "*"))
     try:
-        features, checked = (sum(x.stat().st_size for x in files) / 2**20 for files in parts)
-        for file in (x for files in parts for x in files if given["clear"]):
-            file.unlink(missing_ok=True)
+        feature_size, record_size = _megabytes(feature_files), _megabytes(record_files)
+        if clear:
+            for file in [*feature_files, *record_files]:
+                file.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Cannot use {error.filename}: {error.strerror}.") from error
-    if given["clear"]:
-        print(f"Removed {features + checked:,.1f} MB from {folder}.")
+    if clear:
+        print(f"Removed {feature_size + record_size:,.1f} MB from {folder}.")
         return
-    count = count_entries(folder / FEATURES)
-    print(f"Folder: {folder} ({VARIABLE} names another)")
-    print(f"Features: {'unreadable' if count is None else f'{count:,}'} ({features:,.1f} MB)")
-    print(f"Records of checked images: {checked:,.1f} MB")
+    count = store.count_entries(folder / store.FEATURES)
+    print(f"Folder: {folder} ({store.VARIABLE} names another)")
+    print(f"Features: {'unreadable' if count is None else f'{count:,}'} ({feature_size:,.1f} MB)")
+    print(f"Records of checked images: {record_size:,.1f} MB")
+
+
+def _megabytes(files: Iterable[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / 2**20
 
 
 def _images_of(run: str) -> set[int]:

@@ -1,31 +1,42 @@
 """`cl-lightning fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cl_lightning.cli.parser import Given
-from cl_lightning.cli.printing import print_results
-from cl_lightning.config.fit_parser import FitParser
+from cl_lightning.cli.flags import AcceptChangedCode, Imports, OverwriteRun
 from cl_lightning.core.configured import import_modules
-from cl_lightning.trainer.tracking.quiet import quiet_lightning
-from cl_lightning.trainer.trainer import StreamTrainer
 
 
-def fit(given: Given, base: Mapping[str, Any] | None = None) -> None:
-    """Train as a command line says, laid over a `base` config."""
-    import_modules(given["import"])
-    with quiet_lightning():
-        cli = FitParser(given["rest"], base, given.get("help"))
-    trainer = cli.trainer
-    assert isinstance(trainer, StreamTrainer)
+def fit(
+    fit_flags: Sequence[str],
+    imports: Imports = (),
+    overwrite: OverwriteRun = False,
+    accept_changed_code: AcceptChangedCode = False,
+) -> None:
+    """Learn a stream of tasks. The same command again resumes the run, or prints its results."""
+    import_modules(imports)
+    train(fit_flags, {}, overwrite, accept_changed_code)
+
+
+def train(
+    fit_flags: Sequence[str], base: Mapping[str, Any], overwrite: bool, accept_changed_code: bool
+) -> None:
+    """Train as the flags say, laid over a `base` config, and print the results."""
+    from cl_lightning.cli.printing import print_results
+    from cl_lightning.config.fit_config import FitConfig
+    from cl_lightning.trainer.trainer import StreamTrainer
+
+    config = FitConfig(fit_flags, base)
+    components = config.instantiate()
+    trainer = components.make_trainer(StreamTrainer)
     results = trainer.fit(
-        cli.model,
-        cli.datamodule,
-        experiment=cli.config.experiment,
-        trainer_config=cli.trainer_config(),
-        start_from=cli.config.start_from,
-        overwrite=given["overwrite"],
-        accept_changed_code=given["accept_changed_code"],
+        components.method,
+        components.data,
+        experiment=config.settings.experiment,
+        trainer_config=config.trainer_config(),
+        start_from=config.settings.start_from,
+        overwrite=overwrite,
+        accept_changed_code=accept_changed_code,
     )
     if trainer.is_global_zero:
         print_results(results)

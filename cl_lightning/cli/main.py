@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from pkgutil import resolve_name
 
 from cl_lightning.cli.commands import COMMANDS
+from cl_lightning.cli.fit_help import help_topic, print_fit_help
+from cl_lightning.cli.flags import Command
 from cl_lightning.core.errors import (
     CLLightningError,
     Interrupted,
@@ -22,7 +23,7 @@ from cl_lightning.core.errors import (
 _STARTED_BY = "CL_LIGHTNING_STARTED_BY"
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Prints rank 0's notes to whatever `sys.stderr` is now, which the progress bar redirects."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -36,13 +37,14 @@ def _rank() -> int:
     return getattr(lightning.rank_zero_only, "rank", 0) if lightning else 0
 
 
-def main(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: None) -> int:
+def main(arguments: Sequence[str], before_torch: Callable[[], None] = lambda: None) -> int:
     """Run a command line, and return its exit status."""
-    notes = logging.getLogger("cl_lightning")
-    notes.handlers, notes.propagate = [_Notes()], False
-    notes.setLevel(logging.INFO)
+    logger = logging.getLogger("cl_lightning")
+    logger.handlers = [_StderrHandler()]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
     try:
-        _dispatch(arguments, after_imports)
+        _dispatch(arguments, before_torch)
         sys.stdout.flush()
     except CLLightningError as error:
         if error.on_all_ranks and _rank() != 0:
@@ -60,37 +62,51 @@ def main(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: N
     return 0
 
 
-def _dispatch(arguments: Sequence[str], after_imports: Callable[[], None]) -> None:
-    name = arguments[0] if arguments else "--help"
-    if command := COMMANDS.get(name):
-        parser = command.parser(
-            f"cl-lightning {name}", description=command.summary, allow_abbrev=False
-        )
-        command.add_flags(parser)
-        given = parser.read(arguments[1:])
-        if command.computes:
-            import_module("cl_lightning.core.preload")
-        function = resolve_name(f"{__package__}.{command.function}")
-        after_imports()
-        try:
-            function(given)
-        except (MemoryError, RuntimeError) as error:
-            if worded := out_of_memory(error):
-                raise worded from error
-            raise
-    elif name == "--version":
+def _dispatch(arguments: Sequence[str], before_torch: Callable[[], None]) -> None:
+    name, *words = arguments or ["--help"]
+    if name == "--version":
         print("cl-lightning", import_module("importlib.metadata").version("cl-lightning"))
-    elif name in ("-h", "--help"):
+        return
+    if name in ("-h", "--help"):
         print("usage: cl-lightning COMMAND [--help] ...\n")
-        for name, command in COMMANDS.items():
-            print(f"  {name:<9}{command.summary}")
-    else:
+        for name, function in COMMANDS.items():
+            print(f"  {name:<9}{Command(name, function).summary}")
+        return
+    if name not in COMMANDS:
         hint = did_you_mean(name, COMMANDS)
         raise UserError(f"Unknown command '{name}'; there are: {', '.join(COMMANDS)}.{hint}")
 
+    command = Command(name, COMMANDS[name])
+    if name in ("fit", "prepare"):
+        if not words:
+            raise UserError(f"Give an experiment, as in: cl-lightning {name} --config quickstart")
+        topic = help_topic(words)
+        if topic is not None:
+            print_fit_help(command, topic)
+            return
+    call = command.parse(words)
+    if name != "cache":
+        before_torch()
+    try:
+        call()
+    except (MemoryError, RuntimeError) as error:
+        memory_error = out_of_memory(error)
+        if memory_error:
+            raise memory_error from error
+        raise
 
-def _settle() -> None:
-    gc.freeze()  # Searching the libraries' objects for garbage would cost seconds, mostly at exit.
+
+def _tune_process() -> None:
+    """Set up the garbage collector and the allocator. Only the command may: it owns its process."""
+    # Searching the libraries' objects for garbage would cost seconds, at start and exit.
+    gc.disable()
+    import_module("cl_lightning.trainer.trainer")
+    gc.freeze()
+    gc.enable()
+
+    from cl_lightning.core.processor import keep_freed_memory
+
+    keep_freed_memory()
 
 
 def run() -> None:
@@ -100,4 +116,4 @@ def run() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if "LOCAL_RANK" not in os.environ:
         os.environ[_STARTED_BY] = str(os.getpid())
-    sys.exit(main(sys.argv[1:], _settle))
+    sys.exit(main(sys.argv[1:], _tune_process))

@@ -1,12 +1,14 @@
 """Finding and reading YAML configs."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from cl_lightning.config.variables import expand_variables
+from cl_lightning.core.configured import split_entry
 from cl_lightning.core.errors import UserError, did_you_mean
 from cl_lightning.core.text import decode
 from cl_lightning.runs.migrations import upgrade_config
@@ -27,6 +29,7 @@ BUNDLED = (_PACKAGE if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent)
 _STUDIES = BUNDLED / "studies"
 
 
+@cache
 def bundled_configs() -> dict[str, Path]:
     """Return the bundled configs by name, such as "small/nme"."""
     paths = set(BUNDLED.rglob("*.yaml")) - set(bundled_studies().values())
@@ -42,6 +45,15 @@ def bundled_studies() -> dict[str, Path]:
 def summary_of(path: Path) -> str:
     """Describe a bundled config by its first line."""
     return path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+
+
+def method_of(path: Path) -> str | None:
+    """Return the name of the method that a config trains. An overlay has none."""
+    for layer in reversed(read_layers(path)):
+        class_path, _ = split_entry(layer.get("model") or {}, "model")
+        if class_path:
+            return class_path.rpartition(".")[2]
+    return None
 
 
 def find_config(name: str, beside: Path = Path(), study: bool = False) -> Path:

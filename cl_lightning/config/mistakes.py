@@ -1,121 +1,98 @@
-"""Finds the key at fault once jsonargparse has refused a config, whose own reports are nested."""
+"""Shortens jsonargparse's report of a mistake, which nests one paragraph for each type it tried."""
 
-import inspect
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, is_dataclass
-from typing import Any, get_args
+import re
+from collections.abc import Iterable
+from dataclasses import is_dataclass
 
-from cl_lightning.config.files import parse_yaml
-from cl_lightning.config.outline import nearest_key
-from cl_lightning.core.configured import import_class, split_entry
-from cl_lightning.core.errors import UserError, did_you_mean
-from cl_lightning.core.settings import constructors, parameters_of, typed
+from cl_lightning.core.configured import import_class
+from cl_lightning.core.errors import did_you_mean
+from cl_lightning.core.settings import setting_types, wrong_type
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.trainer.trainer import StreamTrainer
 
-_SECTIONS = (TaskStreamDataModule, StreamTrainer)
-_STANDARD = ("builtins", "pathlib", "typing")
-_NOT_OFFERED = {
-    "trainer.enable_checkpointing": "The run needs its own checkpoints, in order to resume.",
-    "trainer.enable_autolog_hparams": "The loggers get the run's whole config.",
-    "trainer.use_distributed_sampler": "Each global batch is dealt among the ranks.",
-}
-_TOP = {
+SECTIONS: dict[str, type] = {
+    "trainer": StreamTrainer,
     "model": Method,
     "data": TaskStreamDataModule,
-    "trainer": StreamTrainer,
-    "seed_everything": bool | int,
-    "experiment": str | None,
-    "start_from": str | None,
 }
+_NOT_OFFERED = {
+    "ckpt_path": "fit resumes by itself: give the run as --trainer.default_root_dir. "
+    "To add tasks to a run, use extend.",
+    "trainer.enable_checkpointing": "The run needs its own checkpoints, in order to resume.",
+    "trainer.enable_autolog_hparams": "The loggers get the run's whole config.",
+    "trainer.use_distributed_sampler": "Each global batch is divided among the ranks.",
+}
+_UNKNOWN = (
+    r"unrecognized arguments: --([^=\s]+)"
+    r"|Option '(.+)' is not accepted"
+    r"|Group '(.+)' does not accept option '(.+)'"
+)
+_MISSING = r"arguments are required: ([\w.]+)|Option '([\w.]+)' is required"
+_VALUE = r"(?:Got value: |Given value: |import path string: |Unable to load config ')(.*?)'?$"
 
 
-def name_mistake(layers: Sequence[Mapping[str, Any]], known_keys: Iterable[str]) -> None:
-    """Raise the first mistake that is found. `known_keys` are the parser's own, dotted."""
-    search = _Search([*known_keys, "extends"])
-    for layer in json.loads(json.dumps(layers), parse_constant=str):  # As the parser got them.
-        search.check_keys(layer, _TOP, "")
-    if "model" not in layers[-1]:
-        raise UserError("No method is set. Give model.class_path, or --model METHOD.")
+def reword(report: str, known_keys: Iterable[str]) -> str:
+    """Return one sentence with the key at fault. A report of another kind stays as it is."""
+    # The report goes from the outermost key to the innermost, by way of the classes between them.
+    keys = list(dict.fromkeys(re.findall(r'Parser key "([\w.]+)"', report)))
+    class_paths = re.findall(r"Problem with given class_path '([\w.]+)'", report)
+    unknown, missing = re.search(_UNKNOWN, report), re.search(_MISSING, report)
+
+    if unknown:
+        name = ".".join(filter(None, unknown.groups()))
+        if not class_paths:
+            return _unknown_key(name, [*known_keys, "extends"])
+        cls = import_class(class_paths[-1], object)
+        hint = did_you_mean(name, setting_types(cls))
+        if is_dataclass(cls):
+            return f"Unknown key '{'.'.join(keys)}.{name}'.{hint}"
+        return f"{cls.__name__} has no setting '{name}'.{hint}"
+    if missing and not keys:
+        return "No method is set. Give model.class_path, or --model METHOD."
+    if missing:
+        return f"An entry of {'.'.join(keys)} lacks its {missing[1] or missing[2]}."
+    if not keys:
+        return report
+    return _wrong_value(report, keys, class_paths) or report
 
 
-@dataclass
-class _Search:
-    """Walks configs beside the types of their keys. `named` holds each key's latest class."""
-
-    known: list[str]
-    named: dict[str, type] = field(default_factory=dict)
-
-    def check_keys(self, given: Mapping[str, Any], hints: Mapping[str, Any], at: str) -> None:
-        for name, value in given.items():
-            if reason := _NOT_OFFERED.get(at + name):
-                raise UserError(f"{at}{name} cannot be set. {reason}")
-            if name in hints:
-                self.check(value, hints[name], at + name)
-            elif name.removesuffix("+") not in hints:
-                hint = nearest_key(at + name, self.known) or did_you_mean(name, hints)
-                raise UserError(f"Unknown key '{at}{name}'.{hint}")
-
-    def check(self, value: Any, hint: Any, key: str) -> None:
-        classes = [x for x in _parts(hint) if inspect.isclass(x) and x.__module__ not in _STANDARD]
-        record = next((x for x in classes if is_dataclass(x) or x in _SECTIONS), None)
-        if not classes:
-            typed(key, value, hint)
-        elif isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-            self.check(parse_yaml(value, key), hint, key)
-        elif isinstance(value, str) and "." in value:
-            with suppress(UserError):  # It may as well be a file.
-                self.named[key] = import_class(value, object)
-        elif isinstance(value, list):
-            for item in value:
-                if record:
-                    _check_whole(item, record, key)
-                self.check(item, hint, key)
-        elif isinstance(value, dict) and record:
-            self.check_keys(value, hints_of(record), f"{key}.")
-        elif isinstance(value, dict) and ("class_path" in value or key in self.named):
-            self._check_entry(value, key)
-        elif isinstance(value, dict):
-            for name, item in value.items():
-                self.check(item, hint, f"{key}.{name}")
-        elif record and value is not None:
-            raise UserError(f"{key} is '{value}', but must hold keys with values.")
-        elif value is not None:
-            typed(key, value, hint)
-
-    def _check_entry(self, entry: Any, key: str) -> None:
-        path, arguments = split_entry(entry, key)
-        cls = self.named[key] = import_class(path, object) if path else self.named[key]
-        for name, value in arguments.items():
-            if name not in (hints := hints_of(cls)):
-                raise UserError(
-                    f"{cls.__name__} has no setting '{name}'.{did_you_mean(name, hints)}"
-                )
-            self.check(value, hints[name], f"{key}.{name}")
+def _wrong_value(report: str, keys: list[str], class_paths: list[str]) -> str | None:
+    value = re.search(_VALUE, report.partition(f'"{keys[-1]}"')[2], re.MULTILINE)
+    if not value or len(class_paths) >= len(keys):
+        return None
+    is_item = "import path string" in value[0] and "Given value type: <class 'list'>" in report
+    verb = "holds" if is_item else "is"
+    if class_paths:
+        cls = import_class(class_paths[-1], object)
+        setting = keys[-1]
+        if keys[-2] in ("callbacks", "trainer.readouts"):
+            # Such an entry's name stands only in the value that the report quotes.
+            names = re.findall(rf"'([^']+)': {{'class_path': '{class_paths[-1]}'", report)
+            keys = [*keys[:-1], "|".join(dict.fromkeys(names)), setting]
+        return wrong_type(".".join(keys), value[1], setting_types(cls)[setting], verb)
+    section, *path = keys[0].split(".")
+    if section not in SECTIONS or not path:
+        return None
+    hint = SECTIONS[section]
+    for name in path:
+        hint = setting_types(hint)[name]
+    return wrong_type(keys[0], value[1], hint, verb)
 
 
-def _check_whole(entry: Any, record: type, key: str) -> None:
-    if not isinstance(entry, dict):
-        raise UserError(f"{key} holds '{entry}', where an entry with keys is expected.")
-    for name, parameter in parameters_of(record).items():
-        if parameter.default is parameter.empty and name not in entry:
-            raise UserError(f"An entry of {key} lacks its {name}.")
-
-
-def _parts(hint: Any) -> list[Any]:
-    """Return the types that a type is made of."""
-    return [x for part in get_args(hint) for x in _parts(part)] if get_args(hint) else [hint]
-
-
-def hints_of(cls: type) -> dict[str, Any]:
-    """Return the type of each argument, also of those that `**kwargs` hands on."""
-    hints: dict[str, Any] = {}
-    for parameters in constructors(cls):
-        own = [x for x in list(parameters.values())[1:] if x.kind is not x.VAR_KEYWORD]
-        hints = {x.name: Any if x.annotation is x.empty else x.annotation for x in own} | hints
-        if len(own) == len(parameters) - 1:
-            break
-    return hints
+def _unknown_key(key: str, known_keys: list[str]) -> str:
+    """Suggest the same key in another section, or else correct the first part that is unknown."""
+    if key in _NOT_OFFERED:
+        return f"{key} cannot be set. {_NOT_OFFERED[key]}"
+    parts = key.split(".")
+    for known in known_keys:
+        if known.rpartition(".")[2] == parts[-1]:
+            return f"Unknown key '{key}'. Did you mean '{known}'?"
+    section = ""
+    for part in parts:
+        inside = [known.removeprefix(section) for known in known_keys if known.startswith(section)]
+        names = {known.partition(".")[0] for known in inside}
+        if part not in names:
+            return f"Unknown key '{key}'.{did_you_mean(part, names, prefix=section)}"
+        section += f"{part}."
+    return f"Unknown key '{key}'."

@@ -1,9 +1,8 @@
 """What a setting may be, and what it means beyond its run. Both are declared on its type."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping, Sized
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum, auto
 from itertools import cycle
 from types import NoneType, UnionType
@@ -12,6 +11,15 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from jsonargparse import ArgumentError, ArgumentParser
 
 from cl_lightning.core.errors import UserError, check_choice, check_range, did_you_mean, listing
+
+_TYPE_WORDS = {
+    NoneType: "null",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    bool: "true or false",
+    dict: "keys with values",
+}
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,14 @@ class Range:
 
     def __repr__(self) -> str:
         """Word the bounds, since `--help` prints them."""
-        bounds = (f"{name} {x}" for name, x in vars(self).items() if x is not None)
+        bounds = [f"{name} {bound}" for name, bound in vars(self).items() if bound is not None]
         return " and ".join(bounds).replace("_", " ") or "finite"
+
+    def check(self, name: str, value: Any) -> None:
+        if isinstance(value, Sized) and not isinstance(value, str):
+            check_range(f"the number of {name}", len(value), **vars(self))
+        else:
+            check_range(name, value, **vars(self))
 
 
 Count = Annotated[int, Range(at_least=1)]
@@ -72,34 +86,55 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 
 def constructors(cls: type) -> Iterator[Mapping[str, inspect.Parameter]]:
     """Yield the parameters of a class's constructor, and then of its bases'."""
-    return (parameters_of(vars(x)["__init__"]) for x in cls.__mro__[:-1] if "__init__" in vars(x))
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            yield parameters_of(vars(base)["__init__"])
+
+
+def setting_types(cls: type) -> dict[str, Any]:
+    """Return the type of each argument of a class, also of those that `**kwargs` hands on."""
+    types: dict[str, Any] = {}
+    for parameters in constructors(cls):
+        takes_kwargs = False
+        for parameter in list(parameters.values())[1:]:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                takes_kwargs = True
+            else:
+                is_untyped = parameter.annotation is parameter.empty
+                types.setdefault(parameter.name, Any if is_untyped else parameter.annotation)
+        if not takes_kwargs:
+            break
+    return types
 
 
 def settings_with(role: Role, cls: type) -> list[str]:
     """Return the settings to which a class, or one of its bases, gives a role."""
-    hints = [(name, x.annotation) for own in constructors(cls) for name, x in own.items()]
+    hints = []
+    for parameters in constructors(cls):
+        hints += [(name, parameter.annotation) for name, parameter in parameters.items()]
     hints += inspect.get_annotations(cls).items()
-    return list({name: None for name, x in hints if role in getattr(x, "__metadata__", ())})
+    names = [name for name, hint in hints if role in getattr(hint, "__metadata__", ())]
+    return list(dict.fromkeys(names))
 
 
 def check_setting(name: str, value: Any, hint: Any) -> None:
     """Refuse a value outside the ranges and choices that its type declares."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        for bounds in (vars(x) for x in parts if isinstance(x, Range)):
-            if isinstance(value, Sized) and not isinstance(value, str):
-                check_range(f"the number of {name}", len(value), **bounds)
-            else:
-                check_range(name, value, **bounds)
+        for part in parts:
+            if isinstance(part, Range):
+                part.check(name, value)
         check_setting(name, value, parts[0])
     elif origin is Literal:
         check_choice(name, value, hint)
     elif origin in (Union, UnionType):
-        if value is not None and len(kinds := set(parts) - {NoneType}) == 1:
-            check_setting(name, value, *kinds)
+        types = set(parts) - {NoneType}
+        if value is not None and len(types) == 1:
+            check_setting(name, value, types.pop())
     elif origin is tuple and isinstance(value, list | tuple):
-        for item, part in zip(value, cycle(x for x in parts if x is not ...)):
-            check_setting(f"an entry of {name}", item, part)
+        item_types = [part for part in parts if part is not ...]
+        for item, item_type in zip(value, cycle(item_types)):
+            check_setting(f"an entry of {name}", item, item_type)
     elif origin is dict and isinstance(value, dict):
         for key, item in value.items():
             check_setting(f"{name}.{key}", item, parts[1])
@@ -118,22 +153,47 @@ def typed(name: str, value: Any, hint: Any) -> Any:
     try:
         return parser.parse_object({"value": value}).value
     except ArgumentError as error:
-        kinds = dict.fromkeys(_in_words(hint))
-        nearest = did_you_mean(str(value), re.findall(r"'(\w+)'", " ".join(kinds)))
-        raise UserError(
-            f"{name} is '{value}', but must be {' or '.join(kinds)}.{nearest}"
-        ) from error
+        raise UserError(wrong_type(name, value, hint)) from error
 
 
-def _in_words(hint: Any) -> list[str]:
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin in (Annotated, Union, UnionType):
-        return [x for part in parts[: 1 if origin is Annotated else None] for x in _in_words(part)]
-    if origin is Literal:
-        return [f"one of {listing(map(repr, parts), limit=30)}"]
-    if origin in (tuple, list):
-        count = f"{len(parts)} entries" if parts[1:] and ... not in parts else "entries"
-        return [f"a list of {count} (each {' or '.join(_in_words(parts[0]))})"]
-    words = {NoneType: "null", int: "a whole number", float: "a number", str: "text"}
-    words |= {bool: "true or false", dict: "keys with values"}
-    return [words.get(origin or hint) or f"a {getattr(hint, '__name__', hint)}"]
+def wrong_type(name: str, value: Any, hint: Any, verb: str = "is") -> str:
+    """Say that a setting's value is not of its type, and what that type allows."""
+    types = _alternatives(hint)
+    if all(map(is_dataclass, types)):
+        return f"{name} {verb} '{value}', but must hold keys with values."
+    choices: list[str] = []
+    for alternative in types:
+        if get_origin(alternative) is Literal:
+            choices += map(str, get_args(alternative))
+    suggestion = did_you_mean(str(value), choices)
+    return f"{name} {verb} '{value}', but must be {_in_words(hint)}.{suggestion}"
+
+
+def _alternatives(hint: Any) -> list[Any]:
+    """Return the types that a union allows, without their annotations."""
+    if get_origin(hint) is Annotated:
+        return _alternatives(get_args(hint)[0])
+    if get_origin(hint) not in (Union, UnionType):
+        return [hint]
+    types = []
+    for part in get_args(hint):
+        types += _alternatives(part)
+    return types
+
+
+def _in_words(hint: Any) -> str:
+    words = []
+    for alternative in _alternatives(hint):
+        origin, parts = get_origin(alternative), get_args(alternative)
+        if origin is Literal:
+            words.append(f"one of {listing(map(repr, parts), limit=30)}")
+        elif origin in (tuple, list):
+            has_fixed_length = len(parts) > 1 and ... not in parts
+            entries = f"{len(parts)} entries" if has_fixed_length else "entries"
+            words.append(f"a list of {entries} (each {_in_words(parts[0])})")
+        elif is_dataclass(alternative):
+            words.append(_TYPE_WORDS[dict])
+        else:
+            class_name = getattr(alternative, "__name__", alternative)
+            words.append(_TYPE_WORDS.get(origin or alternative, f"a {class_name}"))
+    return " or ".join(dict.fromkeys(words))

@@ -2,17 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from cl_lightning.backbone.loading.names import load_backbone, loading_once
 from cl_lightning.backbone.loading.published import PRESETS
-from cl_lightning.config.fit_parser import FitParser
+from cl_lightning.config.fit_config import Components, FitConfig
 from cl_lightning.core.errors import UserError, first_line, listing
 from cl_lightning.data.sources.registry import LAYOUTS
 from cl_lightning.runs.folder import RESULTS
@@ -25,34 +24,7 @@ logger = logging.getLogger(__name__)
 
 _FAULTS_SHOWN = 10
 #: A method needs some backbone to be built, also when only its settings are wanted.
-_STAND_IN = "vit_tiny_patch16_224:random"
-
-
-class _OnTheCPU(FitParser):
-    """The machine that starts a study need not have its GPUs."""
-
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        own = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
-        self.trainer_class = InferenceTrainer
-        return super().instantiate_trainer(**own, logger=False, plugins=[LightningEnvironment()])
-
-
-class _WithoutInputs(_OnTheCPU):
-    """Builds a run whose weights and images may be gone, as for a table from another machine."""
-
-    def __init__(self, arguments: Sequence[str], can_load: Callable[[str], bool]) -> None:
-        self._can_load = can_load
-        super().__init__(arguments)
-
-    def before_instantiate_classes(self) -> None:
-        backbone = self.config.get("model.init_args.backbone")
-        self.missing_backbone: str | None = None
-        if isinstance(backbone, str) and not self._can_load(backbone):
-            self.missing_backbone = backbone
-            self.config.model.init_args.backbone = _STAND_IN
-        data = self.config.data
-        if data.root is None and isinstance(data.source, str) and data.source in LAYOUTS:
-            data.root = Path(self.config.trainer.default_root_dir, "images that are gone")
+_PLACEHOLDER_BACKBONE = "vit_tiny_patch16_224:random"
 
 
 class Statuses:
@@ -98,22 +70,37 @@ class Statuses:
         if not job.folder.exists():
             return RunStatus("missing")
         try:
-            cli = _WithoutInputs(job.command_line(), self._can_load)
-            assert isinstance(cli.trainer, InferenceTrainer)
-            status = cli.trainer.status(
-                cli.model,
-                cli.datamodule,
-                cli.config.start_from,
+            config = FitConfig(job.command_line())
+            missing_backbone = self._replace_missing_inputs(config)
+            components = config.instantiate()
+            status = _cpu_trainer(components).status(
+                components.method,
+                components.data,
+                config.settings.start_from,
                 self._accept_changed_code,
                 experiment=job.experiment,
-                missing_weights=_recorded_names(cli.missing_backbone),
+                missing_weights=_recorded_names(missing_backbone),
             )
         except UserError:
             # A mistake or a damaged file is no reason to replace a run. `fit` will name it.
             return RunStatus("unfinished")
-        if cli.missing_backbone and status.kind == "finished":
-            self._unchecked.add(cli.missing_backbone)
+        if missing_backbone and status.kind == "finished":
+            self._unchecked.add(missing_backbone)
         return status
+
+    def _replace_missing_inputs(self, config: FitConfig) -> str | None:
+        """Let a run be built without its weights and images, as for a table from another machine.
+
+        Returns the backbone's name if that cannot be loaded.
+        """
+        settings = config.settings
+        if settings.data.root is None and settings.data.source in tuple(LAYOUTS):
+            settings.data.root = Path(settings.trainer.default_root_dir, "images that are gone")
+        backbone = settings.get("model.init_args.backbone")
+        if not isinstance(backbone, str) or self._can_load(backbone):
+            return None
+        settings.model.init_args.backbone = _PLACEHOLDER_BACKBONE
+        return backbone
 
     def _can_load(self, backbone: str) -> bool:
         if backbone not in self._load_errors:
@@ -123,6 +110,19 @@ class Statuses:
             except UserError as error:
                 self._load_errors[backbone] = first_line(error)
         return self._load_errors[backbone] is None
+
+
+def _cpu_trainer(components: Components) -> InferenceTrainer:
+    """The machine that starts a study need not have its GPUs."""
+    return components.make_trainer(
+        InferenceTrainer,
+        accelerator="cpu",
+        devices=1,
+        num_nodes=1,
+        strategy="auto",
+        logger=False,
+        plugins=[LightningEnvironment()],
+    )
 
 
 def _version_of_results(job: Job) -> tuple[int, int] | None:
@@ -149,11 +149,12 @@ def check_jobs(jobs: Iterable[Job]) -> None:
     with loading_once(), _silent():
         for job in {x.arguments: x for x in jobs}.values():
             try:
-                cli = _OnTheCPU(job.command_line())
-                assert isinstance(cli.trainer, InferenceTrainer)
-                if cli.config.trainer.fast_dev_run:
+                config = FitConfig(job.command_line())
+                components = config.instantiate()
+                trainer = _cpu_trainer(components)
+                if config.settings.trainer.fast_dev_run:
                     raise UserError("trainer.fast_dev_run keeps no results. Use --dry_run.")
-                cli.trainer.check(cli.model, cli.datamodule, job.seed)
+                trainer.check(components.method, components.data, job.seed)
             except UserError as error:
                 faults[str(error)].append(job.experiment)
     if faults:

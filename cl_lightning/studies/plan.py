@@ -10,12 +10,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from cl_lightning.config.layers import Layers
-from cl_lightning.config.mistakes import hints_of
-from cl_lightning.config.outline import pairs
-from cl_lightning.core.configured import import_class
+from cl_lightning.config.layers import Layers, flag_pairs
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean
-from cl_lightning.methods.bases.method import Method
+from cl_lightning.core.settings import setting_types
 from cl_lightning.studies.spec import MAX_RUNS, Search, Study, as_flag, as_text, refuse_own_flag
 
 #: The share of the training images on which a search is scored, unless the configs name one.
@@ -101,7 +98,7 @@ def cells_of(
     """Return the table's cells. `flags` come from the command line, and go to every run."""
     for name in only:
         check_choice("a name after --only", name, [*study.experiments, *filter(None, study.data)])
-    for flag, _ in pairs(flags):
+    for flag, _ in flag_pairs(flags):
         refuse_own_flag(flag.removeprefix("--"))
     rows, columns = (
         [x for x in y if x in only] or list(y) for y in (study.experiments, study.data)
@@ -160,15 +157,11 @@ def _cell(
 
 def _outline(arguments: Sequence[str]) -> tuple[set[str], bool]:
     """Return the settings that a run's method has, and whether the run holds images out."""
-    layers = Layers(arguments).settings
-    shares = [
-        x["data"].get("validation_fraction") for x in layers if isinstance(x.get("data"), dict)
-    ]
-    last = next((x for x in reversed(shares) if x is not None), 0)
-    if "model" not in layers[-1]:
+    layers = Layers(arguments)
+    if layers.model.method is None:
         raise UserError("No method is set. Name a config that has one, or give the flag `model`.")
-    method = import_class(layers[-1]["model"]["class_path"], Method)
-    return set(hints_of(method)), str(last) not in ("0", "0.0")
+    holds_out = str(layers.data.get("validation_fraction") or 0) not in ("0", "0.0")
+    return set(setting_types(layers.model.method)), holds_out
 
 
 def _applies(key: str, settings: Collection[str]) -> bool:

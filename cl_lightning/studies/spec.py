@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cl_lightning
 from cl_lightning.config.files import find_config, parse_yaml, read_yaml
-from cl_lightning.config.outline import method_summaries
 from cl_lightning.config.variables import expand_variables
 from cl_lightning.core.errors import UserError, check_choice, check_range, did_you_mean, listing
 from cl_lightning.core.settings import typed
@@ -84,7 +84,7 @@ class Study:
         stem = data.partition("/")[0]
 
         def config(name: str) -> str:
-            if name in method_summaries() or name.rpartition(".")[0] in modules:
+            if name in cl_lightning.__all__ or name.rpartition(".")[0] in modules:
                 return f"--model={name}"
             # As in a config's `extends`, but the working folder counts too.
             folder = self.path.parent if (self.path.parent / name).is_file() else Path()

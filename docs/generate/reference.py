@@ -9,9 +9,9 @@ from io import StringIO
 
 import cl_lightning as cl
 from cl_lightning.cli.commands import COMMANDS
+from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.cli.main import main
 from cl_lightning.config.files import bundled_configs, bundled_studies, summary_of
-from cl_lightning.config.outline import method_summaries
 from cl_lightning.reporting.runs import label_of
 from cl_lightning.studies.spec import read_study
 
@@ -54,7 +54,7 @@ def api() -> dict[str, str]:
         return f"::: cl_lightning.{modules.pop(name)}.{name}\n    options:{lines}"
 
     intro = "Each is `cl_lightning.NAME`, and its arguments are its `model` settings."
-    entries = (entry(x, heading_level=2, members="false") for x in method_summaries())
+    entries = (entry(x.__name__, heading_level=2, members="false") for x in shipped_methods())
     found = {"reference/methods.md": ["# Methods' settings", intro, *entries]}
     for path, (title, sections) in SECTIONS.items():
         found[path] = [f"# {title}", "Each is `cl_lightning.NAME`. What is not listed may move."]

@@ -1,6 +1,5 @@
-"""Help, lists and misspelt flags answer without torch, from an outline that matches the code."""
+"""Help and mistakes in a command's flags answer without torch."""
 
-import inspect
 import re
 
 import pytest
@@ -8,9 +7,7 @@ import pytest
 from cl_lightning.backbone.loading import names
 from cl_lightning.bench.workload import SIZES
 from cl_lightning.cli.commands import COMMANDS
-from cl_lightning.cli.listing import shipped_methods
-from cl_lightning.config import outline
-from cl_lightning.config.mistakes import hints_of
+from cl_lightning.cli.flags import Command
 from tests.formats.inputs import printed
 from tests.helpers import command
 
@@ -26,16 +23,13 @@ def flags(command):
     [
         ("--help", 0, "predict"),
         ("--version", 0, "cl-lightning 0"),
-        ("list", 0, "HiDePrompt"),
         ("cache", 0, "Features: 0"),
         ("fit --config quickstart --help", 0, "--data.root"),
         ("predict --help", 0, "--top_k"),
         ("predict --ckpt_path run photo.jpg --topk 3", 2, "'--top_k'"),
-        ("fit --confg quickstart", 2, "'config'"),
-        ("fit --config quickstart --data.num_task 3", 2, "'data.num_tasks'"),
-        ("prepare --config quickstart --trainer.device=2", 2, "'trainer.devices'"),
-        ("fit --config quickstart --model.epoch 3", 2, "HiDePrompt has no setting 'epoch'"),
-        ("extend --ckpt_path a --trainer.default_root_dir b --data.rot c", 2, "'data.root'"),
+        ("fit", 2, "--config quickstart"),
+        ("study -c study.yaml --out table --dryrun", 2, "'--dry_run'"),
+        ("predict --ckpt_path run photo.jpg --top_k many", 2, "must be a whole number"),
     ],
 )
 def test_an_answer_needs_no_torch(line, status, words):
@@ -58,32 +52,54 @@ def test_the_help_of_fit_is_short_and_the_rest_comes_on_request(cli):
     assert "--trainer" not in data
 
 
-def test_the_outline_lets_every_flag_of_the_parser_pass():
-    everything = flags("fit")
-    assert len(everything) > 100
-    outline.refuse_unknown_flags(everything, ["import", "overwrite", "accept_changed_code"])
-
-
-def test_the_outline_has_each_methods_settings_and_summary():
-    assert len(shipped_methods()) > 25
-    for method in shipped_methods():
-        assert outline.method_settings(method.__name__) == set(hints_of(method)), method
-        summary = inspect.getdoc(method).splitlines()[0]
-        assert outline.method_summaries()[method.__name__] == summary
-
-
 @pytest.mark.parametrize(
-    "line",
+    ("line", "words"),
     [
-        "--config quickstart --model.module lora --model NME",
-        "--config small/nme --model.class_path cl_lightning.RanPAC --model.init_args.adapt false",
-        "--config quickstart --model my.Method --model.own 1",
-        "--config quickstart --data.source.own 1 --trainer.callbacks+=my.Callback",
-        "--model.help EvoPrompt",
+        ("fit --confg quickstart", "'config'"),
+        ("fit --config quickstart --data.num_task 3", "'data.num_tasks'"),
+        ("prepare --config quickstart --trainer.device=2", "'trainer.devices'"),
+        ("fit --config quickstart --model.epoch 3", "HiDePrompt has no setting 'epoch'"),
+        ("extend --ckpt_path run", "required: --trainer.default_root_dir."),
+        ("test --ckpt_path run --data.source cifar100", "must be one of 'folder', 'manifest'"),
+        ("cache --clear --drop run", "either --clear or --drop"),
     ],
 )
-def test_what_the_outline_cannot_judge_is_left_to_the_parser(line):
-    assert outline.refuse_unknown_flags(line.split()) is None
+def test_a_wrong_flag_is_named(cli, line, words):
+    cli(*line.split()).refused(words)
+
+
+def parsed(name, *words):
+    return Command(name, COMMANDS[name]).parse(words)
+
+
+def test_paths_may_stand_anywhere_among_the_flags():
+    line = "a.jpg --unknown b.jpg --top_k 3 c.jpg --ckpt_path=r -- --d"
+    call = parsed("predict", *line.split())
+    assert call.args == (["a.jpg", "b.jpg", "c.jpg", "--d"],)
+    assert call.keywords.items() >= {"unknown": True, "top_k": 3, "ckpt_path": "r"}.items()
+
+
+@pytest.mark.parametrize("text", ["null", "010", "a: b", "[2024]", "true", "-1"])
+def test_text_stays_text(text):
+    call = parsed("edit", "--ckpt_path", text, "--out=new", "--remove", text, f"--remove={text}")
+    assert (call.keywords["ckpt_path"], call.keywords["remove"]) == (text, [text, text])
+    assert parsed("test", "--ckpt_path=r", "--data.root", text).keywords["data"].root == text
+
+
+def test_a_study_leaves_the_flags_of_fit_to_its_runs():
+    line = "--only a b --data.root x -c s.yaml --dry_run --model.lr=1 --out t -c fast"
+    given = parsed("study", *line.split()).keywords
+    assert given["fit_flags"] == ["--data.root", "x", "--model.lr=1"]
+    assert (given["only"], given["config"]) == (["a", "b"], ["s.yaml", "fast"])
+
+
+def test_list_groups_configs_by_method_and_filters(cli):
+    sections = cli("list", "l2p", "CIFAR").ok().out.split("\n\n")
+    [l2p] = [section for section in sections if section.startswith("Configs of L2P")]
+    assert re.findall(r"(?m)^  (\S+)", l2p)[0] == "l2p_cifar"
+    assert "  hide/l2p_cifar " in l2p
+    assert "l2p_five_datasets" not in l2p
+    cli("list", "nothing-like-it").refused("nothing-like-it")
 
 
 def test_every_command_has_help_and_bench_names_its_sizes(cli):

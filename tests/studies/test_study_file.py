@@ -6,18 +6,13 @@ import pytest
 import torch
 
 from cl_lightning.config.files import bundled_studies
-from cl_lightning.config.fit_parser import FitParser
+from cl_lightning.config.fit_config import FitConfig
 from cl_lightning.studies import executors
 from cl_lightning.studies.plan import cells_of, file_name
 from cl_lightning.studies.spec import read_study
 from tests.helpers import mostly_slow
 
 TINY = {"experiments": ["tiny.yaml"]}
-
-
-class _Unbuilt(FitParser):
-    def instantiate_classes(self):
-        """Load no weights."""
 
 
 def cells(text, *flags, only=()):
@@ -104,7 +99,7 @@ def test_the_more_particular_setting_wins():
         "--data.root=y",
     )
     [job] = cell.finals(cell.settings[0])
-    config = _Unbuilt(job.command_line()).config
+    config = FitConfig(job.command_line()).settings
     model, data = config.model.init_args, config.data
     assert (model.epochs, model.lr, data.batch_size, data.num_tasks) == (7, 0.25, 3, 4)
     assert str(data.root) == "y"
@@ -130,7 +125,7 @@ def test_each_gpu_gets_a_process(monkeypatch):
 def test_a_bundled_study_resolves_to_the_streams_that_it_names(name):
     study = read_study(name)
     for cell in cells_of(study, Path("out"), (), (), ()):
-        data = _Unbuilt(cell.finals({})[0].command_line()).config.data
+        data = FitConfig(cell.finals({})[0].command_line()).settings.data
         source, _, tasks = cell.data.partition("/")
         assert not tasks or data.num_tasks == int(tasks)
         if source in ("cifar", "imagenet_r"):

@@ -1,58 +1,101 @@
-"""`cl-lightning test`."""
+"""`cl-lightning test` and `cl-lightning analyse`, which score a run on the same images."""
 
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
 
-from lightning.pytorch import seed_everything
+from cl_lightning.cli.flags import (
+    AllowedImports,
+    CkptPath,
+    Flag,
+    FrozenPrecisionChoice,
+    MovedBackbone,
+)
 
-from cl_lightning.cli.parser import Given
-from cl_lightning.cli.printing import print_test_results
-from cl_lightning.cli.stored.opening import frozen_precision, section
-from cl_lightning.core.configured import import_modules
-from cl_lightning.core.errors import UserError
-from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.inference.scored_images import data_to_score
-from cl_lightning.methods.bases.method import Method
-from cl_lightning.readouts.base import Readout
-from cl_lightning.runs.run import Run
-from cl_lightning.trainer.inference_trainer import InferenceTrainer
-from cl_lightning.trainer.precision import find_device, frozen_for_use
+ManifestSetting = Annotated[str | None, Flag("For a manifest, as in fit.", "NAME")]
 
 
-def evaluate(given: Given) -> None:
-    run = open_for_scoring(given)
+@dataclass(frozen=True)
+class DataFlags:
+    """Which images are scored, and how they are read. What is None stays as in the run."""
+
+    root: Annotated[
+        str | None, Flag("Other labelled images, or where the run's have moved.", "PATH")
+    ] = None
+    source: Annotated[
+        Literal["folder", "manifest"] | None,
+        Flag("Read data.root so, whatever the run read.", "{folder,manifest}"),
+    ] = None
+    skip_unreadable: Annotated[bool | None, Flag("Leave out broken images.", "BOOL")] = None
+    path_column: ManifestSetting = None
+    label_column: ManifestSetting = None
+    split_column: ManifestSetting = None
+    image_folder: ManifestSetting = None
+    image_suffix: ManifestSetting = None
+    encoding: ManifestSetting = None
+    strict_manifest: Annotated[bool | None, Flag("For a manifest, as in fit.", "BOOL")] = None
+    batch_size: Annotated[int | None, Flag("The global batch.", "N")] = None
+    num_workers: Annotated[int | None, Flag("Loader processes per device.", "N")] = None
+
+
+@dataclass(frozen=True)
+class DeviceFlags:
+    """Where, and in which precision, the images are scored."""
+
+    accelerator: Annotated[str, Flag("cpu, gpu, mps or auto.", "KIND")] = "auto"
+    precision: Annotated[str | None, Flag("By default, the run's.", "KIND")] = None
+    frozen_precision: FrozenPrecisionChoice = "run"
+
+
+@dataclass(frozen=True)
+class ClusterFlags(DeviceFlags):
+    """The same, on any number of devices."""
+
+    devices: Annotated[str, Flag("Devices per node.", "N")] = "1"
+    num_nodes: Annotated[int, Flag("Nodes.", "N")] = 1
+
+
+def evaluate(
+    ckpt_path: CkptPath,
+    data: DataFlags,
+    trainer: ClusterFlags,
+    backbone: MovedBackbone = None,
+    imports: AllowedImports = (),
+) -> None:
+    """Score a run on the stream that it learned, or on other labelled images."""
+    from cl_lightning.cli.printing import print_test_results
+    from cl_lightning.cli.stored.scoring import open_for_scoring
+
+    run = open_for_scoring(ckpt_path, backbone, imports, asdict(data), asdict(trainer))
     results = run.trainer.test(run.method, run.data)
     if run.trainer.is_global_zero:
         print_test_results(results)
 
 
-class Opened(NamedTuple):
-    """A stored run, ready to be scored."""
+def analyse(
+    ckpt_path: CkptPath,
+    out: Annotated[str, Flag("Gets index.html, classes.csv and plots.", "FOLDER")],
+    data: DataFlags,
+    trainer: DeviceFlags,
+    photos: Annotated[bool, Flag("Put the photos of the worst mistakes on the page.")] = False,
+    overwrite: Annotated[bool, Flag("Replace an earlier analysis.")] = False,
+    backbone: MovedBackbone = None,
+    imports: AllowedImports = (),
+) -> None:
+    """Explain a finished run: classes, confusions, recency, routing, calibration, mistakes."""
+    from cl_lightning.cli.stored.scoring import open_for_scoring
+    from cl_lightning.inference.analysis import examine
+    from cl_lightning.reporting.analysis import analysis_files, headline
+    from cl_lightning.reporting.files import refuse_taken, write_files
 
-    trainer: InferenceTrainer
-    method: Method
-    readouts: dict[str, Readout]
-    data: TaskStreamDataModule
-
-
-def open_for_scoring(given: Given) -> Opened:
-    """Load `--ckpt_path`, with its own images or those that the flags name."""
-    modules = import_modules(given["import"])
-    run = Run.open(given["ckpt_path"])
-    checkpoint = run.checkpoint
-    config = checkpoint["config"]
-    seed_everything(config["seed_everything"], verbose=False)  # It may have ordered the tasks.
-    method = run.method(given["model.backbone"], modules)
-    options, stored = section(given, "trainer"), config["trainer"]
-    if "precision" not in options:
-        options |= {"precision": stored["precision"], "tf32": bool(stored.get("tf32"))}
-    device = find_device(options["accelerator"])
-    options["frozen_precision"] = frozen_for_use(frozen_precision(given), device, stored)
-    options.setdefault("devices", 1)
-    readouts = run.readouts(modules)
-    try:
-        trainer = InferenceTrainer(**options, readouts={**readouts})
-    except ValueError as error:
-        raise UserError(str(error)) from error
-
-    data = data_to_score(checkpoint, method, section(given, "data"), modules)
-    return Opened(trainer, method, readouts, data)
+    folder = Path(out).expanduser().absolute()
+    if not overwrite:
+        refuse_taken(folder, ["index.html", "classes.csv"])
+    path = Path(ckpt_path).expanduser().absolute()
+    name = path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
+    run = open_for_scoring(ckpt_path, backbone, imports, asdict(data), asdict(trainer))
+    with run.trainer.inference_context(run.method, run.data.pipeline) as passes:
+        analysis = examine(run.method, run.readouts, run.data, passes, name, with_photos=photos)
+    write_files(folder, analysis_files(analysis), overwrite)
+    for label, value in headline(analysis).items():
+        print(f"{label}: {value}")

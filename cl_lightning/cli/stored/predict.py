@@ -5,81 +5,115 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from cl_lightning.cli.parser import Given
-from cl_lightning.cli.stored.opening import frozen_precision, predictor_for
-from cl_lightning.core.errors import RunError, UserError, check_range, escape_controls, listing
+from cl_lightning.cli.flags import (
+    AllowedImports,
+    CkptPath,
+    Flag,
+    FrozenPrecisionChoice,
+    MovedBackbone,
+    TaskName,
+)
+from cl_lightning.core.configured import import_modules
+from cl_lightning.core.errors import RunError, UserError, escape_controls, listing
+from cl_lightning.core.settings import Count
 from cl_lightning.core.text import no_formula
-from cl_lightning.data.images.decoding import UnreadableImage
-from cl_lightning.inference.predictor import Prediction
-from cl_lightning.trainer.precision import find_device
+
+if TYPE_CHECKING:
+    from cl_lightning.inference.predictor import Prediction
 
 logger = logging.getLogger(__name__)
 
-#: Takes a path, the label to give, and the prediction.
-Writer = Callable[[str, str, Prediction], object]
 
+def predict(
+    paths: Annotated[Sequence[str], Flag("The images to classify.", "IMAGE_OR_FOLDER")],
+    /,
+    ckpt_path: CkptPath,
+    top_k: Annotated[Count, Flag("Classes to give for each image.", "K")] = 1,
+    unknown: Annotated[bool, Flag("Give no label to an image of no known class.")] = False,
+    format: Annotated[Literal["csv", "jsonl"], Flag("CSV, or JSON Lines.", "{csv,jsonl}")] = "csv",
+    task: TaskName = None,
+    batch_size: Annotated[int, Flag("Images per pass.", "N", "--data.batch_size")] = 32,
+    accelerator: Annotated[
+        Literal["auto", "cpu", "gpu", "cuda", "mps"],
+        Flag("cpu, gpu, mps or auto.", "KIND", "--trainer.accelerator"),
+    ] = "auto",
+    frozen_precision: FrozenPrecisionChoice = "run",
+    backbone: MovedBackbone = None,
+    imports: AllowedImports = (),
+) -> None:
+    """Classify image files, and all images below folders. Results go to stdout."""
+    from cl_lightning.data.images.decoding import UnreadableImage
+    from cl_lightning.inference.predictor import Predictor
+    from cl_lightning.trainer.precision import find_device
 
-def predict(given: Given) -> None:
-    check_range("top_k", given["top_k"], at_least=1)
-    predictor = predictor_for(
-        given,
-        device=find_device(given["trainer.accelerator"]),
-        batch_size=given["data.batch_size"],
-        frozen_precision=frozen_precision(given),
+    predictor = Predictor(
+        ckpt_path,
+        task,
+        backbone=backbone,
+        allow_imports=import_modules(imports),
+        device=find_device(accelerator),
+        batch_size=batch_size,
+        frozen_precision=frozen_precision,
     )
-    if given["unknown"]:
+    if unknown:
         predictor.require_novelty()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that is not valid text goes out as the bytes that it came as.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
-    top_k = min(given["top_k"], len(predictor.class_names))
-    write, done, failed = None, 0, 0
-    for path, outcome in predictor.classify_files(given["paths"], top_k):
-        if isinstance(outcome, UnreadableImage):
-            logger.warning("Cannot read %s: %s.", path, outcome.reason)
-            failed += 1
+    top_k = min(top_k, len(predictor.class_names))
+    print_prediction = _print_csv if format == "csv" else _print_jsonl
+    classified, unreadable = 0, 0
+    for path, result in predictor.classify_files(paths, top_k):
+        if isinstance(result, UnreadableImage):
+            logger.warning("Cannot read %s: %s.", path, result.reason)
+            unreadable += 1
         else:
-            write = write or _WRITERS[given["format"]](top_k)
-            write(path, "" if given["unknown"] and outcome.unknown else outcome.label, outcome)
-            done += 1
-        if (done + failed) % predictor.batch_size == 0:
+            if format == "csv" and classified == 0:
+                _print_csv_header(top_k)
+            print_prediction(path, "" if unknown and result.unknown else result.label, result)
+            classified += 1
+        if (classified + unreadable) % predictor.batch_size == 0:
             sys.stdout.flush()
-    if failed:
-        raise RunError(f"{failed} file(s) could not be read; {done} were classified.")
-    if not done:
-        raise UserError(f"There is no image in {listing(given['paths'])}.")
+    if unreadable:
+        raise RunError(f"{unreadable} file(s) could not be read; {classified} were classified.")
+    if not classified:
+        raise UserError(f"There is no image in {listing(paths)}.")
 
 
-def _csv_writer(top_k: int) -> Writer:
-    def write_row(cells: Sequence[str]) -> None:
-        # With the usual line ending, the module quotes cells that hold either kind of line break.
-        csv.writer(line := io.StringIO()).writerow(cells)
-        row = line.getvalue().removesuffix("\r\n")
-        print(escape_controls(row) if sys.stdout.isatty() else row)
-
-    def write(path: str, label: str, prediction: Prediction) -> None:
-        top = [(label, prediction.confidence), *prediction.top[1:]]
-        cells = (cell for name, share in top for cell in (no_formula(name), f"{share:.4f}"))
-        novelty = "" if prediction.novelty is None else f"{prediction.novelty:.4f}"
-        write_row([no_formula(path), *cells, novelty])
-
-    ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-    write_row(
-        ["path", *(name + rank for rank in ranks for name in ("label", "confidence")), "novelty"]
-    )
-    return write
+def _print_csv_header(top_k: int) -> None:
+    cells = ["path", "label", "confidence"]
+    for rank in range(2, top_k + 1):
+        cells += [f"label_{rank}", f"confidence_{rank}"]
+    _print_csv_row([*cells, "novelty"])
 
 
-def _jsonl_writer(top_k: int) -> Writer:
-    def write(path: str, label: str, prediction: Prediction) -> None:
-        top = [{"label": name, "confidence": round(share, 6)} for name, share in prediction.top]
-        novelty = prediction.novelty and round(prediction.novelty, 6)
-        print(json.dumps({"path": path, **top[0], "label": label, "top": top, "novelty": novelty}))
+def _print_csv(path: str, label: str, prediction: "Prediction") -> None:
+    cells = [no_formula(path)]
+    for name, confidence in [(label, prediction.confidence), *prediction.top[1:]]:
+        cells += [no_formula(name), f"{confidence:.4f}"]
+    cells.append("" if prediction.novelty is None else f"{prediction.novelty:.4f}")
+    _print_csv_row(cells)
 
-    return write
+
+def _print_csv_row(cells: Sequence[str]) -> None:
+    # With the usual line ending, the module quotes cells that hold either kind of line break.
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    row = line.getvalue().removesuffix("\r\n")
+    print(escape_controls(row) if sys.stdout.isatty() else row)
 
 
-_WRITERS = {"csv": _csv_writer, "jsonl": _jsonl_writer}
+def _print_jsonl(path: str, label: str, prediction: "Prediction") -> None:
+    top = [{"label": name, "confidence": round(share, 6)} for name, share in prediction.top]
+    record = {
+        "path": path,
+        "label": label,
+        "confidence": top[0]["confidence"],
+        "top": top,
+        "novelty": None if prediction.novelty is None else round(prediction.novelty, 6),
+    }
+    print(json.dumps(record))

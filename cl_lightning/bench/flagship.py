@@ -122,8 +122,8 @@ def _time_our_epoch(contender: Contender, workload: Workload, root: Path) -> flo
     )
     method = EvoPrompt(
         f"{workload.architecture}:random",
-        HIDDEN_NODES,
-        PROMPT_LENGTH,
+        hidden_nodes=HIDDEN_NODES,
+        prompt_length=PROMPT_LENGTH,
         epochs=2,
         lr=LR,
         callbacks={"cci": None, "fusion": None},

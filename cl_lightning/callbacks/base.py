@@ -18,6 +18,15 @@ class BoundaryCallback(Configured, nn.Module, Callback):
 
     It is a Lightning callback and also a submodule of its method, so the buffers that it
     registers are saved, restored and compared across ranks with the rest of the learned state.
+
+    Examples:
+        >>> import cl_lightning as cl
+        >>> class ZeroBiases(cl.BoundaryCallback):
+        ...     def on_task_end(self, method, boundary):
+        ...         method.head.biases[-1].zero_()
+        >>> method = cl.LinearProbe("test_vit:random", callbacks={"zero": ZeroBiases()})
+        >>> list(method.callbacks)
+        ['zero']
     """
 
     #: A `Protocol` that lists what the callback needs from a method.
@@ -33,7 +42,9 @@ class BoundaryCallback(Configured, nn.Module, Callback):
         if self.needs is None:
             return
         members = [*self.needs.__annotations__, *vars(self.needs)]
-        missing = [x for x in members if not x.startswith("_") and not hasattr(method, x)]
+        missing = [
+            name for name in members if not name.startswith("_") and not hasattr(method, name)
+        ]
         if missing:
             raise UserError(
                 f"{type(self).__name__} cannot work on {type(method).__name__}, which has no "

@@ -1,6 +1,6 @@
 """Keeps only a share of what each later task has changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from cl_lightning.core.task import Task
 
 
 class HasTunedParameters(Protocol):
-    def tuned(self, task: Task) -> list[nn.Parameter] | Mapping[str, nn.Parameter]: ...
+    def tuned(self, task: Task) -> list[nn.Parameter]: ...
 
     def stages(self, task: Task) -> list[Stage]: ...
 
@@ -49,23 +49,25 @@ class DampedMerging(BoundaryCallback):
                 _damped(trial, task)
 
     def on_task_start(self, method: HasTunedParameters, boundary: Boundary) -> None:
-        if boundary.task.index:
-            self.before = torch.cat([x.flatten() for x in _damped(method, boundary.task)])
+        if boundary.task.index > 0:
+            parameters = _damped(method, boundary.task)
+            self.before = torch.cat([parameter.flatten() for parameter in parameters])
 
     def on_stage_end(self, method: HasTunedParameters, boundary: Boundary, stage: str) -> None:
         # Not in `on_task_end`, where the method's own hook would see the unmerged values first.
         if len(self.before) and stage == method.stages(boundary.task)[-1].name:
             parameters = _damped(method, boundary.task)
-            olds = self.before.split([x.numel() for x in parameters])
-            for parameter, old in zip(parameters, olds, strict=True):
+            old_values = self.before.split([parameter.numel() for parameter in parameters])
+            for parameter, old in zip(parameters, old_values, strict=True):
                 parameter.copy_(old.view_as(parameter).lerp(parameter, self.rate))
             self.before = self.before.new_zeros(0)
 
 
 def _damped(method: HasTunedParameters, task: Task) -> list[nn.Parameter]:
-    if not (parameters := getattr(method, "damped", method.tuned)(task)):
+    parameters = getattr(method, "damped", method.tuned)(task)
+    if not parameters:
         raise UserError(
             f"DampedMerging has nothing to damp: {type(method).__name__} lists no `tuned` "
             "parameters beside its head."
         )
-    return list(parameters.values()) if isinstance(parameters, Mapping) else parameters
+    return parameters

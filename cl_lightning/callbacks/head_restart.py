@@ -20,11 +20,14 @@ class HeadRestart(nn.Module):
     def grow(self, head: GrowingHead) -> None:
         """Make room for a new task's rows."""
         old = self.unaligned if self._blocks else torch.zeros(0, head.width + 1)
-        self._old_blocks, self._blocks = self._blocks, len(head.biases)
-        self.register_buffer("unaligned", F.pad(old, (0, 0, 0, len(head.row_classes) - len(old))))
+        self._old_blocks = self._blocks
+        self._blocks = len(head.biases)
+        new_rows = len(head.row_classes) - len(old)
+        self.register_buffer("unaligned", F.pad(old, (0, 0, 0, new_rows)))
 
     def keep(self, head: GrowingHead) -> None:
-        weights, biases = (torch.cat(list(x)) for x in (head.weights, head.biases))
+        """Copy all of the head's rows."""
+        weights, biases = torch.cat(list(head.weights)), torch.cat(list(head.biases))
         self.unaligned.copy_(torch.cat([weights, biases[:, None]], dim=1))
 
     def restore(self, head: GrowingHead) -> None:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import torch
+
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import HasHeadOnFeatures
 from cl_lightning.callbacks.head_restart import HeadRestart
@@ -40,9 +42,9 @@ class LinearDiscriminant(BoundaryCallback):
         self.kept_head = HeadRestart() if restart else None
 
     def add_task(self, method: HasHeadOnFeatures, task: Task) -> None:
-        self.readout.begin_task(task, method.backbone.width)
+        self.readout.begin_task(task, method.feature_width)
         if self.drift:
-            self.drift.begin_task(method.backbone.width)
+            self.drift.begin_task(method.feature_width)
         if self.kept_head:
             self.kept_head.grow(method.head)
 
@@ -55,19 +57,17 @@ class LinearDiscriminant(BoundaryCallback):
             self.drift.remember(boundary.collect(features, "features before the task")[0])
 
     def on_task_end(self, method: HasHeadOnFeatures, boundary: Boundary) -> None:
-        head, readout = method.head, self.readout
-        own = partial(method.task_features, task=boundary.task)
-        features, labels = boundary.collect(own, "class features")
+        task_features = partial(method.task_features, task=boundary.task)
+        features, labels = boundary.collect(task_features, "class features")
         if self.drift:
-            self.drift.carry(readout, boundary, features)
-        readout.learn(boundary, features, labels)
+            self.drift.carry(self.readout, boundary, features)
+        self.readout.learn(boundary, features, labels)
         if self.kept_head:
-            self.kept_head.keep(head)
+            self.kept_head.keep(method.head)
         # From one rank, since processors of different kinds solve to different last bits.
-        solved = [[readout.weights.cpu(), readout.biases.cpu()]]
-        [found] = boundary.map(lambda x: x, solved, "discriminant")
-        for blocks, rows in zip((head.weights, head.biases), found, strict=True):
-            for block, values in zip(
-                blocks, rows[head.row_classes].split(head.block_sizes), strict=True
-            ):
-                block.copy_(values)
+        solution = (self.readout.weights.cpu(), self.readout.biases.cpu())
+        [(weights, biases)] = boundary.map(lambda same: same, [solution], "discriminant")
+        head = method.head
+        for block, classes in enumerate(torch.tensor(head.row_classes).split(head.block_sizes)):
+            head.weights[block].copy_(weights[classes])
+            head.biases[block].copy_(biases[classes])

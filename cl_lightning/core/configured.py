@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from cl_lightning.core.errors import UserError, did_you_mean, first_line
-from cl_lightning.core.settings import check_setting, constructors, parameters_of
+from cl_lightning.core.settings import check_setting, parameters_of
 from cl_lightning.core.working_folder import allow_module
 
 PACKAGE = "cl_lightning"
@@ -26,8 +26,6 @@ class Configured:
     """
 
     init_args: dict[str, Any]
-    #: Set by a class whose subclasses hand it their `**kwargs`, so that its defaults are kept too.
-    takes_subclass_kwargs: ClassVar[bool] = False
     #: What messages put in front of an argument's name.
     config_prefix: ClassVar[str] = ""
     #: Arguments that stay plain data in `rebuild`. The class sees to the classes that they name.
@@ -61,13 +59,12 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
 
 
 def defaults_of(cls: type[Configured]) -> dict[str, Any]:
-    """Return the default of each argument that a class takes."""
-    defaults: dict[str, Any] = {}
-    for parameters in (x.values() for x in constructors(cls)):
-        defaults = {x.name: x.default for x in parameters if x.default is not x.empty} | defaults
-        if not (cls.takes_subclass_kwargs and any(x.kind is x.VAR_KEYWORD for x in parameters)):
-            break
-    return defaults
+    """Return the default of each argument that a class's constructor lists."""
+    return {
+        name: parameter.default
+        for name, parameter in parameters_of(cls.__init__).items()
+        if parameter.default is not parameter.empty
+    }
 
 
 def class_path(cls: type) -> str:

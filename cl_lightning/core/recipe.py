@@ -58,7 +58,7 @@ class Schedule:
             case "step" if self.milestones is None:
                 return base * 0.1 ** (e // _EPOCHS_A_STEP)
             case "step":
-                return base * 0.1 ** sum(e >= x for x in self.milestones or ())
+                return base * 0.1 ** sum(e >= milestone for milestone in self.milestones or ())
         return base
 
 
@@ -78,6 +78,12 @@ class Recipe:
         patience: End a stage on images once `monitor` has not improved in so many validations.
         monitor: What is watched for that, on the validation images of the present task.
         min_delta: A smaller gain is no improvement.
+
+    Examples:
+        >>> recipe = Recipe(torch.optim.AdamW, lr=0.01, schedule=Schedule("linear"))
+        >>> rate_in = recipe.schedule_for(epochs=4)
+        >>> [rate_in(epoch, 0.01) for epoch in range(4)]
+        [0.01, 0.0075, 0.005, 0.0025]
     """
 
     optimizer: Callable[..., torch.optim.Optimizer] | None = None
@@ -96,18 +102,25 @@ class Recipe:
 
     def optimizer_for(self, groups: Mapping[str, ParameterGroup]) -> torch.optim.Optimizer:
         """Build the optimiser."""
-        if unknown := [name for name in self.rates if name not in groups]:
+        unknown = [name for name in self.rates if name not in groups]
+        if unknown:
             raise UserError(
                 f"recipe.rates names {listing(unknown)}, but the stage's parameter groups are "
                 f"{listing(groups)}."
             )
-        options = {x: y for x in ("lr", "weight_decay") if (y := getattr(self, x)) is not None}
-        rates = {name: {"lr": rate} for name, rate in self.rates.items() if rate}
-        own = [group | rates.get(name, {}) for name, group in groups.items()]
+        options: dict[str, Any] = {}
+        if self.lr is not None:
+            options["lr"] = self.lr
+        if self.weight_decay is not None:
+            options["weight_decay"] = self.weight_decay
+        parameter_groups = []
+        for name, group in groups.items():
+            rate = self.rates.get(name)
+            parameter_groups.append(group | {"lr": rate} if rate else dict(group))
         optimizer = self.optimizer or torch.optim.Adam
         if self.clip_norm and getattr(optimizer, "keywords", {}).get("fused"):
             options["fused"] = False  # Under mixed precision, Lightning cannot clip for it.
-        return optimizer(own, **options)
+        return optimizer(parameter_groups, **options)
 
     def schedule_for(self, epochs: int) -> Callable[[int, float], float] | None:
         """Return what maps (epoch, a group's base rate) to its rate in that epoch."""

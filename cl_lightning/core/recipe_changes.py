@@ -27,7 +27,7 @@ Changes = dict[str, Any]
 #: A bare `dict`, since the parser would build the classes that a typed one names.
 GivenRecipe = dict | None
 
-_KEYS = {x.name: x.type for x in fields(Recipe)}
+_KEYS = {field.name: field.type for field in fields(Recipe)}
 #: The keys that name a class: its base, and the module in which a bare name is looked up.
 _CLASSES: dict[str, tuple[Any, Any]] = {
     "optimizer": (Optimizer, torch.optim),
@@ -41,26 +41,33 @@ def lay_changes(
 ) -> Changes:
     """Check a layer of changes, and lay it over earlier ones. Only if `trusted` does it import."""
     if isinstance(layer, Recipe):
-        layer = {name: x for name, x in vars(layer).items() if x != getattr(Recipe(), name)}
+        defaults = vars(Recipe())
+        layer = {name: value for name, value in vars(layer).items() if value != defaults[name]}
     changes = dict(before)
     for name, value in _mapping(layer, key).items():
-        old, own = changes.get(name) or {}, f"{key}.{name}"
+        earlier = changes.get(name) or {}
+        full_key = f"{key}.{name}"
         if name == "stages" and ".stages." not in key:
-            stages = _mapping(value, own).items()
-            value = old | {
-                k: lay_changes(old.get(k, {}), x, f"{own}.{k}", trusted) for k, x in stages
-            }
+            stages = dict(earlier)
+            for stage, stage_layer in _mapping(value, full_key).items():
+                stage_key = f"{full_key}.{stage}"
+                stages[stage] = lay_changes(stages.get(stage, {}), stage_layer, stage_key, trusted)
+            value = stages
         elif name not in _KEYS:
             hint = did_you_mean(name, [*_KEYS, "stages"]) or f" There are: {listing(_KEYS)}."
-            raise UserError(f"Unknown key '{own}'.{hint}")
+            raise UserError(f"Unknown key '{full_key}'.{hint}")
         elif name not in _CLASSES:
-            check_setting(own, value := typed(own, value, _KEYS[name]), _KEYS[name])
-            value = old | (value or {}) if name == "rates" else value
+            value = typed(full_key, value, _KEYS[name])
+            check_setting(full_key, value, _KEYS[name])
+            if name == "rates":
+                value = earlier | (value or {})
         elif value is not None:
-            path, arguments = _named(name, value, own, trusted)
+            path, arguments = _class_and_arguments(name, value, full_key, trusted)
             # The recipe holds these itself, so that the later layer wins wherever it sets them.
-            moved = {x: arguments.pop(x) for x in ("lr", "weight_decay") if x in arguments}
-            changes, value = lay_changes(changes, moved, key), lay_entry(old, path, arguments)
+            for argument in ("lr", "weight_decay"):
+                if argument in arguments:
+                    changes = lay_changes(changes, {argument: arguments.pop(argument)}, key)
+            value = lay_entry(earlier, path, arguments)
         changes[name] = value
     return changes
 
@@ -69,25 +76,31 @@ def changed(recipe: Recipe, changes: Changes) -> Recipe:
     """Apply what `lay_changes` returned."""
     new = {name: value for name, value in changes.items() if name != "stages"}
     new["rates"] = recipe.rates | changes.get("rates", {})
-    if entry := changes.get("optimizer"):
-        own: Any = recipe.optimizer or torch.optim.Adam
-        new["optimizer"] = partial(_class_of(entry, Optimizer) or own, **entry["init_args"])
-    if entry := changes.get("schedule"):
-        own = _class_of(entry, lr_scheduler.LRScheduler) or recipe.schedule or Schedule()
-        if isinstance(own, Schedule):
-            hints, given = inspect.get_annotations(Schedule), entry["init_args"].items()
-            for name, _ in given:
-                check_choice("a key of recipe.schedule", name, hints)
-            options = {name: typed(f"schedule.{name}", x, hints[name]) for name, x in given}
-            new["schedule"] = replace(own, **options)
-        else:
-            new["schedule"] = partial(own, **entry["init_args"])
+    if changes.get("optimizer"):
+        entry = changes["optimizer"]
+        optimizer = _class_of(entry, Optimizer) or recipe.optimizer or torch.optim.Adam
+        new["optimizer"] = partial(optimizer, **entry["init_args"])
+    if changes.get("schedule"):
+        new["schedule"] = _changed_schedule(recipe, changes["schedule"])
     return replace(recipe, **new)
+
+
+def _changed_schedule(recipe: Recipe, entry: Entry) -> Schedule | Callable[..., Any]:
+    schedule = _class_of(entry, lr_scheduler.LRScheduler) or recipe.schedule or Schedule()
+    if not isinstance(schedule, Schedule):
+        return partial(schedule, **entry["init_args"])
+    hints = inspect.get_annotations(Schedule)
+    options = {}
+    for name, value in entry["init_args"].items():
+        check_choice("a key of recipe.schedule", name, hints)
+        options[name] = typed(f"schedule.{name}", value, hints[name])
+    return replace(schedule, **options)
 
 
 def taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
     """Give a constructor the argument `recipe`, unless it has one of that name."""
-    if "recipe" in (own := parameters_of(init)):
+    listed = parameters_of(init)
+    if "recipe" in listed:
         return init
 
     @wraps(init)
@@ -97,8 +110,9 @@ def taking_recipe(init: Callable[..., None]) -> Callable[..., None]:
             self.change_recipe(recipe)
 
     added = inspect.signature(wrapper, follow_wrapped=False).parameters["recipe"]
-    parameters = [*own.values(), added.replace(annotation=GivenRecipe)]
-    vars(wrapper)["__signature__"] = inspect.Signature(sorted(parameters, key=lambda x: x.kind))
+    parameters = [*listed.values(), added.replace(annotation=GivenRecipe)]
+    parameters.sort(key=lambda parameter: parameter.kind)  # `**kwargs` must stay last.
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     return wrapper
 
 
@@ -108,24 +122,33 @@ def _mapping(value: Any, key: str) -> Mapping[str, Any]:
     return value or {}
 
 
-def _named(kind: str, value: Any, key: str, trusted: bool) -> tuple[str | None, dict[str, Any]]:
+def _class_and_arguments(
+    kind: str, value: Any, key: str, trusted: bool
+) -> tuple[str | None, dict[str, Any]]:
     """Return the full name of an optimiser or a schedule, if one is given, and its arguments."""
     base, usual = _CLASSES[kind]
     if isinstance(value, Schedule):
         return _OUR_SCHEDULE, describe(vars(value))
-    if inspect.isclass(cls := getattr(value, "func", value)):
+    cls = getattr(value, "func", value)  # That of a `partial`.
+    if inspect.isclass(cls):
         return class_path(cls), describe(getattr(value, "keywords", {}))
     path, arguments = split_entry(value, key)
     if path is None or (kind, path) == ("schedule", _OUR_SCHEDULE):
         return path, describe(arguments)
     module, _, name = path.rpartition(".")
     if not module:
-        names = [x for x, y in vars(usual).items() if inspect.isclass(y) and issubclass(y, base)]
+        names = [
+            class_name
+            for class_name, member in vars(usual).items()
+            if inspect.isclass(member) and issubclass(member, base) and class_name[0] != "_"
+        ]
         shapes = get_args(Shape) if kind == "schedule" else ()
         if name.lower() in shapes:
             return _OUR_SCHEDULE, {"shape": name.lower()} | describe(arguments)
-        module, name = usual.__name__, {x.lower(): x for x in names}.get(name.lower(), name)
-        check_choice(key, name, [*shapes, *(x for x in names if x[0] != "_")])
+        by_lower_case = {class_name.lower(): class_name for class_name in names}
+        module = usual.__name__
+        name = by_lower_case.get(name.lower(), name)
+        check_choice(key, name, [*shapes, *names])
     elif not (
         trusted or module in sys.modules or module.startswith(("torch.optim.", "timm.optim."))
     ):
@@ -133,7 +156,8 @@ def _named(kind: str, value: Any, key: str, trusted: bool) -> tuple[str | None, 
             f"{key} is '{path}'. If you trust that module, allow it with --import {module} (in "
             "Python: import it first)."
         )
-    import_class(path := f"{module}.{name}", base)
+    path = f"{module}.{name}"
+    import_class(path, base)
     return path, describe(arguments)
 
 

@@ -3,13 +3,11 @@
 import torch
 from torch import Tensor
 
-from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
-from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.first_task import FirstTaskMethod
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.nn.attachments.bottleneck import adaptformer
-from cl_lightning.nn.head import cosine_shares
+from cl_lightning.nn.head import cosine_confidences
 from cl_lightning.readouts.means import Means
 
 
@@ -29,6 +27,7 @@ class APER(FirstTaskMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         bottleneck: Size = 64,
         dropout: Fraction = 0.1,
         epochs: Count = 20,
@@ -36,19 +35,23 @@ class APER(FirstTaskMethod):
         weight_decay: NonNegative = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
-        kind, sgd = adaptformer(bottleneck, dropout), cosine_sgd(lr, weight_decay)
-        super().__init__(backbone, Means(), kind, epochs, sgd, callbacks)
+        super().__init__(
+            backbone,
+            classifier=Means(),
+            kind=adaptformer(bottleneck, dropout),
+            epochs=epochs,
+            lr=lr,
+            weight_decay=weight_decay,
+            callbacks=callbacks,
+        )
 
     @property
     def feature_width(self) -> int:
         return 2 * self.backbone.width
-
-    def loss(self, batch: Batch, task: Task) -> Tensor:
-        return self.cosine_loss(self.adapted(batch.inputs), batch)
 
     def features(self, images: Tensor) -> Tensor:
         """Return g(x) = [u(x) ; h(x; A)], [N, 2D]."""
         return torch.cat([self.backbone(images), self.adapted(images)], dim=1)
 
     def confidences(self, logits: Tensor) -> Tensor:
-        return cosine_shares(-logits.square() / 2)
+        return cosine_confidences(-logits.square() / 2)

@@ -30,6 +30,7 @@ class DualPrompt(RoutedMethod):
     def __init__(
         self,
         backbone: str = "sup-21k",
+        *,
         general_blocks: tuple[int, ...] = (0, 1),
         general_length: Size = 5,
         expert_blocks: Blocks = (2, 3, 4),
@@ -41,7 +42,15 @@ class DualPrompt(RoutedMethod):
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
+        super().__init__(
+            backbone,
+            key_weight=key_weight,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
         self.backbone.check_blocks("general_blocks", general_blocks)
         self.backbone.check_blocks("expert_blocks", expert_blocks)
         self.backbone.check_blocks(
@@ -82,6 +91,7 @@ class SPromptPlusPlus(DualPrompt):
     def __init__(
         self,
         backbone: str = "sup-21k",
+        *,
         expert_blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
         expert_length: int = 20,
         key_weight: float = 1.0,

@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.recipe import cosine_sgd
+from cl_lightning.core.recipe import Recipe, cosine_sgd
 from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import constant
 from cl_lightning.methods.bases.method import Callbacks, Method, within
 from cl_lightning.nn.attachments.bottleneck import adapted, adaptformer
-from cl_lightning.nn.head import cosine_shares, local_labels
+from cl_lightning.nn.head import CosineHead, cosine_confidences, local_labels
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.statistics import class_means
 from cl_lightning.nn.weight_set import ModuleBank
@@ -58,6 +58,7 @@ class EASE(Method):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         alpha: NonNegative = 0.1,
         bottleneck: Size = 64,
         dropout: Fraction = 0.1,
@@ -67,8 +68,12 @@ class EASE(Method):
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, callbacks)
-        self.alpha, self.epochs, self.sgd = alpha, epochs, cosine_sgd(lr, weight_decay)
-        self.kind, self.adapters = adaptformer(bottleneck, dropout), ModuleBank()
+        self.alpha = alpha
+        self.epochs = epochs
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.kind = adaptformer(bottleneck, dropout)
+        self.adapters = ModuleBank()
         self.register_buffer("prototypes", torch.zeros(0, 0, self.backbone.width))
 
     @property
@@ -76,23 +81,26 @@ class EASE(Method):
         """The task of each class."""
         return [task.index for task in self.tasks for _ in task.classes]
 
+    def default_recipe(self, task: Task) -> Recipe:
+        return cosine_sgd(self.lr, self.weight_decay)
+
     def add_task(self, task: Task) -> None:
         self.adapters.append(self.kind.fresh(self.backbone))
         self.prototypes = F.pad(self.prototypes, (0, 0, 0, 1, 0, len(task.classes)))
-        # A cosine head, which only this task's training uses.
-        self.rows = nn.Parameter(nn.Linear(self.backbone.width, len(task.classes)).weight)
-        self.scale = nn.Parameter(torch.ones(()))
+        # Only this task's training uses this head.
+        self.cosine_head = CosineHead(learn_scale=True)
+        self.cosine_head.add_rows(nn.Linear(self.backbone.width, len(task.classes)).weight)
 
     def stages(self, task: Task) -> list[Stage]:
-        trained = [*self.adapters[task.index].values(), self.rows, self.scale]
+        trained = [*self.adapters[task.index].values(), *self.cosine_head.parameters_of(0)]
         loss = partial(self.loss, task=task)
-        return [Stage("train", self.epochs, {"all": trained}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": trained}, self.default_recipe(task), loss)]
 
     def predicts_during(self, stage: Stage) -> bool:
         return False
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
-        logits = self.scale * cosines(self.adapted(batch.inputs, task.index), self.rows)
+        logits = self.cosine_head(self.adapted(batch.inputs, task.index))
         return F.cross_entropy(logits, local_labels(batch.labels, task.classes), reduction="none")
 
     def on_task_end(self, boundary: Boundary) -> None:
@@ -124,10 +132,11 @@ class EASE(Method):
 
     def scores(self, subspaces: Tensor) -> Tensor:
         """Return z_c = cos under c's own adapter + α · the mean cos under the others, [N, C]."""
-        pairs = zip(subspaces.unbind(1), self.prototypes.unbind(1), strict=True)
-        similarity = torch.stack([cosines(*pair) for pair in pairs], dim=2)
-        own = F.one_hot(constant(self.owners, subspaces.device), len(self.tasks))
-        return (similarity * (own + (1 - own) * self.alpha / max(len(self.tasks) - 1, 1))).sum(2)
+        num_tasks = len(self.tasks)
+        by_adapter = [cosines(subspaces[:, j], self.prototypes[:, j]) for j in range(num_tasks)]
+        is_own = F.one_hot(constant(self.owners, subspaces.device), num_tasks).bool()
+        weights = torch.where(is_own, 1.0, self.alpha / max(num_tasks - 1, 1))  # [C, T]
+        return (torch.stack(by_adapter, dim=2) * weights).sum(2)
 
     def confidences(self, logits: Tensor) -> Tensor:
-        return cosine_shares(logits)
+        return cosine_confidences(logits)

@@ -5,7 +5,7 @@ from torch import Tensor
 from cl_lightning.core.settings import NonNegative, Positive
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.readout_method import ReadoutMethod
-from cl_lightning.nn.head import cosine_shares
+from cl_lightning.nn.head import cosine_confidences
 from cl_lightning.readouts.mahalanobis import Mahalanobis
 
 
@@ -21,11 +21,12 @@ class FeCAM(ReadoutMethod):
         epochs: Has no effect. Accepted so that one command line fits all methods.
     """
 
-    scenarios = ("class", "task")  # type: ignore[assignment]
+    scenarios = ("class", "task")
 
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         gamma_1: Positive = 1.0,
         gamma_2: NonNegative = 0.0,
         epochs: int | None = None,
@@ -35,4 +36,6 @@ class FeCAM(ReadoutMethod):
         self.ignore_epochs(epochs)
 
     def confidences(self, logits: Tensor) -> Tensor:
-        return cosine_shares(logits / 2)  # With R = I and unit means, that is the cosine less 1.
+        return cosine_confidences(
+            logits / 2
+        )  # With R = I and unit means, that is the cosine less 1.

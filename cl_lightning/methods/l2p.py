@@ -51,6 +51,7 @@ class L2P(HeadMethod):
     def __init__(
         self,
         backbone: str = "sup-21k",
+        *,
         pool_size: Size = 10,
         prompt_length: Size = 5,
         top_k: Count = 5,
@@ -65,10 +66,22 @@ class L2P(HeadMethod):
     ) -> None:
         if top_k > pool_size and train_selection != "task_slots":
             raise UserError(f"top_k is {top_k}, but pool_size gives only {pool_size} prompts.")
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
-        self.pool_size, self.prompt_length, self.top_k = pool_size, prompt_length, top_k
-        self.key_weight, self.train_selection, self.readout = key_weight, train_selection, readout
-        self.prompts, self.keys = nn.ParameterList(), nn.ParameterList()
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
+        self.pool_size = pool_size
+        self.prompt_length = prompt_length
+        self.top_k = top_k
+        self.key_weight = key_weight
+        self.train_selection = train_selection
+        self.readout = readout
+        self.prompts = nn.ParameterList()
+        self.keys = nn.ParameterList()
 
     def add_task(self, task: Task) -> None:
         super().add_task(task)

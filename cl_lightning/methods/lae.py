@@ -35,13 +35,19 @@ class CalibratedPrefix(Prefix):
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         shape = blocks, self.length, backbone.width
-        module = {x: torch.empty(shape).uniform_(0, 0.01) for x in "kv"}
-        return module | {f"s_{x}": torch.ones(blocks, 1, 1) for x in "kv"}
+        return {
+            "k": torch.empty(shape).uniform_(0, 0.01),
+            "v": torch.empty(shape).uniform_(0, 0.01),
+            "s_k": torch.ones(blocks, 1, 1),
+            "s_v": torch.ones(blocks, 1, 1),
+        }
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if not (own := self.at.get(block)):
+        tensors = self.at.get(block)
+        if not tensors:
             return attend(queries, keys, values)
-        keys, values = prepend(own["s_k"] * own["k"], keys), prepend(own["s_v"] * own["v"], values)
+        keys = prepend(tensors["s_k"] * tensors["k"], keys)
+        values = prepend(tensors["s_v"] * tensors["v"], values)
         weights = calibrated(queries @ keys.mT / queries.shape[-1] ** 0.5, self.length)
         return weights.to(values.dtype) @ values
 
@@ -73,6 +79,7 @@ class LAE(HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.orig_in21k",
+        *,
         module: LAEModule = "adapter",
         size: Size | None = None,
         blocks: Blocks = (0, 1, 2, 3, 4),
@@ -90,12 +97,23 @@ class LAE(HeadMethod):
                 f"frozen_epochs is {frozen_epochs} of {epochs} epochs, so the module would never "
                 "learn after the first task."
             )
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
-        self.kind, self.ema_decay = replace(KINDS[module](size), blocks=blocks), ema_decay
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+            train_mask=train_mask,
+        )
+        self.kind = replace(KINDS[module](size), blocks=blocks)
+        self.ema_decay = ema_decay
         self.frozen_epochs = 3 * epochs // 5 if frozen_epochs is None else frozen_epochs
         fresh = self.kind.fresh(self.backbone).items()
         # An adapter's biases are rows, [B, 1, size], which broadcast over the tokens.
-        self.online = WeightSet({name: x[:, None] if x.ndim == 2 else x for name, x in fresh})
+        self.online = WeightSet(
+            {name: tensor[:, None] if tensor.ndim == 2 else tensor for name, tensor in fresh}
+        )
         self.offline: RunningAverage | None = None
 
     def add_task(self, task: Task) -> None:
@@ -111,7 +129,8 @@ class LAE(HeadMethod):
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         # Without a gradient, Adam leaves the module and its own moments alone.
-        with torch.set_grad_enabled(not task.index or self.stage_epoch >= self.frozen_epochs):
+        is_frozen = task.index > 0 and self.stage_epoch < self.frozen_epochs
+        with torch.set_grad_enabled(not is_frozen):
             features = self.features(batch.inputs)
         return self.cross_entropy(features, batch, task)
 
@@ -124,13 +143,22 @@ class LAE(HeadMethod):
         """Return f(x) under a module, by default the online one, [N, D]."""
         return self.backbone(images, self.kind.using(module or self.online.tensors()))
 
-    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+    def ensemble(self, images: Tensor, online_features: Tensor, task: Task | None) -> Tensor:
         """Return log max(p, p̄), [N, C]: a score, and not the logarithm of a distribution."""
-        experts = [None, self.offline.tensors()] if self.offline else [None]
-        logits = [
-            within(self.head(self.features(images, x)), self.find_task(task)) for x in experts
-        ]
-        return torch.stack(logits).float().log_softmax(2).amax(0)
+        experts = [online_features]
+        if self.offline:
+            experts.append(self.features(images, self.offline.tensors()))
+        logits = torch.stack([within(self.head(features), task) for features in experts])
+        return logits.float().log_softmax(2).amax(0)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.predict(images)
+    def forward(self, images: Tensor, task: Task | None = None) -> Tensor:
+        return self.ensemble(images, self.features(images), task)
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self(images, self.find_task(task))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if not self.predicts_like(LAE):
+            return super().trace(images, task)
+        features = self.features(images)
+        return {"logits": self.ensemble(images, features, task), "features": features}

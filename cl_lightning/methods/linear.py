@@ -25,13 +25,14 @@ class LinearProbe(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
+        train_final_norm: bool = False,
         epochs: int = 20,
         lr: float = 0.005,
         clip_norm: float | None = 1.0,
-        train_final_norm: bool = False,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+        super().__init__(backbone, epochs=epochs, lr=lr, clip_norm=clip_norm, callbacks=callbacks)
         self.train_final_norm = train_final_norm
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
@@ -49,12 +50,13 @@ class FineTuning(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
         epochs: int = 20,
         lr: float = 5e-6,
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+        super().__init__(backbone, epochs=epochs, lr=lr, clip_norm=clip_norm, callbacks=callbacks)
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return list(self.backbone.parameters())
@@ -73,13 +75,14 @@ class JointTraining(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
+        train_backbone: bool = True,
         epochs: int = 20,
         lr: float = 5e-6,
         clip_norm: float | None = 1.0,
-        train_backbone: bool = True,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, None, clip_norm, callbacks)
+        super().__init__(backbone, epochs=epochs, lr=lr, clip_norm=clip_norm, callbacks=callbacks)
         self.train_backbone = train_backbone
 
     def tuned(self, task: Task) -> list[nn.Parameter]:

@@ -5,7 +5,7 @@ from torch import Tensor
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.readout_method import ReadoutMethod
-from cl_lightning.nn.head import cosine_shares
+from cl_lightning.nn.head import cosine_confidences
 from cl_lightning.readouts.means import Means
 
 
@@ -22,6 +22,7 @@ class NME(ReadoutMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
         epochs: int | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
@@ -29,4 +30,4 @@ class NME(ReadoutMethod):
         self.ignore_epochs(epochs)
 
     def confidences(self, logits: Tensor) -> Tensor:
-        return cosine_shares(-logits.square() / 2)  # That is the cosine, less 1.
+        return cosine_confidences(-logits.square() / 2)  # That is the cosine, less 1.

@@ -5,9 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cl_lightning.core.recipe import cosine_sgd
 from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
-from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.first_task import FirstTaskMethod
 from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.nn.attachments.bottleneck import adaptformer
@@ -39,6 +37,7 @@ class RanPAC(FirstTaskMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         projection_size: ProjectionSize = 10_000,
         ridge: Positive | None = None,
         adapt: bool = True,
@@ -49,15 +48,18 @@ class RanPAC(FirstTaskMethod):
         weight_decay: NonNegative = 5e-4,
         callbacks: Callbacks | None = None,
     ) -> None:
-        kind, sgd = adaptformer(bottleneck, dropout), cosine_sgd(lr, weight_decay)
-        classifier = Ridge(projection_size, ridge)
-        super().__init__(backbone, classifier, kind, epochs or 20, sgd, callbacks, adapt)
+        super().__init__(
+            backbone,
+            classifier=Ridge(projection_size, ridge),
+            kind=adaptformer(bottleneck, dropout),
+            adapt=adapt,
+            epochs=epochs or 20,
+            lr=lr,
+            weight_decay=weight_decay,
+            callbacks=callbacks,
+        )
         if epochs is not None and not adapt:
             logger.warning("Without adaptation RanPAC trains nothing: model.epochs has no effect.")
-
-    def loss(self, batch: Batch, task: Task) -> Tensor:
-        """Return the first task's cross-entropy under the cosine head, [N]."""
-        return self.cosine_loss(self.features(batch.inputs), batch)
 
     def confidences(self, logits: Tensor) -> Tensor:
         # The scores aim at 0 and 1, so a plain softmax would be nearly uniform.

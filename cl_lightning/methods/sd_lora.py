@@ -1,9 +1,11 @@
 """SD-LoRA."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.recipe import MOMENTUM_SGD
+from cl_lightning.core.recipe import MOMENTUM_SGD, Recipe
 from cl_lightning.core.settings import Positive, Size
 from cl_lightning.core.task import Task
 from cl_lightning.core.tensors import uniform
@@ -38,6 +40,7 @@ class SDLoRA(HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+        *,
         rank: Size = 10,
         magnitude: Positive = 0.8,
         epochs: int = 20,
@@ -46,9 +49,20 @@ class SDLoRA(HeadMethod):
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
-        self.optimizer, self.magnitude = MOMENTUM_SGD, magnitude
-        self.kind, self.pairs = LowRank(rank, ("q", "v")), ModuleBank()
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
+        self.magnitude = magnitude
+        self.kind = LowRank(rank, ("q", "v"))
+        self.pairs = ModuleBank()
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return replace(super().default_recipe(task), optimizer=MOMENTUM_SGD)
 
     def add_task(self, task: Task) -> None:
         blocks = len(self.head.weights)
@@ -62,7 +76,8 @@ class SDLoRA(HeadMethod):
         return [*self.pairs[task.index].values(), self.magnitudes]
 
     def features(self, images: Tensor) -> Tensor:
-        pairs, update = self.pairs.stacked(), {}
-        for a, b in (("a_q", "b_q"), ("a_v", "b_v")):
-            update[a], update[b] = joined(pairs[a], pairs[b], self.magnitudes)
+        pairs = self.pairs.stacked()
+        update = {}
+        for down, up in (("a_q", "b_q"), ("a_v", "b_v")):
+            update[down], update[up] = joined(pairs[down], pairs[up], self.magnitudes)
         return self.backbone(images, self.kind.using(update))

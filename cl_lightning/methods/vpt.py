@@ -26,8 +26,8 @@ class ReplacedPrompts(Attachment):
     prompts: Tensor
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        own = tokens[:, : -self.prompts.shape[1]] if block else tokens
-        return append_prompts(own, self.prompts[block][None])
+        without_prompts = tokens[:, : -self.prompts.shape[1]] if block else tokens
+        return append_prompts(without_prompts, self.prompts[block][None])
 
 
 class VPT(HeadMethod):
@@ -45,6 +45,7 @@ class VPT(HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.sam_in1k",
+        *,
         form: Form = "prefix",
         prompt_length: Size | None = None,
         blocks: tuple[int, ...] = (0, 1, 2, 3, 4),
@@ -55,8 +56,17 @@ class VPT(HeadMethod):
         train_mask: TrainMask = "task",
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, train_mask=train_mask)
-        self.form, width = form, self.backbone.width
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+            train_mask=train_mask,
+        )
+        self.form = form
+        width = self.backbone.width
         self.prefix = Prefix(prompt_length or 8, blocks=blocks)
         if form == "prefix":
             check_range("the number of blocks", len(blocks), at_least=1)

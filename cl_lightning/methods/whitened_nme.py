@@ -20,13 +20,14 @@ class WhitenedNME(ReadoutMethod):
         epochs: Has no effect. Accepted so that one command line fits all methods.
     """
 
-    scenarios = ("class", "domain")  # type: ignore[assignment]
+    scenarios = ("class", "domain")
     has_calibrated_confidences = True
     classifier: WhitenedMeans
 
     def __init__(
         self,
         backbone: str = "facebook/dinov2-small",
+        *,
         shrinkage: Positive | None = None,
         removable: bool = True,
         epochs: int | None = None,

@@ -1,4 +1,4 @@
-"""A linear classifier that grows as tasks arrive."""
+"""Classifiers that grow as tasks arrive, and operations on their logits."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_lightning.core.tensors import constant
+from cl_lightning.nn.routing.keys import cosines
 
 Reduction = Literal["mean", "max"]
 TrainMask = Literal["task", "batch"]
@@ -24,6 +25,13 @@ class GrowingHead(nn.Module):
         width: The length D of a feature.
         init: "uniform" draws weights and biases like `nn.Linear`. "normal" is timm's choice:
             truncated normal with standard deviation 0.02, and zero biases.
+
+    Examples:
+        >>> head = GrowingHead(width=8)
+        >>> head.add_rows([0, 1])
+        >>> head.add_rows([2, 3, 4])
+        >>> head(torch.rand(4, 8)).shape
+        torch.Size([4, 5])
     """
 
     def __init__(self, width: int, init: Literal["uniform", "normal"] = "uniform") -> None:
@@ -40,7 +48,8 @@ class GrowingHead(nn.Module):
         if not classes:
             return
         layer = nn.Linear(self.width, len(classes))
-        layer = normal_init(layer) if self.init == "normal" else layer
+        if self.init == "normal":
+            normal_init(layer)
         self.weights.append(layer.weight)
         self.biases.append(layer.bias)
         self.row_classes += classes
@@ -56,9 +65,13 @@ class GrowingHead(nn.Module):
 
     def parameters_of(self, classes: Collection[int]) -> list[nn.Parameter]:
         """Return the blocks that hold the newest rows of `classes`."""
-        block_of_row = [block for block, bias in enumerate(self.biases) for _ in range(len(bias))]
-        blocks = sorted({block_of_row[row] for row in self.newest_rows(classes)})
-        return [part[block] for block in blocks for part in (self.weights, self.biases)]
+        block_of_row = []
+        for block, size in enumerate(self.block_sizes):
+            block_of_row += [block] * size
+        parameters = []
+        for block in sorted({block_of_row[row] for row in self.newest_rows(classes)}):
+            parameters += [self.weights[block], self.biases[block]]
+        return parameters
 
     def forward(self, features: Tensor) -> Tensor:
         """Return one logit per row, [N, D] → [N, rows]."""
@@ -83,6 +96,34 @@ class GrowingHead(nn.Module):
         return merged.scatter_reduce(1, index, logits, operation, include_self=False)
 
 
+class CosineHead(nn.Module):
+    """z_c = s cos(h, w_c), with rows w_c that come in blocks as in `GrowingHead`.
+
+    Args:
+        scale: s, or what it starts at.
+        learn_scale: Make s a parameter.
+    """
+
+    def __init__(self, scale: float = 1.0, learn_scale: bool = False) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList()
+        self.scale = nn.Parameter(torch.tensor(float(scale))) if learn_scale else scale
+
+    def add_rows(self, rows: Tensor) -> None:
+        """Add a block that starts at these values, [classes, D]."""
+        self.weights.append(nn.Parameter(rows.detach()))
+
+    def parameters_of(self, block: int) -> list[nn.Parameter]:
+        """Return a block's rows, and then the scale if it is learned."""
+        if isinstance(self.scale, nn.Parameter):
+            return [self.weights[block], self.scale]
+        return [self.weights[block]]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return one logit per row, [N, D] → [N, rows]."""
+        return self.scale * cosines(features, torch.cat(list(self.weights)))
+
+
 def normal_init(layer: nn.Linear) -> nn.Linear:
     """Start a layer as timm does: truncated normal with standard deviation 0.02, and no bias."""
     nn.init.trunc_normal_(layer.weight, std=0.02)
@@ -96,9 +137,9 @@ def normalized_logits(logits: Tensor, block_sizes: list[int]) -> Tensor:
     return logits / (norms.mean(0)[:, None] + 1e-7)
 
 
-def cosine_shares(cosines: Tensor) -> Tensor:
+def cosine_confidences(similarity: Tensor) -> Tensor:
     """Turn cosines [N, C] into confidences. Their plain softmax would be nearly uniform."""
-    return (cosines / _COSINE_TEMPERATURE).softmax(1)
+    return (similarity / _COSINE_TEMPERATURE).softmax(1)
 
 
 def competing(mask: TrainMask, classes: Sequence[int], labels: Tensor) -> Sequence[int]:
@@ -130,5 +171,7 @@ def routed_logits(
 ) -> Tensor:
     """Return each image's logits from the head of its route, with −∞ for all other classes."""
     width = max(map(max, classes)) + 1
-    scores = [spread(x, own, width) for x, own in zip(heads, classes, strict=True)]
+    scores = [
+        spread(logits, columns, width) for logits, columns in zip(heads, classes, strict=True)
+    ]
     return torch.stack(scores)[routes, torch.arange(routes.shape[0], device=routes.device)]

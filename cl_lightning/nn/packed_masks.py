@@ -33,7 +33,9 @@ class PackedMasks(nn.Module):
         super().__init__()
         self.shapes = dict(shapes)
         self._sizes = [math.prod(shape) for shape in shapes.values()]
-        self.register_buffer("bits", torch.zeros(-(-sum(self._sizes) // 8), dtype=torch.uint8))
+        self.register_buffer(
+            "bits", torch.zeros(math.ceil(sum(self._sizes) / 8), dtype=torch.uint8)
+        )
 
     def store(self, masks: Mapping[str, Tensor]) -> None:
         if self.shapes:
@@ -42,6 +44,6 @@ class PackedMasks(nn.Module):
     def masks(self) -> dict[str, Tensor]:
         parts = unpack(self.bits, sum(self._sizes)).split(self._sizes)
         return {
-            name: x.view(*shape)
-            for (name, shape), x in zip(self.shapes.items(), parts, strict=True)
+            name: part.view(*shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }

@@ -33,16 +33,27 @@ class Gaussians(NamedTuple):
     sampled: Tensor
 
 
+def class_sums(features: Tensor, labels: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
+    """Return each class's sum of features [n, ...] in float64, and its count, both on the CPU."""
+    labels = labels.cpu()
+    sums = torch.zeros(num_classes, *features.shape[1:], dtype=torch.float64)
+    sums.index_add_(0, labels, features.cpu().double())
+    return sums, labels.bincount(minlength=num_classes)
+
+
 def class_means(features: Tensor, labels: Tensor, classes: Sequence[int]) -> Tensor:
-    """Return the mean of [n, ...] over each class, or zeros for one without images."""
-    groups = (features[labels == label].double() for label in classes)
-    return torch.stack([x.sum(0) / max(len(x), 1) for x in groups]).float()
+    """Return the mean of [n, ...] over each of `classes`, or zeros for one without images."""
+    num_classes = max([*classes, *labels.unique().tolist()]) + 1
+    sums, counts = class_sums(features, labels, num_classes)
+    divisors = counts.clamp(min=1).view(-1, *[1] * (features.ndim - 1))
+    return (sums / divisors)[list(classes)].float()
 
 
 def single_gaussian(features: Tensor, full: bool) -> Gaussians:
     """Fit N(μ, Σ) to [n, D], with divisor n − 1. Unless `full`, keep only Σ's diagonal."""
     mean = features.mean(0)
-    centred, divisor = features - mean, max(len(features) - 1, 1)
+    centred = features - mean
+    divisor = max(len(features) - 1, 1)
     if full:
         jitter = JITTER * torch.eye(len(mean), dtype=mean.dtype)
         scale = torch.linalg.cholesky(centred.T @ centred / divisor + jitter)
@@ -56,7 +67,8 @@ def low_rank_gaussian(features: Tensor, rank: int) -> Gaussians:
     mean = features.mean(0)
     centred = (features - mean) / max(len(features) - 1, 1) ** 0.5
     _, lengths, directions = torch.linalg.svd(centred, full_matrices=False)
-    factors, scale = lengths[:, None] * directions, features.new_zeros(rank + 1, len(mean))
+    factors = lengths[:, None] * directions
+    scale = features.new_zeros(rank + 1, len(mean))
     scale[: len(factors[:rank])] = factors[:rank]
     scale[rank] = (factors[rank:].square().sum(0) + JITTER).sqrt()
     return Gaussians(mean[None], scale[None], torch.ones(1, dtype=torch.bool))
@@ -97,7 +109,8 @@ class ClassStatistics(nn.Module):
 
     def __init__(self, kind: StatisticsKind, centroids: int, rank: int = 64) -> None:
         super().__init__()
-        self.kind, self.rank = kind, rank
+        self.kind = kind
+        self.rank = rank
         self.slots = centroids if kind == "multi_centroid" else 1
 
     def add_classes(self, classes: Sequence[int], width: int) -> None:
@@ -117,8 +130,8 @@ class ClassStatistics(nn.Module):
 
     def fit(self, boundary: Boundary, features: Callable[[Tensor], Tensor]) -> None:
         """Fill the newest slots from the features of the task's training images."""
-        found = boundary.collect(features, "class features")
-        self.fill(boundary.task.classes, *found, partial(boundary.map, label="statistics"))
+        values, labels = boundary.collect(features, "class features")
+        self.fill(boundary.task.classes, values, labels, partial(boundary.map, label="statistics"))
 
     def fill(
         self,
@@ -131,14 +144,14 @@ class ClassStatistics(nn.Module):
         seed = int(torch.randint(2**31, ()))
 
         def model(label: int) -> Gaussians | None:
-            own = values[labels == label].double()
-            if not len(own):  # `fast_dev_run` cuts the pass short.
+            of_class = values[labels == label].double()
+            if not len(of_class):  # `fast_dev_run` cuts the pass short.
                 return None
             if self.kind == "multi_centroid":
-                return clustered_gaussians(own, self.slots, seed)
+                return clustered_gaussians(of_class, self.slots, seed)
             if self.kind == "low_rank":
-                return low_rank_gaussian(own, self.rank)
-            return single_gaussian(own, full=self.kind == "covariance")
+                return low_rank_gaussian(of_class, self.rank)
+            return single_gaussian(of_class, full=self.kind == "covariance")
 
         starts = range(len(self.labels) - len(classes) * self.slots, len(self.labels), self.slots)
         for start, fitted in zip(starts, map_classes(model, classes), strict=True):
@@ -164,9 +177,11 @@ class ClassStatistics(nn.Module):
         components = self.sampled.nonzero()[:, 0].cpu()
         means = self.means if mean_scales is None else self.means * mean_scales[:, None]
         pool = torch.randperm(len(components) * size, generator=generator)
-        for chunk in components[pool[: steps * size] // size].split(max(_CHUNK // size, 1) * size):
-            features, labels = means[chunk] + self._noise(chunk, generator), self.labels[chunk]
-            yield from zip(features.split(size), labels.split(size), strict=True)
+        drawn = components[pool[: steps * size] // size]
+        batches_per_chunk = max(_CHUNK // size, 1)
+        for chunk in drawn.split(batches_per_chunk * size):
+            features = means[chunk] + self._noise(chunk, generator)
+            yield from zip(features.split(size), self.labels[chunk].split(size), strict=True)
 
     def _noise(self, components: Tensor, generator: torch.Generator) -> Tensor:
         noise = torch.randn(len(components), self.means.shape[1], generator=generator)

@@ -9,23 +9,29 @@ from torch import Tensor, nn
 
 def below(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Return the tensors whose names start with a prefix, without it."""
-    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in state.items()
+        if name.startswith(prefix)
+    }
 
 
 def regrow(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Make room for the tensors, rows and entries that a module had added because of its data."""
     for name in dict.fromkeys(key.partition(".")[0] for key in state):
-        own, stored = getattr(module, name, None), state.get(name)
-        if stored is None:
-            if own is None and isinstance(module, nn.ModuleList) and len(module):
-                module.append(own := deepcopy(module[-1]))
-            if isinstance(own, nn.Module):
-                regrow(own, below(state, f"{name}."))
-        elif isinstance(own, Tensor):
-            if own.numel() == 0:  # It has only held the place.
-                own.data = own.new_zeros(stored.shape, dtype=stored.dtype)
-            elif own.shape[1:] == stored.shape[1:] and own.shape[:1] < stored.shape[:1]:
-                own.data = own.new_zeros(stored.shape)
+        present = getattr(module, name, None)
+        stored = state.get(name)
+        if stored is None:  # The name is a submodule's.
+            if present is None and isinstance(module, nn.ModuleList) and len(module):
+                present = deepcopy(module[-1])
+                module.append(present)
+            if isinstance(present, nn.Module):
+                regrow(present, below(state, f"{name}."))
+        elif isinstance(present, Tensor):
+            if present.numel() == 0:  # It has only held the place.
+                present.data = present.new_zeros(stored.shape, dtype=stored.dtype)
+            elif present.shape[1:] == stored.shape[1:] and present.shape[:1] < stored.shape[:1]:
+                present.data = present.new_zeros(stored.shape)
         elif isinstance(module, nn.ParameterList):
             module.append(torch.zeros_like(stored))
         elif isinstance(module, nn.ParameterDict):

@@ -1,12 +1,15 @@
 """A linear classifier that learns from draws of each class's Gaussians."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from cl_lightning.core.recipe import MOMENTUM_SGD, Schedule
 from cl_lightning.core.settings import BatchSize, Count, Positive, Size
-from cl_lightning.core.task import Task
+from cl_lightning.core.stage import SampledData, Stage
+from cl_lightning.core.task import Batch, Task
+from cl_lightning.nn.replay import replay_stage
 from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
 from cl_lightning.readouts.base import Readout
 
@@ -37,7 +40,9 @@ class GaussianAlignment(Readout):
     ) -> None:
         super().__init__()
         self.statistics = ClassStatistics(statistics, centroids, rank)
-        self.epochs, self.lr, self.batch_size = epochs, lr, batch_size
+        self.epochs = epochs
+        self.lr = lr
+        self.batch_size = batch_size
 
     def add_task(self, task: Task) -> None:
         self.statistics.add_classes(task.classes, self.width)
@@ -47,14 +52,34 @@ class GaussianAlignment(Readout):
     @torch.enable_grad()
     def fit(self, features: Tensor, labels: Tensor) -> None:
         self.statistics.fill(self.tasks[-1].classes, features.cpu(), labels.cpu(), map)
-        weights, biases = (x.detach().requires_grad_() for x in (self.weights, self.biases))
-        sgd, generator = MOMENTUM_SGD([weights, biases]), torch.default_generator
-        for epoch in range(self.epochs):
-            sgd.param_groups[0]["lr"] = Schedule("cosine").rate(self.epochs, epoch, self.lr)
-            for draws, targets in self.statistics.batches(self.classes, self.batch_size, generator):
-                sgd.zero_grad()
-                F.cross_entropy(F.linear(draws, weights, biases), targets).backward()
-                sgd.step()
+        # These share their memory with the buffers, so training them trains the readout.
+        weights, biases = nn.Parameter(self.weights), nn.Parameter(self.biases)
+        stage = replay_stage(
+            "align",
+            partial(F.linear, weight=weights, bias=biases),
+            [weights, biases],
+            self.statistics,
+            epochs=self.epochs,
+            steps=self.classes,
+            batch_size=self.batch_size,
+            lr=self.lr,
+        )
+        _train_alone(stage)
 
     def scores(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weights, self.biases)
+
+
+def _train_alone(stage: Stage) -> None:
+    """Run a stage on sampled data without a trainer, since a readout is fitted on one rank."""
+    assert isinstance(stage.data, SampledData) and stage.schedule
+    optimizer = stage.build_optimizer()
+    [group] = optimizer.param_groups
+    base_rate = group["lr"]
+    for epoch in range(stage.epochs):
+        group["lr"] = stage.schedule(epoch, base_rate)
+        for features, labels in stage.data.draw(torch.default_generator):
+            batch = Batch(features, labels, features.new_ones(len(labels)), len(labels))
+            optimizer.zero_grad()
+            stage.loss(batch).mean().backward()
+            optimizer.step()

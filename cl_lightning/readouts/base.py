@@ -100,7 +100,8 @@ class Readout(Configured, nn.Module, ABC):
                 self.fit(features.to(device, torch.float32), labels.to(device))
             return {name: tensor.cpu() for name, tensor in self.state_dict().items()}
 
-        self.load_learned_state(*boundary.map(fit, [None], "readout"))
+        [state] = boundary.map(fit, [None], "readout")
+        self.load_learned_state(state)
 
     def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
         regrow(self, state)

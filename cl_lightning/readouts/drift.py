@@ -1,5 +1,7 @@
 """Carries a readout's old classes along when the features under it change."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -44,6 +46,7 @@ class Drift(nn.Module):
     def carry(self, readout: Readout, boundary: Boundary, features: Tensor) -> None:
         """Move a readout to the new `features` of those images, ahead of its fit on them."""
         if len(self.before):
-            pair = self.before.cpu(), features
-            readout.move(*boundary.map(lambda x: drift_map(*x, self.ridge), [pair], "drift"))
+            fit_map = partial(drift_map, after=features, ridge=self.ridge)
+            [matrix] = boundary.map(fit_map, [self.before.cpu()], "drift")
+            readout.move(matrix)
             self.begin_task(features.shape[1])

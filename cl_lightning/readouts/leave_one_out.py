@@ -28,22 +28,30 @@ def left_out_cosines(
     class of n images, with r = x − μ and a = n / (n − 1), that mean is x − a r and the scatter is
     I − a r rᵀ. By Sherman and Morrison, u · v then becomes u · v + k (u · r)(v · r).
     """
-    n, own = counts[labels, None].to(x), labels[:, None]
-    r, a = x - means[labels], n / (n - 1)
+    own_class = labels[:, None]
+    n = counts[labels, None].to(x)
+    r = x - means[labels]
+    a = n / (n - 1)
     k = a / (1 - a * r.square().sum(1, keepdim=True)).clamp(min=1e-9)
 
     def dot(u: Tensor, v: Tensor) -> Tensor:
-        uv, ur, vr = ((p * q).sum(1, keepdim=True) for p, q in ((u, v), (u, r), (v, r)))
-        return uv + k * ur * vr
+        """Return u · v for each image, under the scatter that lacks it, [N, 1]."""
+        return _row_dot(u, v) + k * _row_dot(u, r) * _row_dot(v, r)
 
-    mean, along = x - a * r, r @ means.T
-    products = (x @ means.T + k * (x * r).sum(1, keepdim=True) * along).scatter(
-        1, own, dot(x, mean)
-    )
-    squares = (means.square().sum(1) + k * along.square()).scatter(1, own, dot(mean, mean))
+    # The same product with all classes' means, of which only the image's own class's moves.
+    own_mean = x - a * r
+    along_r = r @ means.T
+    products = x @ means.T + k * _row_dot(x, r) * along_r
+    products = products.scatter(1, own_class, dot(x, own_mean))
+    squares = means.square().sum(1) + k * along_r.square()
+    squares = squares.scatter(1, own_class, dot(own_mean, own_mean))
     noise = (a * dot(r, r)).mean()
     lengths = true_lengths(squares, counts - F.one_hot(labels, len(means)), noise)
     return products / (lengths * dot(x, x).sqrt()), noise
+
+
+def _row_dot(u: Tensor, v: Tensor) -> Tensor:
+    return (u * v).sum(1, keepdim=True)
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:

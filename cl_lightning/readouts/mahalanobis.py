@@ -53,7 +53,8 @@ class Mahalanobis(Readout):
                 f"gamma_2 is {gamma_2}, but must be at most gamma_1, {gamma_1}. Otherwise a "
                 "distance can be negative."
             )
-        self.gamma_1, self.gamma_2 = gamma_1, gamma_2
+        self.gamma_1 = gamma_1
+        self.gamma_2 = gamma_2
 
     def add_task(self, task: Task) -> None:
         self.grow("means", self.classes, self.width)
@@ -63,12 +64,11 @@ class Mahalanobis(Readout):
         units, labels = F.normalize(features.cpu().double()), labels.cpu()
         identity = torch.eye(self.width, dtype=units.dtype)
         for label in labels.unique().tolist():
-            correlation = shrunk_correlation(
-                own := units[labels == label], self.gamma_1, self.gamma_2
-            )
+            of_class = units[labels == label]
+            correlation = shrunk_correlation(of_class, self.gamma_1, self.gamma_2)
             lower = torch.linalg.cholesky(correlation + _JITTER * identity)
             inverse = torch.linalg.solve_triangular(lower, identity, upper=False)
-            self.means[label].copy_(own.mean(0).float())
+            self.means[label].copy_(of_class.mean(0).float())
             self.factors[label].copy_(inverse.T.float())
 
     def remove(self, label: int) -> None:

@@ -10,7 +10,7 @@ from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.routing.keys import cosines
-from cl_lightning.nn.statistics import JITTER
+from cl_lightning.nn.statistics import JITTER, class_sums
 from cl_lightning.readouts.base import Readout
 
 _SHARED = "The discriminant's one covariance holds all classes' images, and cannot be unmixed."
@@ -23,7 +23,15 @@ def scatter_between(means: Tensor, counts: Tensor) -> Tensor:
 
 
 class Means(Readout):
-    """The nearest class mean, on unit vectors. A class that returns keeps one mean."""
+    """The nearest class mean, on unit vectors. A class that returns keeps one mean.
+
+    Examples:
+        >>> readout = Means()
+        >>> readout.begin_task(Task(0, "pets", "class", (0, 1), ("cat", "dog")), width=2)
+        >>> readout.fit(torch.tensor([[1.0, 0.1], [0.1, 1.0]]), torch.tensor([0, 1]))
+        >>> readout(torch.tensor([[0.2, 0.9]])).argmax(1)
+        tensor([1])
+    """
 
     #: Each class's mean feature [C, D], and its images [C].
     means: Tensor
@@ -34,10 +42,11 @@ class Means(Readout):
         self.grow("counts", self.classes, dtype=torch.int64)
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        sums = self.means.cpu().double() * self.counts.cpu()[:, None]
-        sums.index_add_(0, labels.cpu(), features.cpu().double())
-        self.counts += labels.bincount(minlength=self.classes)
-        self.means.copy_((sums / self.counts.cpu()[:, None].clamp(min=1)).float())
+        sums, counts = class_sums(features, labels, self.classes)
+        sums += self.means.cpu().double() * self.counts.cpu()[:, None]
+        counts += self.counts.cpu()
+        self.means.copy_((sums / counts[:, None].clamp(min=1)).float())
+        self.counts.copy_(counts)
 
     def move(self, matrix: Tensor) -> None:
         self.means.copy_((self.means.cpu().double() @ matrix.cpu().double()).float())
@@ -91,7 +100,8 @@ class Discriminant(Means):
         self._solve()
 
     def move(self, matrix: Tensor) -> None:
-        super().move(matrix := matrix.cpu().double())
+        matrix = matrix.cpu().double()
+        super().move(matrix)
         self.scatter.copy_((matrix.T @ self.scatter.cpu().double() @ matrix).float())
         self._solve()
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cl_lightning.core.task import Task
 from cl_lightning.nn.routing.keys import cosines
+from cl_lightning.nn.statistics import class_sums
 from cl_lightning.readouts.base import Readout
 from cl_lightning.readouts.leave_one_out import novelty_limit
 
@@ -41,11 +42,13 @@ class MeanDetector(Detector):
             self.grow("seen_labels", 0, dtype=torch.int64)
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        task, units = self.tasks[-1], F.normalize(features)
-        self.sums.index_add_(0, labels, units)
+        task = self.tasks[-1]
+        units = F.normalize(features)
+        sums, _ = class_sums(units, labels, self.classes)
+        self.sums += sums.float().to(self.sums.device)
         others = self.sums[labels] - units
-        own = F.cosine_similarity(units, others)[:, None]
-        left_out = self.scores(units).scatter(1, labels[:, None], own)
+        to_own_class = F.cosine_similarity(units, others)[:, None]
+        left_out = self.scores(units).scatter(1, labels[:, None], to_own_class)
         novelties = _least_distance(left_out, task if task.scenario == "task" else None)
         has_others = others.norm(dim=1) > 0.5
         self.seen = torch.cat([self.seen, novelties[has_others]])
@@ -77,4 +80,6 @@ class MeanDetector(Detector):
 
 
 def _least_distance(scores: Tensor, task: Task | None) -> Tensor:
-    return (1 - (scores[:, list(task.classes)] if task else scores).amax(1)).clamp(0, 1)
+    if task is not None:
+        scores = scores[:, list(task.classes)]
+    return (1 - scores.amax(1)).clamp(0, 1)

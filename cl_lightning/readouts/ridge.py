@@ -48,12 +48,14 @@ class Ridge(Readout):
         self, projection_size: ProjectionSize | None = None, ridge: Positive | None = None
     ) -> None:
         super().__init__()
-        self.projection_size, self.ridge = projection_size, ridge
+        self.projection_size = projection_size
+        self.ridge = ridge
 
     def set_width(self, width: int) -> Self:
         if self.projection_size:
             self.register_buffer("projection", torch.randn(width, self.projection_size))
-        self.grow("gram", size := self.projection_size or width, size)
+        size = self.projection_size or width
+        self.grow("gram", size, size)
         self.grow("chosen_ridge")
         return super().set_width(width)
 
@@ -63,20 +65,19 @@ class Ridge(Readout):
 
     def hidden(self, features: Tensor) -> Tensor:
         """Return h, [N, M], in the features' precision."""
-        return (
-            (features @ self.projection.to(features.device).to(features.dtype)).relu()
-            if self.projection_size
-            else features
-        )
+        if not self.projection_size:
+            return features
+        return (features @ self.projection.to(features.device).to(features.dtype)).relu()
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
         device = self.gram.device if self.gram.is_cuda else "cpu"  # Apple's GPU has no float64.
-        features, labels, ridge = features.to(device), labels.to(device), self.ridge
+        features, labels = features.to(device), labels.to(device)
+        ridge = self.ridge
         gram, sums = self.gram.to(device).double(), self.sums.to(device).double()
         for rows in torch.randperm(len(labels)).split(_CHUNK):
             hidden = self.hidden(features[rows].double())
             targets = F.one_hot(labels[rows], self.classes).double()
-            ridge = ridge or _chosen(hidden, targets)
+            ridge = ridge or _ridge_for_task(hidden, targets)
             gram.addmm_(hidden.T, hidden)
             sums.addmm_(hidden.T, targets)
         assert ridge is not None
@@ -101,7 +102,8 @@ class Ridge(Readout):
         return self.hidden(features) @ self.readout
 
 
-def _chosen(hidden: Tensor, targets: Tensor) -> float:
+def _ridge_for_task(hidden: Tensor, targets: Tensor) -> float:
+    """Return `best_ridge`, which for a small task is kept near the mean ‖h‖²."""
     ridge = best_ridge(hidden, targets)
     if len(hidden) >= _FEW_IMAGES and targets.any(0).sum() >= _FEW_CLASSES:
         return ridge
@@ -126,7 +128,8 @@ def best_ridge(hidden: Tensor, targets: Tensor) -> float:
 
     # Strengths far below the spectrum fit alike. The strongest of them suits all tasks best.
     errors = {ridge: error(ridge) for ridge in RIDGES}
-    return max(ridge for ridge, x in errors.items() if x <= min(errors.values()) * (1 + 1e-6))
+    near_least = min(errors.values()) * (1 + 1e-6)
+    return max(ridge for ridge in RIDGES if errors[ridge] <= near_least)
 
 
 def _spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:

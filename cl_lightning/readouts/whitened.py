@@ -1,6 +1,7 @@
 """Class means under a whitened cosine, which tune and calibrate themselves."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,19 @@ SHRINKAGES = (3.0, 1.0, 10.0, 0.3)
 #: The features that each class keeps for cross-validation, and the most that one round uses.
 KEPT, _VALIDATED = 64, 4096
 _UNTESTED_TEMPERATURE = 0.1
+
+
+@dataclass
+class _Trial:
+    """What leave-one-out finds under one shrinkage. The defaults hold if it cannot be run."""
+
+    shrinkage: float
+    whitening: Tensor
+    noise: Tensor
+    temperature: float = _UNTESTED_TEMPERATURE
+    novelty_limit: float = -1.0
+    accuracy: float = -1.0
+    brier_score: float = 0.0
 
 
 class WhitenedMeans(Detector):
@@ -49,7 +63,8 @@ class WhitenedMeans(Detector):
 
     def __init__(self, shrinkage: Positive | None = None, removable: bool = True) -> None:
         super().__init__()
-        self.shrinkage, self.removable = shrinkage, removable
+        self.shrinkage = shrinkage
+        self.removable = removable
 
     def add_task(self, task: Task) -> None:
         classes, width = self.classes, self.width
@@ -62,7 +77,8 @@ class WhitenedMeans(Detector):
         self.grow("chosen", 4)
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        device, features, labels = self.means.device, features.cpu().double(), labels.cpu()
+        device = self.means.device
+        features, labels = features.cpu().double(), labels.cpu()
         self.cpu()
         for label in labels.unique().tolist():
             units = F.normalize(features[labels == label])
@@ -96,7 +112,7 @@ class WhitenedMeans(Detector):
     def settings(self) -> dict[str, float | None]:
         """Return what cross-validation has chosen and found."""
         names = ("shrinkage", "temperature", "novelty_limit", "cross_validated_accuracy")
-        values = (None if x < 0 else float(f"{x:.7g}") for x in self.chosen.tolist())
+        values = [None if value < 0 else float(f"{value:.7g}") for value in self.chosen.tolist()]
         return dict(zip(names, values, strict=True))
 
     def _cosines(self, features: Tensor, weights: Tensor) -> Tensor:
@@ -119,37 +135,50 @@ class WhitenedMeans(Detector):
         self.counts[label] += count
 
     def _drop(self, label: int, into: int | None) -> None:
-        self.drop_class(
-            label, into, "counts", "means", "kept", "weights", *["scatters"] * self.removable
-        )
+        buffers = ["counts", "means", "kept", "weights"]
+        if self.removable:
+            buffers.append("scatters")
+        self.drop_class(label, into, *buffers)
         self._solve()
 
     def _solve(self) -> None:
+        """Choose the shrinkage, and compute all that follows from the classes' statistics."""
         scatter = torch.zeros(self.width, self.width, dtype=torch.float64)
         scatter[self._upper()] = self.scatters.sum(0, dtype=torch.float64)
         variances, axes = torch.linalg.eigh(scatter, UPLO="U")
-        counts, means = self.counts.clamp(min=1), self.means.double()
-        # Slot by slot, so that each class has its turn before any has a second.
-        filled = (torch.arange(KEPT)[:, None] < counts) & (counts > 1)
-        slots, labels = filled.nonzero()[:_VALIDATED].T
-        images, trials = self.kept[labels, slots].double(), []
+        trials = []
         for shrinkage in [self.shrinkage] if self.shrinkage else SHRINKAGES:
-            whitening = axes / (variances.clamp(min=0) + shrinkage * variances.mean() + 1e-9).sqrt()
-            error, noise, found = 0.0, torch.zeros(()), [_UNTESTED_TEMPERATURE, -1.0, -1.0]
-            if len(labels):
-                cosines, noise = leave_one_out.left_out_cosines(
-                    images @ whitening, labels, means @ whitening, counts
-                )
-                found[1] = leave_one_out.novelty_limit((1 - cosines.amax(1)).clamp(0, 1))
-            if len(labels) and self.classes > 1:
-                found[0] = leave_one_out.fit_temperature(cosines, labels)
-                found[2] = 100 * float((cosines.argmax(1) == labels).double().mean())
-                error = leave_one_out.brier_score(cosines / found[0], labels)
-            trials.append((math.floor(error * 1e6), whitening, noise, [shrinkage, *found]))
-        _, whitening, noise, chosen = min(trials, key=lambda x: x[0])
-        lengths = leave_one_out.true_lengths((means @ whitening).square().sum(1), counts, noise)
+            shrunk = variances.clamp(min=0) + shrinkage * variances.mean() + 1e-9
+            trials.append(self._cross_validate(shrinkage, whitening=axes / shrunk.sqrt()))
+        # Rounded, so that noise in the last digits does not decide.
+        best = min(trials, key=lambda trial: math.floor(trial.brier_score * 1e6))
+
+        means, whitening = self.means.double(), best.whitening
+        squares = (means @ whitening).square().sum(1)
+        lengths = leave_one_out.true_lengths(squares, self.counts.clamp(min=1), best.noise)
         # Any square root of Σ⁻¹ would do. This one does not depend on the eigenvectors' signs.
         scale = 1 / whitening.norm(dim=0).max()
         self.whitening.copy_(scale * whitening @ axes.T)
         self.weights.copy_(scale * means @ whitening @ whitening.T / lengths[:, None])
+        chosen = [best.shrinkage, best.temperature, best.novelty_limit, best.accuracy]
         self.chosen.copy_(torch.tensor(chosen))
+
+    def _cross_validate(self, shrinkage: float, whitening: Tensor) -> _Trial:
+        """Classify each kept feature as if it had not been learned."""
+        trial = _Trial(shrinkage, whitening, noise=torch.zeros(()))
+        counts = self.counts.clamp(min=1)
+        # Slot by slot, so that each class has its turn before any has a second.
+        filled = (torch.arange(KEPT)[:, None] < counts) & (counts > 1)
+        slots, labels = filled.nonzero()[:_VALIDATED].T
+        if not len(labels):
+            return trial
+        features = self.kept[labels, slots].double()
+        cosines, trial.noise = leave_one_out.left_out_cosines(
+            features @ whitening, labels, self.means.double() @ whitening, counts
+        )
+        trial.novelty_limit = leave_one_out.novelty_limit((1 - cosines.amax(1)).clamp(0, 1))
+        if self.classes > 1:
+            trial.temperature = leave_one_out.fit_temperature(cosines, labels)
+            trial.accuracy = 100 * float((cosines.argmax(1) == labels).double().mean())
+            trial.brier_score = leave_one_out.brier_score(cosines / trial.temperature, labels)
+        return trial

@@ -109,6 +109,12 @@ _FORMAT_1_DECISIVE = (
     "keep_patches",
     "frozen_precision",
 )
+_FORMAT_1_COSINE_HEADS = {
+    "first_rows": "cosine_head.weights.0",
+    "first_scale": "cosine_head.scale",
+    "rows": "cosine_head.weights.0",
+    "scale": "cosine_head.scale",
+}
 #: The `split_hash` of a run that had nothing to learn: an edit, or an extension by no new image.
 _NO_IMAGES = hashlib.sha256().hexdigest()
 
@@ -153,7 +159,7 @@ def upgrade_tensors(method: "nn.Module", state: Mapping[str, "Tensor"]) -> dict[
         LinearDiscriminant: "readout",
         ClassifierAlignment: "kept_head",
     }
-    upgraded = dict(state)
+    upgraded = _cosine_head_1_to_2(method, state)
     for path, module in method.named_modules():
         prefix = f"{path}." if path else ""
         for base, child in inlined.items():
@@ -213,6 +219,19 @@ def _checkpoint_1_to_2(checkpoint: Stored, folder: Path) -> Stored:
             "training_state": {"had_save_hooks": False} | checkpoint["training_state"],
         }
     )
+
+
+def _cosine_head_1_to_2(method: "nn.Module", state: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """Methods held the tensors of their cosine heads themselves, under various names."""
+    upgraded = dict(state)
+    present_names = method.state_dict().keys()
+    for old_name in state.keys() - present_names:
+        new_name = _FORMAT_1_COSINE_HEADS.get(old_name)
+        if old_name.startswith("class_rows."):
+            new_name = old_name.replace("class_rows.", "cosine_head.weights.")
+        if new_name and new_name in present_names and new_name not in state:
+            upgraded[new_name] = upgraded.pop(old_name)
+    return upgraded
 
 
 def _images_1_to_2(state: Stored) -> list[Stored]:

@@ -80,9 +80,7 @@ def test_fine_tuning_leaves_the_fixed_parts_and_drops_out_in_training_only():
     torch.testing.assert_close(w @ w.T, 32 * torch.eye(32), atol=1e-3, rtol=0)
     backbone.set_image_size(32)
     method.begin_task(task(0, [0, 1], "task"))
-    assert not {"vit.pos_embed", "vit.patch_embed.attention1.w"} & set(
-        method.tuned(method.tasks[0])
-    )
+    assert not {backbone.vit.pos_embed, w} & set(method.tuned(method.tasks[0]))
     images, tokeniser = torch.rand(2, 3, 32, 32), backbone.vit.patch_embed
     assert torch.equal(tokeniser(images), tokeniser(images))
     assert method.predict(images, "t0").shape == (2, 2)

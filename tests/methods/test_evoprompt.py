@@ -31,7 +31,7 @@ def test_golden_prompted_forward(monkeypatch):
     batch = Batch(images, labels, torch.ones(8), 8)
     assert_golden(model.stages(tasks[1])[0].loss(batch).mean(), expected["loss"])
 
-    model.train_mask = False
+    model.limits_loss_to_task = False
     unmasked = torch.nn.functional.cross_entropy(torch.tensor(expected["logits"]), labels)
     assert_golden(model.stages(tasks[1])[0].loss(batch).mean(), unmasked.item())
 

@@ -69,7 +69,9 @@ def test_golden_fusion(monkeypatch, case):
     callback.on_task_start(model, boundary)
     set_memory(model, *inputs["working"].values())
     if callback.attribution:
-        callback._attribute = lambda *_: [*map(torch.tensor, inputs["task_attribution"].values())]
+        callback._task_attribution = lambda *_: [
+            *map(torch.tensor, inputs["task_attribution"].values())
+        ]
         callback.key_attribution.copy_(torch.tensor(inputs["global_attribution"]["hidden"]))
         callback.value_attribution.copy_(torch.tensor(inputs["global_attribution"]["output"]))
     callback.on_task_end(model, boundary)

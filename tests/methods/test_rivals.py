@@ -172,7 +172,7 @@ def test_tunas_overlap_compares_the_mean_directions_of_the_output_units():
 def test_tuna_adds_the_surest_adapter_to_the_universal_one(fit):
     method, states = fit(cl.TUNA)
     assert unchanged(states[1], states[2], "adapters.", "callbacks.alignment.")
-    assert not unchanged(states[1], states[2], "class_rows.")
+    assert not unchanged(states[1], states[2], "cosine_head.")
     assert len(logged("align/epoch")) == 2 * 2
 
     shares = [

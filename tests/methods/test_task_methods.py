@@ -170,10 +170,14 @@ def test_finetuning_starts_as_individual_and_lwf_without_weight_is_finetuning(vi
     individual = learn(cl.Individual, vit, colours, "individual")
     tuned = learn(cl.TaskFineTuning, vit, colours, "tuned")
     first = cl.load_method("tuned/task-001.ckpt").backbone.tunable()
-    torch.testing.assert_close(individual.tuned(individual.tasks[0]), first, atol=0, rtol=0)
+    torch.testing.assert_close(
+        individual.copies[individual.tasks[0]].tensors(), first, atol=0, rtol=0
+    )
     individual.begin_task(task(3, [6, 7], "task"))
     pretrained = cl.NME(str(vit)).backbone.tunable()
-    torch.testing.assert_close(individual.tuned(individual.tasks[3]), pretrained, atol=0, rtol=0)
+    torch.testing.assert_close(
+        individual.copies[individual.tasks[3]].tensors(), pretrained, atol=0, rtol=0
+    )
     lwf = learn(cl.LwF, vit, colours, "lwf", distillation_weight=0.0)
     torch.testing.assert_close(lwf.backbone.state_dict(), tuned.backbone.state_dict())
 

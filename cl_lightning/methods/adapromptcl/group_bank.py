@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from cl_lightning.methods.adapromptcl.grouping import Group, Grouping
 from cl_lightning.nn.attachments.block_modules import Tensors
+from cl_lightning.nn.stored_state import below
 
+#: The empty set stands for W, the entry of the warm-up, from which a new group starts.
+WARM_ENTRY: Group = ()
 _SETS = ("groups", "neighbourhoods", "reserved", "trained")
 
 
@@ -43,7 +46,7 @@ class GroupBank(nn.Module):
         return len(self.entries)
 
     def __getitem__(self, tasks: Group) -> dict[str, nn.Parameter]:
-        """Return a set's entry. The empty set stands for W, from which a new group starts."""
+        """Return a set's entry."""
         return dict((self.entries[_name(tasks)] if tasks else self.warm).named_parameters())
 
     def __setitem__(self, tasks: Group, entry: Mapping[str, Tensor]) -> None:
@@ -57,31 +60,42 @@ class GroupBank(nn.Module):
 
     def stacked(self, sets: Sequence[Group]) -> Tensors:
         """Return the entries of these sets, [M, ...]."""
-        return {part: torch.stack([self[x][part] for x in sets]) for part in self[()]}
+        stacked = {}
+        for part in self.warm:
+            stacked[part] = torch.stack([self[tasks][part] for tasks in sets])
+        return stacked
 
     def get_extra_state(self) -> Tensor:
         """Encode the grouping: rows of (kind, whether each task is a member), then `contested`."""
-        tasks = range(len(self.representations))
-        rows = [
-            [kind, *(task in members for task in tasks)]
-            for kind, name in enumerate(_SETS)
-            for members in getattr(self.grouping, name)
-        ]
-        rows.append([self.grouping.contested, *(0 for _ in tasks)])
+        num_tasks = len(self.representations)
+        rows = []
+        for kind, name in enumerate(_SETS):
+            for members in getattr(self.grouping, name):
+                is_member = [task in members for task in range(num_tasks)]
+                rows.append([kind, *is_member])
+        rows.append([self.grouping.contested] + [0] * num_tasks)
         return torch.tensor(rows, dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        *rows, (contested, *_) = state.tolist()
-        groups, neighbourhoods, reserved, trained = (
-            tuple(tuple(t for t, x in enumerate(row[1:]) if x) for row in rows if row[0] == kind)
-            for kind in range(len(_SETS))
+        *rows, last_row = state.tolist()
+        sets: dict[str, list[Group]] = {name: [] for name in _SETS}
+        for kind, *is_member in rows:
+            sets[_SETS[kind]].append(tuple(task for task, flag in enumerate(is_member) if flag))
+        self.grouping = Grouping(
+            groups=tuple(sets["groups"]),
+            neighbourhoods=tuple(sets["neighbourhoods"]),
+            reserved=tuple(sets["reserved"]),
+            trained=tuple(sets["trained"]),
+            contested=bool(last_row[0]),
         )
-        self.grouping = Grouping(groups, neighbourhoods, reserved, trained, bool(contested))
 
     def _take_entries(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        start = f"{prefix}entries."
-        names = [x.removeprefix(start).partition(".")[0] for x in state_dict if x.startswith(start)]
-        self.entries = nn.ModuleDict({name: _copy(self[()]) for name in dict.fromkeys(names)})
+        """Make an entry for each set that a stored state has."""
+        self.entries = nn.ModuleDict()
+        for key in below(state_dict, f"{prefix}entries."):
+            name = key.partition(".")[0]
+            if name not in self.entries:
+                self.entries[name] = _copy(self[WARM_ENTRY])
 
 
 def _name(tasks: Group) -> str:
@@ -90,5 +104,8 @@ def _name(tasks: Group) -> str:
 
 def _copy(entry: Mapping[str, Tensor]) -> nn.ParameterDict:
     return nn.ParameterDict(
-        {name: nn.Parameter(x.detach().clone(), requires_grad=False) for name, x in entry.items()}
+        {
+            name: nn.Parameter(tensor.detach().clone(), requires_grad=False)
+            for name, tensor in entry.items()
+        }
     )

@@ -8,7 +8,7 @@ import torch
 from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.settings import Count, Whole
-from cl_lightning.methods.adapromptcl.group_bank import GroupBank
+from cl_lightning.methods.adapromptcl.group_bank import WARM_ENTRY, GroupBank
 from cl_lightning.methods.adapromptcl.grouping import (
     Grouping,
     candidates,
@@ -62,36 +62,59 @@ class GroupRefinement(BoundaryCallback):
     def on_stage_end(self, method: HasGroups, boundary: Boundary, stage: str) -> None:
         if stage != WARMUP:
             return
-        bank, t, limit = method.bank, boundary.task.index, method.radius
-        greedy = bank.grouping
-        group, around = holding(greedy.groups, t), holding(greedy.neighbourhoods, t)
-        if group != around:
-            s, seed = bank.representations.cpu().double().numpy(), int(torch.randint(2**62, ()))
+        greedy = method.bank.grouping
+        t = boundary.task.index
+        # A neighbourhood that is one group has no better partition.
+        if holding(greedy.groups, t) != holding(greedy.neighbourhoods, t):
+            method.bank.grouping = self._refined(method, boundary)
+            self._initialise_entries(method.bank, greedy, t)
+        groups_saved = len(greedy.groups) - len(method.bank.grouping.groups)
+        boundary.log({"grouping/groups_saved": groups_saved})
 
-            def decide(before: Grouping) -> Grouping:
-                settings = self.orders, self.kmeans_runs, self.k_offsets
-                return refine(before, s, limit, candidates(s, around, limit, *settings, seed))
+    def _refined(self, method: HasGroups, boundary: Boundary) -> Grouping:
+        """Weigh other partitions of the newest task's neighbourhood, on one rank for all."""
+        s = method.bank.representations.cpu().double().numpy()
+        seed = int(torch.randint(2**62, ()))
 
-            [bank.grouping] = boundary.map(decide, [greedy], "grouping")
-            if joined := without(group, t):
-                # The task's group took this entry over, and has not trained it yet.
-                bank[joined] = bank[group]
-            if self.merge == "average":
-                _average(bank, greedy, t)
-            else:
-                for tasks in bank.grouping.trained:
-                    bank[tasks] = bank[without(tasks, t)]
-                bank.keep([*bank.grouping.groups, *bank.grouping.reserved])
-        boundary.log({"grouping/groups_saved": len(greedy.groups) - len(bank.grouping.groups)})
+        def decide(greedy: Grouping) -> Grouping:
+            partitions = candidates(
+                s,
+                holding(greedy.neighbourhoods, boundary.task.index),
+                limit=method.radius,
+                orders=self.orders,
+                kmeans_runs=self.kmeans_runs,
+                k_offsets=self.k_offsets,
+                seed=seed,
+            )
+            return refine(greedy, s, method.radius, partitions)
+
+        [refined] = boundary.map(decide, [method.bank.grouping], "grouping")
+        return refined
+
+    def _initialise_entries(self, bank: GroupBank, greedy: Grouping, t: int) -> None:
+        """Start each set that holds task t from the entry of that set without t."""
+        greedy_group = holding(greedy.groups, t)
+        joined = without(greedy_group, t)
+        if joined:
+            # The task's group took this entry over, and has not trained it yet.
+            bank[joined] = bank[greedy_group]
+        if self.merge == "average":
+            _average(bank, greedy, t)
+            return
+        for tasks in bank.grouping.trained:
+            bank[tasks] = bank[without(tasks, t)]
+        bank.keep([*bank.grouping.groups, *bank.grouping.reserved])
 
 
 def _average(bank: GroupBank, greedy: Grouping, t: int) -> None:
     """Give each new group the mean of the old active entries that it meets, and keep no others."""
-    old = [tasks for tasks in ordered(without(x, t) for x in greedy.groups) if tasks]
+    before_task = ordered(without(group, t) for group in greedy.groups)
+    old = [group for group in before_task if group]
     groups = bank.grouping.groups
     for group in groups:
         if group not in old:
-            parts = bank.stacked([x for x in old if set(x) & set(group)] or [()])
+            overlapping = [tasks for tasks in old if set(tasks) & set(group)]
+            parts = bank.stacked(overlapping or [WARM_ENTRY])
             bank[group] = {name: tensor.mean(0) for name, tensor in parts.items()}
     bank.keep(groups)
     bank.grouping = replace(bank.grouping, trained=(holding(groups, t),), contested=False)

@@ -61,7 +61,11 @@ def pick(s: np.ndarray, task: int, sets: Groups, limit: float) -> Group:
     """Return the set with the nearest centroid if ρ stays within `limit` with the task, or ()."""
     if not sets:
         return ()
-    nearest = min(sets, key=lambda x: (np.linalg.norm(s[task] - s[list(x)].mean(0)), x))
+
+    def distance(tasks: Group) -> float:
+        return float(np.linalg.norm(s[task] - s[list(tasks)].mean(0)))
+
+    nearest = min(sorted(sets), key=distance)  # A tie goes to the set with the lowest task.
     return nearest if radius(s, (*nearest, task)) <= limit else ()
 
 
@@ -70,14 +74,17 @@ def assign(before: Grouping, s: np.ndarray, limit: float, gamma: float) -> Group
     t = len(s) - 1
     joined = pick(s, t, before.groups, limit)
     if joined:
-        around = holding(before.neighbourhoods, joined[0])
+        neighbourhood = holding(before.neighbourhoods, joined[0])
     else:
-        around = pick(s, t, before.neighbourhoods, gamma * limit)
-    return Grouping(
-        groups=ordered({*before.groups, (*joined, t)} - {joined}),
-        neighbourhoods=ordered({*before.neighbourhoods, (*around, t)} - {around}),
+        neighbourhood = pick(s, t, before.neighbourhoods, gamma * limit)
+    reserved = before.reserved
+    if neighbourhood == joined:
         # Once a neighbourhood is one group, none of its reserved sets can be of use again.
-        reserved=tuple(x for x in before.reserved if around != joined or x[0] not in around),
+        reserved = tuple(tasks for tasks in reserved if tasks[0] not in neighbourhood)
+    return Grouping(
+        groups=_with_task(before.groups, joined, t),
+        neighbourhoods=_with_task(before.neighbourhoods, neighbourhood, t),
+        reserved=reserved,
         trained=((*joined, t),),
     )
 
@@ -85,8 +92,10 @@ def assign(before: Grouping, s: np.ndarray, limit: float, gamma: float) -> Group
 def simulate(s: np.ndarray, order: Sequence[int], limit: float) -> Groups:
     """Assign tasks greedily in this order, then move each to its nearest centroid once."""
     # Running sums make this `pick` without the recomputation, since it runs κ times a task.
-    sums, squares = np.zeros((len(order), s.shape[1])), np.zeros(len(order))
-    sizes, lowest = np.zeros(len(order)), np.full(len(order), len(s))
+    sums = np.zeros((len(order), s.shape[1]))  # Σ s of each group
+    squares = np.zeros(len(order))  # Σ ‖s‖²
+    sizes = np.zeros(len(order))
+    lowest = np.full(len(order), len(s))  # Its lowest task, which breaks ties.
     count = 0
 
     def nearest(task: int) -> int:
@@ -94,11 +103,13 @@ def simulate(s: np.ndarray, order: Sequence[int], limit: float) -> Groups:
         return int(np.lexsort((lowest[:count], distances))[0])
 
     for task in order:
-        square, target = s[task] @ s[task], count
+        square = s[task] @ s[task]
+        target = count  # A new group, unless the nearest one can take the task.
         if count:
             k = nearest(task)
             centroid = (sums[k] + s[task]) / (sizes[k] + 1)
-            if (squares[k] + square) / (sizes[k] + 1) - centroid @ centroid <= limit**2:
+            squared_radius = (squares[k] + square) / (sizes[k] + 1) - centroid @ centroid
+            if squared_radius <= limit**2:
                 target = k
         sums[target] += s[task]
         squares[target] += square
@@ -130,9 +141,12 @@ def candidates(
     found = {partition for partition in simulated if len(partition) <= fewest + 1}
 
     best = _best_count(s, tasks, simulated) or fewest
-    for k in (best + offset for offset in k_offsets if 1 <= best + offset <= n):
-        for state in generator.integers(2**32, size=kmeans_runs):
-            found.add(_partition(tasks, kmeans(s[list(tasks)], k, state, starts=5).labels_))
+    for offset in k_offsets:
+        if not 1 <= best + offset <= n:
+            continue
+        for kmeans_seed in generator.integers(2**32, size=kmeans_runs):
+            clusters = kmeans(s[list(tasks)], best + offset, kmeans_seed, starts=5)
+            found.add(_partition(tasks, clusters.labels_))
     return found
 
 
@@ -142,21 +156,27 @@ def refine(greedy: Grouping, s: np.ndarray, limit: float, found: Iterable[Groups
     `found` are partitions of the newest task's neighbourhood.
     """
     t = len(s) - 1
-    around = holding(greedy.neighbourhoods, t)
-    present = tuple(group for group in greedy.groups if group[0] in around)
+    neighbourhood = holding(greedy.neighbourhoods, t)
+    present = tuple(group for group in greedy.groups if group[0] in neighbourhood)
+    # ℬ before this task. The empty set stands for the warm-up's entry.
     bank = {without(group, t) for group in greedy.groups} | {*greedy.reserved, ()}
-    feasible = [x for x in {present, *found} if all(without(group, t) in bank for group in x)]
-    new = {holding(partition, t) for partition in feasible}
+
+    def is_feasible(partition: Groups) -> bool:
+        """Old images are gone, so each set needs a prompt that its old tasks have trained."""
+        return all(without(group, t) in bank for group in partition)
+
+    def is_better(partition: Groups) -> bool:
+        fits = all(radius(s, group) <= limit for group in partition)
+        return fits and len(partition) < len(present)
 
     def cost(partition: Groups) -> tuple[int, float, Groups]:
-        return len(partition), sum(len(x) * radius(s, x) ** 2 for x in partition), partition
+        spread = sum(len(group) * radius(s, group) ** 2 for group in partition)
+        return len(partition), spread, partition
 
-    better = [
-        partition
-        for partition in feasible
-        if len(partition) < len(present) and all(radius(s, x) <= limit for x in partition)
-    ]
-    groups = {*greedy.groups} - {*present} | {*min(better, key=cost, default=present)}
+    feasible = list(filter(is_feasible, {present, *found}))
+    new = {holding(partition, t) for partition in feasible}
+    adopted = min(filter(is_better, feasible), key=cost, default=present)
+    groups = (set(greedy.groups) - set(present)) | set(adopted)
     return replace(
         greedy,
         groups=ordered(groups),
@@ -169,11 +189,19 @@ def refine(greedy: Grouping, s: np.ndarray, limit: float, found: Iterable[Groups
 def main_epochs(grouping: Grouping, most: int, per_entry: int) -> int:
     """Return E, the epochs that follow the newest task's warm-up."""
     trained = grouping.trained
-    if trained in ((), ((0,),)):
+    if not trained or trained == ((0,),):  # The first task keeps its warmed-up prompt.
         return 0
-    if len(trained) == 1 and (grouping.contested or len(trained[0]) == 1):
-        return most
+    if len(trained) == 1:
+        is_new_group = len(trained[0]) == 1
+        if is_new_group or grouping.contested:
+            return most
     return min(per_entry * len(trained), most)
+
+
+def _with_task(partition: Groups, chosen: Group, task: int) -> Groups:
+    """Add a task to one set of a partition, or as a set of its own if `chosen` is empty."""
+    others = [tasks for tasks in partition if tasks != chosen]
+    return ordered([*others, (*chosen, task)])
 
 
 def _best_count(s: np.ndarray, tasks: Group, simulated: Counter[Groups]) -> int | None:

@@ -7,11 +7,11 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.recipe import Recipe, Schedule
+from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Scenario, Task
-from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.methods.bases.method import Callbacks, Method, within
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing
 
 
@@ -25,6 +25,25 @@ class HeadMethod(Method):
         clip_norm: The limit on the gradient's L2 norm.
         head_init: How the head's rows start, as in `GrowingHead`.
         train_mask: The classes that compete in the loss: the task's, or those in the batch.
+
+    Examples:
+        A method that trains only the backbone's biases, with SGD:
+
+        >>> import cl_lightning as cl
+        >>> class BitFit(cl.HeadMethod):
+        ...     def __init__(self, backbone: str, *, epochs: int = 5, lr: float = 0.01):
+        ...         super().__init__(backbone, epochs, lr)
+        ...
+        ...     def tuned(self, task):
+        ...         weights = self.backbone.named_parameters()
+        ...         return [tensor for name, tensor in weights if name.endswith("bias")]
+        ...
+        ...     def default_recipe(self, task):
+        ...         return cl.Recipe(torch.optim.SGD, lr=self.lr)
+        >>> method = BitFit("test_vit:random")
+        >>> method.begin_task(cl.Task(0, "pets", "class", (0, 1), ("cat", "dog")))
+        >>> method(torch.rand(4, 3, 160, 160)).shape
+        torch.Size([4, 2])
     """
 
     scenarios: ClassVar[Sequence[Scenario]] = ("class", "domain", "task")
@@ -43,12 +62,18 @@ class HeadMethod(Method):
         train_mask: TrainMask = "task",
     ) -> None:
         super().__init__(backbone, callbacks)
-        self.epochs, self.train_mask = epochs, train_mask
-        self.lr, self.head_lr, self.clip_norm = lr, head_lr or lr, clip_norm
-        self.optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.Adam
-        self.schedule: Schedule | None = None
-        self.weight_decay: float | None = None
+        self.epochs = epochs
+        self.lr = lr
+        self.head_lr = head_lr or lr
+        self.clip_norm = clip_norm
+        self.train_mask = train_mask
+        #: The linear head, with a block of rows for each task that brought new classes.
         self.head = GrowingHead(self.backbone.width, head_init)
+
+    def default_recipe(self, task: Task) -> Recipe:
+        """Return Adam at constant rates. For another optimiser, override this."""
+        rates: dict[str, float | None] = {} if self.head_lr == self.lr else {"head": self.head_lr}
+        return Recipe(torch.optim.Adam, lr=self.lr, rates=rates, clip_norm=self.clip_norm)
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         """Return what trains beside the task's head rows."""
@@ -71,9 +96,8 @@ class HeadMethod(Method):
         self.head.add_rows([label for label in task.classes if label not in self.head.row_classes])
 
     def stages(self, task: Task) -> list[Stage]:
-        return [
-            self.head_stage("train", self.planned_epochs(task), self.tuned(task), self.loss, task)
-        ]
+        epochs = self.planned_epochs(task)
+        return [self.head_stage("train", epochs, self.tuned(task), self.loss, task)]
 
     def head_stage(
         self,
@@ -84,24 +108,29 @@ class HeadMethod(Method):
         task: Task,
     ) -> Stage:
         """Return a stage that trains `tuned` and the task's head rows on `loss(batch, task)`."""
-        recipe = Recipe(
-            optimizer=self.optimizer,
-            lr=self.lr,
-            rates={} if self.head_lr == self.lr else {"head": self.head_lr},
-            weight_decay=self.weight_decay,
-            schedule=self.schedule,
-            clip_norm=self.clip_norm,
+        return Stage(
+            name,
+            epochs,
+            groups={"tuned": tuned, "head": self.head_parameters(task)},
+            recipe=self.default_recipe(task),
+            loss=partial(loss, task=task),
+            queries=self.reads_queries,
         )
-        groups, loss = (
-            {"tuned": tuned, "head": self.head_parameters(task)},
-            partial(loss, task=task),
-        )
-        return Stage(name, epochs, groups, recipe, loss, queries=self.reads_queries)
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:
         """Return u(x): the unprompted class token after the final norm, [N, D]."""
         return self.backbone(images)
 
+    def classify(self, features: Tensor) -> Tensor:
+        """Score all classes so far, [N, D] → [N, C]."""
+        return self.head(features)
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
+        return self.classify(self.features(images))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if not self.predicts_like(HeadMethod):
+            return super().trace(images, task)
+        features = self.features(images)
+        return {"logits": within(self.classify(features), task), "features": features}

@@ -1,6 +1,7 @@
 """The base class of all methods."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -41,6 +42,10 @@ class Method(Configured, LightningModule, ABC):
     A subclass declares `scenarios`, grows in `add_task`, says what trains in `stages`, and
     classifies in `forward`.
 
+    Evaluation calls `trace`, which calls `predict`, which calls `forward`. Calls never run the
+    other way. Override `predict` to make use of a given task, and `trace` to hand on more than
+    the scores of a pass.
+
     Args:
         backbone: A preset, a timm name, a Hugging Face repository, a folder or a file. In
             Python, also a timm model.
@@ -48,7 +53,8 @@ class Method(Configured, LightningModule, ABC):
             run after them; null switches one off.
         recipe: Changes to how the method's stages train: optimizer, lr, rates, weight_decay,
             schedule, clip_norm, accumulate_grad_batches, and patience for early stopping. Under
-            `stages`, those for one stage, which may be a callback's. Every method takes this.
+            `stages`, those for one stage, which may be a callback's. Every method takes this,
+            and it wins over the method's own arguments, such as `lr`.
     """
 
     #: The kinds of stream that the method can learn.
@@ -68,8 +74,8 @@ class Method(Configured, LightningModule, ABC):
     mean_detector: MeanDetector
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        if init := vars(cls).get("__init__"):
-            cls.__init__ = taking_recipe(init)  # type: ignore[method-assign]
+        if "__init__" in vars(cls):
+            cls.__init__ = taking_recipe(cls.__init__)  # type: ignore[method-assign]
         super().__init_subclass__(**kwargs)
 
     def __init__(
@@ -80,7 +86,7 @@ class Method(Configured, LightningModule, ABC):
     ) -> None:
         super().__init__()
         defaults = self.default_callbacks()
-        merged = {**defaults, **(callbacks or {})}
+        merged = defaults | (callbacks or {})
         for name, callback in merged.items():
             if not isinstance(callback, BoundaryCallback | None):
                 raise UserError(f"The callback '{name}' is no BoundaryCallback: {callback!r}.")
@@ -90,7 +96,9 @@ class Method(Configured, LightningModule, ABC):
                     + did_you_mean(name, defaults)
                 )
         self.backbone = load_backbone(backbone)
-        self.callbacks = nn.ModuleDict({k: v for k, v in merged.items() if v is not None})
+        self.callbacks = nn.ModuleDict(
+            {name: callback for name, callback in merged.items() if callback is not None}
+        )
         #: The tasks begun so far.
         self.tasks: list[Task] = []
         #: The stage that is training, if any.
@@ -106,8 +114,10 @@ class Method(Configured, LightningModule, ABC):
         # No submodule, as no prediction reads it, and it is no part of what the method stores.
         vars(self)["mean_detector"] = MeanDetector()
         self.change_recipe(recipe)
-        resolved = {"backbone": self.backbone.name, "callbacks": merged}
-        self.init_args.update({k: v for k, v in resolved.items() if k in self.init_args})
+        if "backbone" in self.init_args:
+            self.init_args["backbone"] = self.backbone.name
+        if "callbacks" in self.init_args:
+            self.init_args["callbacks"] = merged
 
     # What a method defines.
 
@@ -115,6 +125,13 @@ class Method(Configured, LightningModule, ABC):
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:
         """Return the paper's boundary callbacks, in the order in which they run."""
         return {}
+
+    def default_recipe(self, task: Task) -> Recipe:
+        """Return the paper's optimiser and schedule, for `stages` to use.
+
+        The trainer then lays the argument `recipe` over it.
+        """
+        return Recipe()
 
     def add_task(self, task: Task) -> None:
         """Grow parameters and buffers. Also replayed, without data, when a checkpoint loads."""
@@ -184,7 +201,7 @@ class Method(Configured, LightningModule, ABC):
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         """Return `predict` under "logits", beside whatever `diagnose` needs of the same pass.
 
-        If the pass goes round `features` and `task_features`, add its "features" for the readouts.
+        Add the pass's "features" if you have them, which spares the readouts a pass of their own.
         """
         return {"logits": self.predict(images, task)}
 
@@ -224,11 +241,19 @@ class Method(Configured, LightningModule, ABC):
     def boundary_callbacks(self) -> list[BoundaryCallback]:
         return cast(list[BoundaryCallback], list(self.callbacks.values()))
 
+    def predicts_like(self, base: type) -> bool:
+        """Say whether a subclass has left prediction as `base` defines it.
+
+        Only then may `base.trace` score its own features without calling `predict`.
+        """
+        names = ("forward", "predict", "task_features")
+        return all(getattr(type(self), name) is getattr(base, name) for name in names)
+
     def find_task(self, task: Task | str | None) -> Task | None:
         """Look a task up, if it is given by name."""
         if not isinstance(task, str):
             return task
-        known = {x.name: x for x in self.tasks}
+        known = {learned.name: learned for learned in self.tasks}
         if task not in known:
             raise UserError(
                 f"The model has learned no task '{task}'; its tasks are: "
@@ -247,13 +272,12 @@ class Method(Configured, LightningModule, ABC):
                 )
         for callback in self.boundary_callbacks:
             callback.check(self)
-        staged = [
-            type(x)
-            for x in self.boundary_callbacks
-            if type(x).stages is not BoundaryCallback.stages
-        ]
-        if twice := {kind.__name__ for kind in staged if staged.count(kind) > 1}:
-            raise UserError(f"model.callbacks holds {listing(twice)} twice, so its stages clash.")
+        kinds = Counter(type(callback) for callback in self.boundary_callbacks)
+        for kind, count in kinds.items():
+            if count > 1 and kind.stages is not BoundaryCallback.stages:
+                raise UserError(
+                    f"model.callbacks holds {kind.__name__} twice, so its stages clash."
+                )
 
     def check_tasks(self, tasks: Sequence[Task]) -> None:
         """Refuse, before training, tasks that this method cannot learn."""
@@ -262,7 +286,8 @@ class Method(Configured, LightningModule, ABC):
         if classes_recur(tasks):
             parts: list[Method | BoundaryCallback] = [self, *self.boundary_callbacks]
             # To declare domain-incremental streams is to say that classes may return.
-            if unfit := [type(x).__name__ for x in parts if "domain" not in x.scenarios]:
+            unfit = [type(part).__name__ for part in parts if "domain" not in part.scenarios]
+            if unfit:
                 raise UserError(
                     f"Classes recur in this stream, but {listing(unfit)} needs each class to "
                     "belong to one task."
@@ -279,7 +304,10 @@ class Method(Configured, LightningModule, ABC):
 
     def added_stages(self, task: Task) -> list[Stage]:
         """Return the stages of the callbacks."""
-        return [x for callback in self.boundary_callbacks for x in callback.stages(self, task)]
+        stages = []
+        for callback in self.boundary_callbacks:
+            stages += callback.stages(self, task)
+        return stages
 
     def change_recipe(self, recipe: GivenRecipe | Recipe) -> None:
         """Take the argument `recipe`."""

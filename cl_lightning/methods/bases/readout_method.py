@@ -1,14 +1,16 @@
 """Methods whose classifier is a readout."""
 
 import logging
+from collections.abc import Sequence
+from typing import ClassVar
 
 from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
-from cl_lightning.methods.bases.method import Callbacks, Method
+from cl_lightning.core.task import Scenario, Task
+from cl_lightning.methods.bases.method import Callbacks, Method, within
 from cl_lightning.readouts.base import Readout
 
 logger = logging.getLogger(__name__)
@@ -17,7 +19,7 @@ logger = logging.getLogger(__name__)
 class ReadoutMethod(Method):
     """Fits `classifier` on the features of each task, once its stages are done."""
 
-    scenarios = ("class", "domain", "task")
+    scenarios: ClassVar[Sequence[Scenario]] = ("class", "domain", "task")
 
     def __init__(self, backbone: str, classifier: Readout, callbacks: Callbacks | None) -> None:
         super().__init__(backbone, callbacks)
@@ -35,7 +37,8 @@ class ReadoutMethod(Method):
         return False
 
     def on_task_end(self, boundary: Boundary) -> None:
-        self.classifier.learn(boundary, *boundary.collect(self.features, "class features"))
+        features, labels = boundary.collect(self.features, "class features")
+        self.classifier.learn(boundary, features, labels)
 
     def drop_class(self, label: int, into: int | None = None) -> None:
         if self.callbacks:
@@ -48,3 +51,9 @@ class ReadoutMethod(Method):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(self.features(images))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if not self.predicts_like(ReadoutMethod):
+            return super().trace(images, task)
+        features = self.features(images)
+        return {"logits": within(self.classifier(features), task), "features": features}

@@ -14,7 +14,7 @@ from cl_lightning.core.tensors import uniform
 from cl_lightning.methods.bases.head_method import HeadMethod
 from cl_lightning.methods.bases.method import Callbacks, within
 from cl_lightning.nn.attachments.block_modules import Tensors, for_all_images
-from cl_lightning.nn.routing.diagnostics import entropy, task_entropy, usage
+from cl_lightning.nn.routing.diagnostics import entropy, percent, routing_diagnostics, task_entropy
 from cl_lightning.nn.routing.keys import cosines
 from cl_lightning.nn.weight_set import ModuleBank
 
@@ -34,6 +34,9 @@ class RoutedMethod(HeadMethod):
     """Trains with the true task's module, and routes each test image by its own query.
 
     The route is the task of the nearest learned key, unless a `TaskInference` callback is present.
+
+    Args:
+        key_weight: w, the weight of the loss that pulls a task's key towards its queries.
     """
 
     def __init__(
@@ -46,7 +49,7 @@ class RoutedMethod(HeadMethod):
         clip_norm: float | None,
         callbacks: Callbacks | None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks)
+        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks=callbacks)
         self.key_weight = key_weight
         self.task_modules = ModuleBank()
         self.keys = nn.ParameterList()
@@ -77,8 +80,10 @@ class RoutedMethod(HeadMethod):
             self.keys.append(nn.Parameter(uniform(1, self.backbone.width)))
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
-        key = [self.keys[task.index]] if self.inference is None else []
-        return [*self.task_modules[task.index].values(), *key]
+        parameters = list(self.task_modules[task.index].values())
+        if self.inference is None:
+            parameters.append(self.keys[task.index])
+        return parameters
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         return super().loss(batch, task) + self.key_loss(batch.inputs, task)
@@ -110,13 +115,17 @@ class RoutedMethod(HeadMethod):
         return self.routed_features(images, self.route(self.query(images)))
 
     def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
-        if (task := self.find_task(task)) is None:
+        task = self.find_task(task)
+        if task is None:
             return self(images)
         return within(self.head(self.task_features(images, task)), task)
 
     def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
         if task is not None:
-            return super().trace(images, task)
+            if not self.predicts_like(RoutedMethod):
+                return super().trace(images, task)
+            features = self.task_features(images, task)
+            return {"logits": within(self.head(features), task), "features": features}
         queries = self.query(images)
         routes = self.route(queries)
         features = self.routed_features(images, routes)
@@ -126,20 +135,20 @@ class RoutedMethod(HeadMethod):
     def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
         if task.scenario == "task":
             return {}  # The task was given, so nothing was routed.
-        labels, misrouted = batch.labels, trace["routes"] != task.index
+        labels = batch.labels
+        misrouted = trace["routes"] != task.index
         # z = g(h(x; P_i)) for the true task i. Only misrouted images need another pass.
         logits = trace["logits"].clone()
         if misrouted.any():
             images = self.backbone.select(batch.inputs, misrouted)
             logits[misrouted] = self.head(self.task_features(images, task))
         values = {
-            "routing_accuracy": 100 * ~misrouted,
-            "true_prompt_accuracy": 100 * (logits.argmax(1) == labels),
-            "true_task_accuracy": 100 * (within(logits, task).argmax(1) == labels),
+            **routing_diagnostics(trace["routes"], task.index, len(self.task_modules)),
+            "true_prompt_accuracy": percent(logits.argmax(1) == labels),
+            "true_task_accuracy": percent(within(logits, task).argmax(1) == labels),
             "h_wtp": entropy(logits, labels, task.classes),
             "h_tap": entropy(logits, labels),
             "h_tap_routed": entropy(trace["logits"], labels),
-            "prompt_usage": usage(trace["routes"][:, None], len(self.task_modules)),
         }
         if self.inference is not None:
             values["h_tii"] = task_entropy(

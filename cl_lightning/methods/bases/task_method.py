@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -22,14 +21,26 @@ from cl_lightning.nn.weight_set import WeightSet
 
 
 class TaskMethod(Method):
-    """Each task has a head of its own, and prediction is told the task."""
+    """Each task has a head of its own, and prediction is told the task.
+
+    Args:
+        epochs: Epochs per task.
+        lr: AdamW's learning rate for weights. The paper's is 5e-4 · batch size / 1024.
+        head_lr: The head's learning rate, if it differs from `lr`.
+        weight_decay: The decay of weight matrices. Nothing else decays.
+        warmup_epochs: The epochs in which the rates rise, ahead of a cosine decay.
+        stochastic_depth: The probability of skipping a branch of the last block in training.
+            It falls to 0 at the first block, and applies to a frozen backbone too.
+        mixup_alpha: Mixup's α; 0 switches it off.
+        cutmix_alpha: Cutmix's α; 0 switches it off.
+    """
 
     scenarios = ("task",)
-    takes_subclass_kwargs = True
 
     def __init__(
         self,
         backbone: str = "deit-tiny",
+        *,
         epochs: Count = 30,
         lr: Positive = 1.25e-4,
         head_lr: Positive | None = None,
@@ -40,23 +51,14 @@ class TaskMethod(Method):
         cutmix_alpha: NonNegative = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        """Set up DeiT's recipe.
-
-        Args:
-            epochs: Epochs per task.
-            lr: AdamW's learning rate for weights. The paper's is 5e-4 · batch size / 1024.
-            head_lr: The head's learning rate, if it differs from `lr`.
-            weight_decay: The decay of weight matrices. Nothing else decays.
-            warmup_epochs: The epochs in which the rates rise, ahead of a cosine decay.
-            stochastic_depth: The probability of skipping a branch of the last block in training.
-                It falls to 0 at the first block, and applies to a frozen backbone too.
-            mixup_alpha: Mixup's α; 0 switches it off.
-            cutmix_alpha: Cutmix's α; 0 switches it off.
-        """
         super().__init__(backbone, callbacks)
-        self.epochs, self.lr, self.head_lr = epochs, lr, head_lr or lr
-        self.weight_decay, self.warmup_epochs = weight_decay, warmup_epochs
-        self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
+        self.epochs = epochs
+        self.lr = lr
+        self.head_lr = head_lr or lr
+        self.weight_decay = weight_decay
+        self.warmup_epochs = warmup_epochs
+        self.mixup_alpha = mixup_alpha
+        self.cutmix_alpha = cutmix_alpha
         self.backbone.set_training_noise(stochastic_depth)
         self.head = GrowingHead(self.backbone.width, "normal")
         #: What only the training of the present task needs. It goes when the task ends.
@@ -67,13 +69,13 @@ class TaskMethod(Method):
     def grow(self, task: Task) -> None:
         """Add what a task trains, beside its head. The backbone's own task has nothing."""
 
-    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
-        """Return the weights that train at `lr`, by name."""
-        return {}
-
-    def mask_groups(self, task: Task) -> list[dict[str, Any]]:
-        """Return AdamW's parameter groups for masks, which never decay."""
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        """Return the weights that train at `lr`."""
         return []
+
+    def mask_group(self, task: Task) -> ParameterGroup:
+        """Return AdamW's parameter group for masks, which never decay."""
+        return {"params": []}
 
     @abstractmethod
     def adapted(self, images: Tensor, task: Task) -> Tensor:
@@ -112,33 +114,59 @@ class TaskMethod(Method):
         self.head.add_rows(task.classes)
         if not task.pretrained:
             self.grow(task)
-        elif classifier := self.backbone.classifier:
-            self.head.weights[-1].copy_(classifier.weight)
-            self.head.biases[-1].copy_(classifier.bias)
+        elif self.backbone.classifier:
+            self.head.weights[-1].copy_(self.backbone.classifier.weight)
+            self.head.biases[-1].copy_(self.backbone.classifier.bias)
+
+    def default_recipe(self, task: Task) -> Recipe:
+        rates: dict[str, float | None] = {}
+        if self.head_lr != self.lr:
+            rates = {"head": self.head_lr, "head_undecayed": self.head_lr}
+        return Recipe(
+            optimizer=partial(torch.optim.AdamW, fused=True),
+            lr=self.lr,
+            rates=rates,
+            weight_decay=self.weight_decay,
+            schedule=Schedule("cosine", self.warmup_epochs, min_lr=1e-5, lag=1),
+        )
 
     def stages(self, task: Task) -> list[Stage]:
         if task.pretrained:
             return []
-        head = dict(zip(("weight", "bias"), self.head.parameters_of(task.classes), strict=True))
-        of_head = _by_decay("head", head)
-        groups = of_head | _by_decay("tuned", self.tuned(task))
-        for index, group in enumerate(self.mask_groups(task)):
-            groups[f"masks{index or ''}"] = {"weight_decay": 0} | group
-        recipe = Recipe(
-            optimizer=partial(torch.optim.AdamW, fused=True),
-            lr=self.lr,
-            rates={} if self.head_lr == self.lr else dict.fromkeys(of_head, self.head_lr),
-            weight_decay=self.weight_decay,
-            schedule=Schedule("cosine", self.warmup_epochs, min_lr=1e-5, lag=1),
-        )
+        head_weight, head_bias = self.head.parameters_of(task.classes)
+        matrices, others = self._split_by_decay(self.tuned(task))
+        groups: dict[str, ParameterGroup] = {
+            "head": {"params": [head_weight]},
+            "head_undecayed": {"params": [head_bias], "weight_decay": 0},
+            "tuned": {"params": matrices},
+            "tuned_undecayed": {"params": others, "weight_decay": 0},
+            "masks": {"weight_decay": 0} | self.mask_group(task),
+        }
         groups = {name: group for name, group in groups.items() if group["params"]}
         loss = partial(self._mixed_loss, task=task)
-        return [Stage("train", self.epochs, groups, recipe, loss)]
+        return [Stage("train", self.epochs, groups, self.default_recipe(task), loss)]
+
+    def _split_by_decay(
+        self, parameters: list[nn.Parameter]
+    ) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+        """Return the weight matrices, and the rest: biases, norms, tokens and positions."""
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        matrices, others = [], []
+        for parameter in parameters:
+            name = names[parameter]
+            is_weight = name.endswith("weight") or name.startswith("head.weights.")
+            if is_weight and parameter.ndim > 1:
+                matrices.append(parameter)
+            else:
+                others.append(parameter)
+        return matrices, others
 
     def _mixed_loss(self, batch: Batch, task: Task) -> Tensor:
-        local = local_labels(batch.labels, task.classes)
-        x, y = mix(batch.inputs, local, len(task.classes), self.mixup_alpha, self.cutmix_alpha)
-        return self.loss(batch._replace(inputs=x, labels=y), task)
+        labels = local_labels(batch.labels, task.classes)
+        images, targets = mix(
+            batch.inputs, labels, len(task.classes), self.mixup_alpha, self.cutmix_alpha
+        )
+        return self.loss(batch._replace(inputs=images, labels=targets), task)
 
     def on_task_end(self, boundary: Boundary) -> None:
         self.scratch = None
@@ -151,21 +179,26 @@ class TaskMethod(Method):
     def task_features(self, images: Tensor, task: Task) -> Tensor:
         return self.backbone(images) if task.pretrained else self.adapted(images, task)
 
-    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
-        if (task := self.find_task(task)) is None:
-            raise UserError(
-                f"{type(self).__name__} must be told the task, as in predict(images, NAME). Its "
-                f"tasks are: {listing((x.name for x in self.tasks), limit=20) or 'none'}."
-            )
-        logits = self.head.block_logits(self.task_features(images, task), task.index)
+    def classify(self, features: Tensor, task: Task) -> Tensor:
+        """Score the task's classes with its head, and give all other classes −∞, [N, C]."""
+        logits = self.head.block_logits(features, task.index)
         return spread(logits, task.classes, len(self.head.row_classes))
 
     def forward(self, images: Tensor, task: Task | str | None = None) -> Tensor:
-        return self.predict(images, task)
+        task = self.find_task(task)
+        if task is None:
+            names = [learned.name for learned in self.tasks]
+            raise UserError(
+                f"{type(self).__name__} must be told the task, as in predict(images, NAME). Its "
+                f"tasks are: {listing(names, limit=20) or 'none'}."
+            )
+        return self.classify(self.task_features(images, task), task)
 
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self(images, task)
 
-def _by_decay(name: str, parameters: Mapping[str, nn.Parameter]) -> dict[str, ParameterGroup]:
-    """Make a group of the weight matrices, and one of the rest, which never decays."""
-    decays = {key: key.endswith("weight") and x.ndim > 1 for key, x in parameters.items()}
-    matrices, rest = ([x for k, x in parameters.items() if decays[k] == y] for y in (True, False))
-    return {name: {"params": matrices}, f"{name}_undecayed": {"params": rest, "weight_decay": 0}}
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        if task is None or not self.predicts_like(TaskMethod):
+            return super().trace(images, task)
+        features = self.task_features(images, task)
+        return {"logits": self.classify(features, task), "features": features}

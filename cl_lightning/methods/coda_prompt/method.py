@@ -1,6 +1,7 @@
 """CODA-Prompt."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.errors import UserError, check_range
-from cl_lightning.core.recipe import Schedule
+from cl_lightning.core.recipe import Recipe, Schedule
 from cl_lightning.core.settings import Blocks, NonNegative, Range
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -43,6 +44,7 @@ class CODAPrompt(HeadMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
         components_per_task: int = 10,
         prompt_length: Annotated[int, Range(at_least=2)] = 8,
         blocks: Blocks = (0, 1, 2, 3, 4),
@@ -55,29 +57,41 @@ class CODAPrompt(HeadMethod):
     ) -> None:
         if prompt_length % 2:
             raise UserError(f"prompt_length is {prompt_length}, but must be even: keys and values.")
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+            head_init="uniform",
+        )
         self.backbone.check_blocks("blocks", blocks)
         # No more keys than the width can be orthogonal.
         width = self.backbone.width
         check_range("components_per_task", components_per_task, at_least=1, at_most=width)
         self.components_per_task = components_per_task
         self.prompt_length = prompt_length
-        self.blocks, self.prefix = blocks, Prefix(prompt_length // 2, blocks=blocks)
+        self.blocks = blocks
+        self.prefix = Prefix(prompt_length // 2, blocks=blocks)
         self.orthogonality_weight = orthogonality_weight
-        self.schedule = Schedule("quarter_cosine", lag=1)
         self.bank = ModuleBank()
 
     def tables(self) -> Tensors:
         """Return K and A, [B, M, D], and P, [B, M, L, D], with the rows of all tasks so far."""
-        return {name: torch.cat(x.unbind(), dim=1) for name, x in self.bank.stacked().items()}
+        by_task = self.bank.stacked()
+        return {name: torch.cat(rows.unbind(), dim=1) for name, rows in by_task.items()}
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return replace(super().default_recipe(task), schedule=Schedule("quarter_cosine", lag=1))
 
     def add_task(self, task: Task) -> None:
         super().add_task(task)
         rows, width = (len(self.blocks), self.components_per_task), self.backbone.width
         draws = {name: torch.randn(*rows, width) for name in ("K", "A")}
         draws["P"] = torch.randn(*rows, self.prompt_length, width)
-        old = self.tables() if task.index else {name: x[:, :0] for name, x in draws.items()}
-        self.bank.append({name: new_rows(old[name].cpu(), x) for name, x in draws.items()})
+        old = self.tables() if task.index else {name: draw[:, :0] for name, draw in draws.items()}
+        self.bank.append({name: new_rows(old[name].cpu(), draw) for name, draw in draws.items()})
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return list(self.bank[task.index].values())

@@ -19,7 +19,8 @@ class ClassAttentionBlock(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
         self.attn = ClassAttn(width, heads, qkv_bias=True)
         self.mlp = Mlp(width, width // 2)
         for layer in self.modules():

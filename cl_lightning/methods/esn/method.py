@@ -1,5 +1,6 @@
 """ESN."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,13 +9,12 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.recipe import cosine_sgd
+from cl_lightning.core.recipe import Recipe, cosine_sgd
 from cl_lightning.core.settings import Count, NonNegative, Positive, Range, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
-from cl_lightning.methods.bases.method import Callbacks
-from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.methods.bases.method import Callbacks, Method
 from cl_lightning.methods.esn.energy import (
     ClassAttentionBlock,
     EnergyForm,
@@ -24,11 +24,12 @@ from cl_lightning.methods.esn.energy import (
 )
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.head import GrowingHead, local_labels, routed_logits
+from cl_lightning.nn.routing.diagnostics import routing_diagnostics
 
 TEMPERATURES = (0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
-class ESN(TracedMethod):
+class ESN(Method):
     """Each task has an isolated head with anchored energy, and temperatures vote on which to ask.
 
     Wang et al., "Isolation and Impartial Aggregation: A Paradigm of Incremental Learning without
@@ -55,6 +56,7 @@ class ESN(TracedMethod):
     def __init__(
         self,
         backbone: str = DEFAULT_BACKBONE,
+        *,
         prompt_length: Size = 10,
         freeze_prompt: bool = True,
         energy: EnergyForm = "paper",
@@ -68,15 +70,24 @@ class ESN(TracedMethod):
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, callbacks)
-        self.freeze_prompt, self.shared_block = freeze_prompt, shared_block
-        self.energy, self.anchor, self.anchor_weight = energy, anchor, anchor_weight
-        self.epochs, self.sgd = epochs, cosine_sgd(lr, weight_decay)
+        self.freeze_prompt = freeze_prompt
+        self.shared_block = shared_block
+        self.energy = energy
+        self.anchor = anchor
+        self.anchor_weight = anchor_weight
+        self.epochs = epochs
+        self.lr = lr
+        self.weight_decay = weight_decay
         width = len(self.backbone.class_token)  # Each task's token starts from it.
         self.prompt = nn.Parameter(uniform(width**-0.5, prompt_length, width))
-        self.task_tokens, self.attention_blocks = nn.ParameterList(), nn.ModuleList()
+        self.task_tokens = nn.ParameterList()
+        self.attention_blocks = nn.ModuleList()
         self.classifiers = GrowingHead(self.backbone.width)
         self.register_buffer("temperatures", torch.tensor(sorted(set(temperatures))).float())
         self.register_buffer("pooled", torch.arange(len(self.temperatures)) == 0)
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return cosine_sgd(self.lr, self.weight_decay)
 
     def add_task(self, task: Task) -> None:
         self.task_tokens.append(nn.Parameter(self.backbone.class_token.detach().clone()))
@@ -91,10 +102,11 @@ class ESN(TracedMethod):
             *self._block(task).parameters(),
             self.classifiers.weights[task.index],
             self.classifiers.biases[task.index],
-            *([] if self.freeze_prompt and task.index else [self.prompt]),
         ]
+        if task.index == 0 or not self.freeze_prompt:
+            parameters.append(self.prompt)
         loss = partial(self.loss, task=task)
-        return [Stage("train", self.epochs, {"all": parameters}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": parameters}, self.default_recipe(task), loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.head_logits(self.tokens(batch.inputs), task)
@@ -103,13 +115,12 @@ class ESN(TracedMethod):
 
     def on_task_end(self, boundary: Boundary) -> None:
         """Pool the temperature at which the new head wins most of its own training images."""
-        if not (index := boundary.task.index):
+        if boundary.task.index == 0:
             return
         wins = torch.zeros(len(self.temperatures))
         for batch in boundary.batches("temperatures"):
-            wins += (
-                (winners(self.all_logits(batch.inputs), self.temperatures) == index).sum(0).cpu()
-            )
+            winning_heads = winners(self.all_logits(batch.inputs), self.temperatures)
+            wins += (winning_heads == boundary.task.index).sum(0).cpu()
         self.pooled[int(boundary.sum(wins).argmax())] = True
 
     def tokens(self, images: Tensor) -> Tensor:
@@ -125,18 +136,34 @@ class ESN(TracedMethod):
         tokens = self.tokens(images)
         return [self.head_logits(tokens, task) for task in self.tasks]
 
-    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+    def routed(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor]:
+        """Return the logits [N, C] of each image's head, and that head: voted for, or given."""
         heads = self.all_logits(images)
         routes = vote(heads, self.temperatures, self.pooled)
         if task is not None:
             routes = torch.full_like(routes, task.index)
-        return {
-            "logits": routed_logits(heads, routes, [x.classes for x in self.tasks]),
-            "routes": routes,
-        }
+        classes = [learned.classes for learned in self.tasks]
+        return routed_logits(heads, routes, classes), routes
+
+    def forward(self, images: Tensor, task: Task | None = None) -> Tensor:
+        logits, _ = self.routed(images, task)
+        return logits
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self(images, self.find_task(task))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        logits, routes = self.routed(images, task)
+        return {"logits": logits, "routes": routes}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        if task.scenario == "task":
+            return {}  # The task was given, so nothing was routed.
+        return routing_diagnostics(trace["routes"], task.index, len(self.tasks))
 
     def diagnostics(self) -> dict[str, Any]:
-        return {"temperature_pool": [round(x, 6) for x in self.temperatures[self.pooled].tolist()]}
+        pool = self.temperatures[self.pooled].tolist()
+        return {"temperature_pool": [round(temperature, 6) for temperature in pool]}
 
     def _block(self, task: Task) -> nn.Module:
         return self.attention_blocks[0 if self.shared_block else task.index]

@@ -1,6 +1,5 @@
-"""EvoPrompt's compositional classifier initialisation."""
+"""EvoPrompt's compositional classifier initialisation (CCI)."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -14,6 +13,7 @@ from cl_lightning.core.errors import UserError
 from cl_lightning.core.settings import Count, Positive
 from cl_lightning.core.task import Task
 from cl_lightning.nn.head import GrowingHead
+from cl_lightning.nn.statistics import class_means
 
 
 class HasLinearHead(Protocol):
@@ -33,7 +33,7 @@ class CompositionalInit(BoundaryCallback):
     """
 
     needs = HasLinearHead
-    #: The mean unprompted feature of each head row's class, [rows, D].
+    #: μ, the mean unprompted feature of each head row's class, [rows, D].
     prototypes: Tensor
 
     def __init__(self, chunk_size: Count = 4, tau: Positive = 0.05) -> None:
@@ -58,37 +58,21 @@ class CompositionalInit(BoundaryCallback):
         self.prototypes = F.pad(old, (0, 0, 0, new_rows))
 
     def on_task_start(self, method: HasLinearHead, boundary: Boundary) -> None:
-        head, width, old = method.head, method.backbone.width, self._old_rows
-        if not (classes := head.row_classes[old:]):
+        old_rows = self._old_rows
+        new_classes = method.head.row_classes[old_rows:]
+        if not new_classes:
             return
-        sums, counts = class_sums(boundary, method.backbone, width)
-        self.prototypes[old:].copy_((sums / counts[:, None].clamp(min=1))[classes].float())
-        if old:
+        features, labels = boundary.collect(method.backbone, "class means")
+        self.prototypes[old_rows:].copy_(class_means(features, labels, new_classes))
+        if old_rows:
             rows = compose_rows(
-                self.prototypes[old:],
-                self.prototypes[:old],
-                torch.cat(list(head.weights))[:old],
-                width // self.chunk_size,
-                self.tau,
+                new_prototypes=self.prototypes[old_rows:],
+                old_prototypes=self.prototypes[:old_rows],
+                old_rows=torch.cat(list(method.head.weights))[:old_rows],
+                chunks=method.backbone.width // self.chunk_size,
+                tau=self.tau,
             )
-            head.weights[-1].copy_(rows)
-
-
-def class_sums(
-    boundary: Boundary, features: Callable[[Tensor], Tensor], width: int
-) -> tuple[Tensor, Tensor]:
-    """Sum features over the task's training images on all ranks.
-
-    Returns sums [C, width] and counts [C], indexed by label up to the task's largest, in float64.
-    """
-    size = max(boundary.task.classes) + 1
-    sums = torch.zeros(size, width, dtype=torch.float64)
-    counts = torch.zeros(size, dtype=torch.int64)
-    for batch in boundary.batches("class means"):
-        labels = batch.labels.cpu()
-        sums.index_add_(0, labels, features(batch.inputs).cpu().double())
-        counts += labels.bincount(minlength=size)
-    return boundary.sum(sums), boundary.sum(counts)
+            method.head.weights[-1].copy_(rows)
 
 
 def compose_rows(
@@ -99,9 +83,8 @@ def compose_rows(
     In each of `chunks` stretches of the coordinates, the mixing weights are the softmax over the
     old classes of cos(new prototype, old prototype) / τ.
     """
-    new, old = (
-        F.normalize(prototypes.unflatten(1, (chunks, -1)), dim=2)
-        for prototypes in (new_prototypes, old_prototypes)
-    )
+    # n: new classes, k: old classes, m: chunks, d: the coordinates in a chunk.
+    new = F.normalize(new_prototypes.unflatten(1, (chunks, -1)), dim=2)
+    old = F.normalize(old_prototypes.unflatten(1, (chunks, -1)), dim=2)
     mixture = (torch.einsum("nmd,kmd->nmk", new, old) / tau).softmax(dim=2)
     return torch.einsum("nmk,kmd->nmd", mixture, old_rows.unflatten(1, (chunks, -1))).flatten(1)

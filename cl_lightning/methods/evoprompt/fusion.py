@@ -23,6 +23,10 @@ class Nodes(NamedTuple):
     key_attribution: Tensor
     value_attribution: Tensor
 
+    def of_block(self, block: int) -> "Nodes":
+        """Pick one block, on the CPU, from tensors that have a first axis of blocks."""
+        return Nodes(*(tensor[block].detach().cpu() for tensor in self))
+
 
 def transport_map(rows: Tensor, mass_rows: Tensor, reference: Tensor) -> Tensor:
     """Return T, [n working, n reference]: the exact plan, with columns scaled to sum to 1.
@@ -31,6 +35,7 @@ def transport_map(rows: Tensor, mass_rows: Tensor, reference: Tensor) -> Tensor:
     marginals follow the L1 norms of the rows of `mass_rows` and `reference`. All three are [n, m].
     """
     source, target = _unit_rows(rows), _unit_rows(reference)
+    # ‖s − t‖² = ‖s‖² − 2 s·t + ‖t‖², in place, as the matrix takes over 100 MB on ViT-B.
     cost = (source @ target.T).mul_(-2)
     cost.add_(source.square().sum(1)[:, None]).add_(target.square().sum(1)).clamp_(min=0)
     transport = optimal_plan(_marginal(mass_rows), _marginal(reference), cost)
@@ -48,9 +53,12 @@ def _marginal(matrix: Tensor) -> Tensor:
 
 
 def align(working: Nodes, reference: Nodes) -> Nodes:
-    """Express the working nodes as mixtures that line up with the reference's nodes."""
+    """Express the working nodes as mixtures that line up with the reference's nodes.
+
+    K̂ = T_Kᵀ K and V̂ = T_Vᵀ (V T_K), and each attribution follows its rows.
+    """
     key_map = transport_map(working.keys, working.keys, reference.keys)
-    values = working.values @ key_map
+    values = working.values @ key_map  # V's columns belong to the keys, so they move with them.
     value_map = transport_map(values, working.values, reference.values)
     return Nodes(
         keys=key_map.T @ working.keys,
@@ -67,7 +75,10 @@ def min_max(vector: Tensor) -> Tensor:
 
 
 def fusion_weights(task_attribution: Tensor, global_attribution: Tensor, alpha: float) -> Tensor:
-    """Return λ in [0, 1] per row: above α where the new task uses a node more than old ones."""
+    """Return λ in [0, 1] per row: above α where the new task uses a node more than old ones.
+
+    With both scaled to [0, 1], λ = α + c (Â − G), where c is α if Â < G, and else 1 − α.
+    """
     offset = min_max(task_attribution) - min_max(global_attribution)
     return alpha + torch.where(offset < 0, alpha, 1 - alpha) * offset
 

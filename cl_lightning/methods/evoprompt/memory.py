@@ -26,6 +26,7 @@ class PromptMemory(nn.Module):
 
     def activations(self, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Return h = ReLU(K q), [N, B, H], and o = V h, [N, B, L·D], for queries [N, D]."""
+        # n: images, b: blocks, d: width, h: hidden nodes, o: the L·D outputs.
         hidden = torch.einsum("bhd,nd->nbh", self.keys, queries).relu()
         return hidden, torch.einsum("boh,nbh->nbo", self.values, hidden)
 

@@ -43,6 +43,7 @@ class PromptFusion(BoundaryCallback):
     """
 
     needs = HasPromptMemory
+    #: The reference memory: K and V as they were before the task.
     reference_keys: Tensor
     reference_values: Tensor
     #: The global attribution G: each node's largest over all tasks, [B, H] and [B, L·D].
@@ -75,53 +76,61 @@ class PromptFusion(BoundaryCallback):
         self.reference_values.copy_(method.memory.values)
 
     def on_task_end(self, method: HasPromptMemory, boundary: Boundary) -> None:
-        totals = (self.key_attribution, self.value_attribution)
-        # Attributions that stay zero give λ = α for every row.
-        attributions = self._attribute(method, boundary) if self.attribution else totals
-        memory = (method.memory.keys, method.memory.values)
-        if boundary.task.index == 0:
-            for total, attribution in zip(totals, attributions, strict=True):
-                total.copy_(attribution)
+        if self.attribution:
+            key_attribution, value_attribution = self._task_attribution(method, boundary)
+        else:  # Attributions that stay zero give λ = α for every row.
+            key_attribution, value_attribution = self.key_attribution, self.value_attribution
+        if boundary.task.index == 0:  # There is nothing to fuse with yet, and G = A.
+            self.key_attribution.copy_(key_attribution)
+            self.value_attribution.copy_(value_attribution)
             return
 
-        def merge(block: int) -> fusion.Nodes:
-            working, reference = (
-                fusion.Nodes(*(tensor[block].detach().cpu() for tensor in tensors))
-                for tensors in (
-                    (*memory, *attributions),
-                    (self.reference_keys, self.reference_values, *totals),
-                )
-            )
+        memory = method.memory
+        working = fusion.Nodes(memory.keys, memory.values, key_attribution, value_attribution)
+        reference = fusion.Nodes(
+            self.reference_keys, self.reference_values, self.key_attribution, self.value_attribution
+        )
+
+        def fuse_block(block: int) -> fusion.Nodes:
+            working_nodes, reference_nodes = working.of_block(block), reference.of_block(block)
             if self.align:
-                working = fusion.align(working, reference)
-            return fusion.fuse(working, reference, self.alpha)
+                working_nodes = fusion.align(working_nodes, reference_nodes)
+            return fusion.fuse(working_nodes, reference_nodes, self.alpha)
 
-        blocks = boundary.map(merge, range(len(memory[0])), "fusion", threaded=True)
-        for block, fused in enumerate(blocks):
-            for target, result in zip((*memory, *totals), fused, strict=True):
-                target[block].copy_(result)
+        blocks = range(len(memory.keys))
+        for block, fused in enumerate(boundary.map(fuse_block, blocks, "fusion", threaded=True)):
+            memory.keys[block].copy_(fused.keys)
+            memory.values[block].copy_(fused.values)
+            self.key_attribution[block].copy_(fused.key_attribution)
+            self.value_attribution[block].copy_(fused.value_attribution)
 
-    def _attribute(self, method: HasPromptMemory, boundary: Boundary) -> tuple[Tensor, Tensor]:
-        """Return the means of h and of ReLU(o) over the images that pass the filter."""
-        sizes = [self.key_attribution.shape[1], self.value_attribution.shape[1]]
-        # Row 0 sums over the images that pass, row 1 over all.
-        sums = torch.zeros(2, len(self.key_attribution), sum(sizes), dtype=torch.float64)
+    def _task_attribution(
+        self, method: HasPromptMemory, boundary: Boundary
+    ) -> tuple[Tensor, Tensor]:
+        """Return Aᴷ = mean h, [B, H], and Aⱽ = mean ReLU(o), [B, L·D], over the filtered images."""
+        num_blocks, num_keys = self.key_attribution.shape
+        num_values = self.value_attribution.shape[1]
+        sum_passed = torch.zeros(num_blocks, num_keys + num_values, dtype=torch.float64)
+        sum_all = torch.zeros_like(sum_passed)
         counts = torch.zeros(2, dtype=torch.int64)
         for batch in boundary.batches("attribution"):
             queries = method.query(batch.inputs)
             activations = torch.cat(method.memory.activations(queries), dim=2).relu().cpu().double()
-            passed = self._passes(method, batch.inputs, queries, batch.labels).cpu()
-            sums += torch.stack([activations[passed].sum(0), activations.sum(0)])
+            passed = self._passes_filter(method, batch.inputs, queries, batch.labels).cpu()
+            sum_passed += activations[passed].sum(0)
+            sum_all += activations.sum(0)
             counts += torch.tensor([int(passed.sum()), len(passed)])
-        sums, counts = boundary.sum(sums), boundary.sum(counts)
-        boundary.log({"fusion/attribution_share": float(counts[0] / counts[1])})
-        if not counts[0]:
+        num_passed, num_images = boundary.sum(counts)
+        boundary.log({"fusion/attribution_share": float(num_passed / num_images)})
+        if num_passed > 0:
+            means = boundary.sum(sum_passed) / num_passed
+        else:
             logger.warning("No training image is classified correctly; attribution uses them all.")
-        row = 0 if counts[0] else 1
-        keys, values = (sums[row] / counts[row]).float().split(sizes, dim=1)
-        return keys, values
+            means = boundary.sum(sum_all) / num_images
+        of_keys, of_values = means.float().split([num_keys, num_values], dim=1)
+        return of_keys, of_values
 
-    def _passes(
+    def _passes_filter(
         self, method: HasPromptMemory, images: Tensor, queries: Tensor, labels: Tensor
     ) -> Tensor:
         if self.attribution_filter == "all":

@@ -27,7 +27,8 @@ def optimal_plan(supply: Tensor, demand: Tensor, cost: Tensor) -> Tensor:
     from scipy.sparse import coo_matrix
 
     if len(supply) <= _FEW_SOURCES:
-        return torch.from_numpy(_solve(supply, demand, cost.numpy())[0])
+        plan, _ = _solve(supply, demand, cost.numpy())
+        return torch.from_numpy(plan)
     routes = _first_routes(supply, demand, cost)
     while True:
         sources, targets = routes.nonzero(as_tuple=True)

@@ -12,7 +12,7 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.recipe import Schedule
+from cl_lightning.core.recipe import Recipe, Schedule
 from cl_lightning.core.settings import (
     Blocks,
     Count,
@@ -48,8 +48,14 @@ class HiDePrompt(RoutedMethod):
     """A prompt for each task, a router that finds the task, and a head aligned over all tasks.
 
     Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning", NeurIPS 2023.
-    This class is within-task prediction (WTP). Task-identity inference and task-adaptive prediction
-    are the callbacks `tii` and `tap`. Without `tii`, learned keys route as in S-Prompt++.
+
+    The paper splits the problem into three parts:
+
+    1. Within-task prediction (WTP) trains the task's prompt. That is this class.
+    2. Task-identity inference (TII) trains the router. That is the callback `tii`, a
+       `TaskInference`. Without it, learned keys route as in S-Prompt++.
+    3. Task-adaptive prediction (TAP) retrains the head on all classes so far. That is the
+       callback `tap`, a `ClassifierAlignment`.
 
     Args:
         module: What each task adds to the backbone.
@@ -74,6 +80,7 @@ class HiDePrompt(RoutedMethod):
     def __init__(
         self,
         backbone: str = "sup-21k",
+        *,
         module: ModuleKind = "prompt",
         module_size: Size = 5,
         blocks: Blocks = (0, 1, 2, 3, 4),
@@ -91,7 +98,15 @@ class HiDePrompt(RoutedMethod):
         clip_norm: float | None = 1.0,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, key_weight, epochs, lr, head_lr, clip_norm, callbacks)
+        super().__init__(
+            backbone,
+            key_weight=key_weight,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
         self.backbone.check_blocks("blocks", blocks)
         if contrastive_weight and self.alignment is None:
             raise UserError(
@@ -107,7 +122,8 @@ class HiDePrompt(RoutedMethod):
         self.contrastive_weight = contrastive_weight
         self.contrastive_tau = contrastive_tau
         self.contrastive_group_size = contrastive_group_size
-        self.schedule = Schedule(schedule, warmup_epochs, min_lr=1e-5, lag=1)
+        self.schedule = schedule
+        self.warmup_epochs = warmup_epochs
 
     @classmethod
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:
@@ -115,8 +131,15 @@ class HiDePrompt(RoutedMethod):
 
     @property
     def alignment(self) -> ClassifierAlignment | None:
-        found = (x for x in self.boundary_callbacks if isinstance(x, ClassifierAlignment))
-        return next(found, None)
+        """The callback that does TAP, if there is one. It keeps the old classes' means."""
+        for callback in self.boundary_callbacks:
+            if isinstance(callback, ClassifierAlignment):
+                return callback
+        return None
+
+    def default_recipe(self, task: Task) -> Recipe:
+        schedule = Schedule(self.schedule, self.warmup_epochs, min_lr=1e-5, lag=1)
+        return replace(super().default_recipe(task), schedule=schedule)
 
     def initial_module(self, task: Task) -> Mapping[str, Tensor]:
         if self.ensemble and task.index:
@@ -128,8 +151,10 @@ class HiDePrompt(RoutedMethod):
 
     def mixed_module(self) -> Tensors:
         """Return P_t: the newest module, mixed with the stored ones."""
-        stacked = self.task_modules.stacked()
-        return {name: within_task.ensemble(x, self.alpha) for name, x in stacked.items()}
+        return {
+            name: within_task.ensemble(of_all_tasks, self.alpha)
+            for name, of_all_tasks in self.task_modules.stacked().items()
+        }
 
     def on_train_start(self) -> None:
         # Picking the filled slots waits for the device, so it is not done in each step.
@@ -137,6 +162,7 @@ class HiDePrompt(RoutedMethod):
             self._anchors = self.alignment.statistics.centroids()
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
+        """Return WTP's objective, CE(g(h(x; P_t)), y) + λ L_CR, [N]."""
         # Prompts train inside the mix. The other kinds are mixed only when the task ends.
         module = self.mixed_module() if self.module == "prompt" else self.task_modules[task.index]
         features = self.backbone(batch.inputs, self.attachment(for_all_images(module)))
@@ -151,6 +177,7 @@ class HiDePrompt(RoutedMethod):
         return loss + self.contrastive_weight * contrastive
 
     def on_task_end(self, boundary: Boundary) -> None:
+        """Store the mix P_t in place of the trained e_t. Later tasks never mix it again."""
         stored = self.task_modules[boundary.task.index]
         for name, tensor in self.mixed_module().items():
             stored[name].copy_(tensor)

@@ -23,6 +23,10 @@ class Router(nn.Module):
         self.norm = nn.Identity() if branch == "none" else nn.LayerNorm(width)
         self.head = GrowingHead(width, init="normal")
 
+    def trunk_parameters(self) -> list[nn.Parameter]:
+        """Return all parameters but the head's."""
+        return [value for name, value in self.named_parameters() if not name.startswith("head.")]
+
     def forward(self, queries: Tensor) -> Tensor:
         hidden = queries if self.branch is None else queries + self.branch(queries)
         return self.head(self.norm(hidden))

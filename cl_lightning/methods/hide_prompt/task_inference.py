@@ -1,4 +1,4 @@
-"""HiDe-Prompt's task-identity inference."""
+"""HiDe-Prompt's task-identity inference (TII)."""
 
 from typing import Protocol
 
@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from cl_lightning.backbone.vit import Backbone
-from cl_lightning.callbacks.replay import ReplayCallback
+from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.recipe import Recipe
-from cl_lightning.core.settings import Positive, Whole
+from cl_lightning.core.settings import BatchSize, Positive, Size, Whole
 from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Batch, Task
+from cl_lightning.core.task import Batch, Task, class_names_of
 from cl_lightning.methods.hide_prompt.router import Router, RouterBranch
-from cl_lightning.nn.statistics import StatisticsKind
+from cl_lightning.nn.replay import replay_stage
+from cl_lightning.nn.statistics import ClassStatistics, StatisticsKind
 from cl_lightning.nn.weight_set import ModuleBank
 
 
@@ -26,7 +27,7 @@ class HasTaskModules(Protocol):
     def query(self, images: Tensor) -> Tensor: ...
 
 
-class TaskInference(ReplayCallback):
+class TaskInference(BoundaryCallback):
     """Learns a router that picks each image's task, in place of the method's keys.
 
     Wang et al., "Hierarchical Decomposition of Prompt-Based Continual Learning", NeurIPS 2023.
@@ -59,19 +60,23 @@ class TaskInference(ReplayCallback):
         image_lr: Positive = 4.6875e-5,
         clip_norm: Positive | None = 1.0,
         statistics: StatisticsKind = "multi_centroid",
-        centroids: int = 10,
-        epochs: int = 30,
-        lr: float = 4.6875e-4,
-        batch_size: int = 24,
-        rank: int = 64,
+        centroids: Size = 10,
+        epochs: Whole = 30,
+        lr: Positive = 4.6875e-4,
+        batch_size: BatchSize = 24,
+        rank: Size = 64,
     ) -> None:
-        super().__init__(statistics, centroids, epochs, lr, batch_size, rank)
+        super().__init__()
         if not image_epochs and not epochs:
             raise UserError("With image_epochs 0 and epochs 0, the router would never learn.")
         self.branch = branch
         self.image_epochs = image_epochs
         self.image_lr = image_lr
         self.clip_norm = clip_norm
+        self.statistics = ClassStatistics(statistics, centroids, rank)
+        self.epochs = epochs
+        self.lr = lr
+        self.batch_size = batch_size
         self._task_of_class: list[int] = []
 
     def add_task(self, method: HasTaskModules, task: Task) -> None:
@@ -85,17 +90,37 @@ class TaskInference(ReplayCallback):
         self.statistics.fit(boundary, method.query)
 
     def stages(self, method: HasTaskModules, task: Task) -> list[Stage]:
-        router = self.router
+        return [self._image_stage(method, task), self._replay_stage(method, task)]
+
+    def _image_stage(self, method: HasTaskModules, task: Task) -> Stage:
+        """Train r on u(x) of the task's images, with the loss limited to the task's classes."""
+        head = self.router.head
 
         def loss(batch: Batch) -> Tensor:
-            return router.head.loss(router(method.query(batch.inputs)), batch.labels, task.classes)
+            logits = self.router(method.query(batch.inputs))
+            return head.loss(logits, batch.labels, task.classes)
 
-        trunk = [x for name, x in router.named_parameters() if not name.startswith("head.")]
-        groups = {"all": trunk + router.head.parameters_of(task.classes)}
-        adam = Recipe(torch.optim.Adam, self.image_lr, clip_norm=self.clip_norm)
-        on_images = Stage("router", self.image_epochs, groups, adam, loss, queries=True)
-        old = method.tasks[: task.index]
-        return [on_images, self.replay("router_replay", router, router.parameters(), old)]
+        return Stage(
+            "router",
+            self.image_epochs,
+            groups={"all": self.router.trunk_parameters() + head.parameters_of(task.classes)},
+            recipe=Recipe(torch.optim.Adam, lr=self.image_lr, clip_norm=self.clip_norm),
+            loss=loss,
+            queries=True,
+        )
+
+    def _replay_stage(self, method: HasTaskModules, task: Task) -> Stage:
+        """Train all of r on pseudo-features. An epoch has a step for each old class."""
+        return replay_stage(
+            "router_replay",
+            self.router,
+            self.router.parameters(),
+            self.statistics,
+            epochs=self.epochs,
+            steps=len(class_names_of(method.tasks[: task.index])),
+            batch_size=self.batch_size,
+            lr=self.lr,
+        )
 
     def class_logits(self, queries: Tensor) -> Tensor:
         """Return r(u), [N, D] → [N, C]."""

@@ -1,6 +1,7 @@
 """InfLoRA."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
@@ -11,7 +12,7 @@ from cl_lightning.backbone.attachment import LinearName
 from cl_lightning.backbone.linear import Linear, linear
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import check_range
-from cl_lightning.core.recipe import Schedule
+from cl_lightning.core.recipe import Recipe, Schedule
 from cl_lightning.core.settings import Blocks, Count, Range
 from cl_lightning.core.task import Task
 from cl_lightning.methods.bases.head_method import HeadMethod
@@ -26,9 +27,10 @@ class MeasuringLowRank(LowRank):
     tokenwise = True
 
     def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
-        if name == "qkv" and "moments" in (own := self.at.get(block, {})):
+        tensors = self.at.get(block, {})
+        if name == "qkv" and "moments" in tensors:
             columns = inputs.flatten(0, 1).T
-            own["moments"].add_(linear(columns, columns))
+            tensors["moments"].add_(linear(columns, columns))
         return super().linear(block, name, layer, inputs)
 
 
@@ -55,6 +57,7 @@ class InfLoRA(HeadMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         rank: int = 10,
         blocks: Blocks | None = None,
         threshold: Annotated[float, Range(above=0, below=1)] = 0.95,
@@ -65,18 +68,30 @@ class InfLoRA(HeadMethod):
         clip_norm: float | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, epochs, lr, head_lr, clip_norm, callbacks, head_init="uniform")
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+            head_init="uniform",
+        )
         self.blocks = tuple(range(self.backbone.depth) if blocks is None else blocks)
         count, width = len(self.blocks), self.backbone.width
         self.backbone.check_blocks("blocks", self.blocks)
         check_range("rank", rank, at_least=1, at_most=width)
-        self.rank, self.threshold, self.threshold_tasks = rank, threshold, threshold_tasks
-        self.schedule = Schedule("quarter_cosine", lag=1)
+        self.rank = rank
+        self.threshold = threshold
+        self.threshold_tasks = threshold_tasks
         self.update = MeasuringLowRank(rank, ("k", "v"), blocks=self.blocks)
         self.up = nn.Parameter(torch.zeros(count, 2 * width, rank))
         self.register_buffer("down", torch.zeros(count, rank, width))
         self.register_buffer("merged", torch.zeros(count, 2 * width, width))
         self.register_buffer("used", torch.zeros(count, width, width))
+
+    def default_recipe(self, task: Task) -> Recipe:
+        return replace(super().default_recipe(task), schedule=Schedule("quarter_cosine", lag=1))
 
     def tuned(self, task: Task) -> list[nn.Parameter]:
         return [self.up]
@@ -86,7 +101,8 @@ class InfLoRA(HeadMethod):
         up_k, up_v = self.up.mT.chunk(2, dim=2)
         tensors = {"a_k": self.down.mT, "a_v": self.down.mT, "b_k": up_k, "b_v": up_v}
         tensors["merged_qkv"] = F.pad(self.merged, (0, 0, self.backbone.width, 0))
-        tensors |= {} if moments is None else {"moments": moments}
+        if moments is not None:
+            tensors["moments"] = moments
         return self.backbone(images, self.update.using(tensors))
 
     def on_task_start(self, boundary: Boundary) -> None:
@@ -108,8 +124,13 @@ class InfLoRA(HeadMethod):
             of_batch = torch.zeros_like(self.used)
             self.features(batch.inputs, of_batch)
             moments += of_batch.cpu()
-        pairs = list(zip(boundary.sum(moments), self.used.cpu().double(), strict=True))
-        return torch.stack(boundary.map(lambda x: rule(*x, setting).float(), pairs, "subspaces"))
+        moments = boundary.sum(moments)
+        used = self.used.cpu().double()
+
+        def apply(block: int) -> Tensor:
+            return rule(moments[block], used[block], setting).float()
+
+        return torch.stack(boundary.map(apply, range(len(used)), "subspaces"))
 
     def diagnostics(self) -> dict[str, Any]:
-        return {"used_directions": [round(float(x.trace())) for x in self.used]}
+        return {"used_directions": [round(float(projector.trace())) for projector in self.used]}

@@ -30,7 +30,10 @@ def gumbel_gap(shape: tuple[int, ...], device: torch.device) -> Tensor:
 
 
 def sample(gaps: Tensor, noise: Tensor | float, tau: float = 1.0) -> Tensor:
-    """Return m = 1[p ≥ ½] with the gradient of p = sigmoid((gap + noise) / τ)."""
+    """Return m = 1[p ≥ ½] with the gradient of p = sigmoid((gap + noise) / τ).
+
+    This is the straight-through Gumbel-softmax over (keep, drop).
+    """
     p = ((gaps + noise) / tau).sigmoid()
     return (p >= 0.5).to(p.dtype) + (p - p.detach())
 
@@ -67,7 +70,10 @@ def masked_attention(queries: Tensor, keys: Tensor, values: Tensor, patches: Ten
 
 
 def drop_control(token_masks: Tensor, keep_target: float) -> Tensor:
-    """Return the mean over blocks of (r_l − λ)², for sampled masks [blocks, N, n]."""
+    """Return the drop-control loss: the mean over blocks l of (r_l − λ)².
+
+    r_l is the share of kept tokens in the sampled masks, [blocks, N, n].
+    """
     return (token_masks.mean((1, 2)) - keep_target).square().mean()
 
 
@@ -85,11 +91,13 @@ class Masked(Attachment):
     masks: Mapping[str, Tensor]
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if (patches := self.masks.get(gate_name("tokens", block))) is None:
+        patches = self.masks.get(gate_name("tokens", block))
+        if patches is None:
             return super().attention(block, queries, keys, values)
         return masked_attention(queries, keys, values, patches)
 
     def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
-        if (mask := self.masks.get(gate_name(name, block))) is None:
+        mask = self.masks.get(gate_name(name, block))
+        if mask is None:
             return layer(inputs)
         return layer(inputs, lambda weight: weight * mask)

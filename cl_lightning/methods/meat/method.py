@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import NonNegative, Positive, Share
+from cl_lightning.core.recipe import ParameterGroup
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Share, Whole
 from cl_lightning.core.task import Batch, Task
+from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.methods.meat.gates import (
     Masked,
@@ -30,6 +32,12 @@ class MEAT(TaskMethod):
     """Each task learns binary masks on the frozen backbone's tokens and FFN weights.
 
     Xue et al., "Meta-attention for ViT-backed Continual Learning", CVPR 2022.
+
+    A task goes through three steps, and `gates.py` holds their equations:
+
+    1. `grow` gives each token and each FFN weight a gate that starts open.
+    2. `loss` samples the gates, and trains their logits and the task's head.
+    3. `on_task_end` stores one bit for each gate, and drops the logits.
 
     Args:
         blocks: 𝓛, the masked blocks, from 0. If null, all.
@@ -57,31 +65,59 @@ class MEAT(TaskMethod):
         drop_weight: NonNegative = 2.0,
         keep_target: Share = 0.9,
         mask_lr: Positive = 0.025,
-        **shared: Any,
+        epochs: Count = 30,
+        lr: Positive = 1.25e-4,
+        head_lr: Positive | None = None,
+        weight_decay: NonNegative = 0.05,
+        warmup_epochs: Whole = 5,
+        stochastic_depth: Fraction = 0.1,
+        mixup_alpha: NonNegative = 0.8,
+        cutmix_alpha: NonNegative = 1.0,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            weight_decay=weight_decay,
+            warmup_epochs=warmup_epochs,
+            stochastic_depth=stochastic_depth,
+            mixup_alpha=mixup_alpha,
+            cutmix_alpha=cutmix_alpha,
+            callbacks=callbacks,
+        )
         self.blocks = tuple(range(self.backbone.depth) if blocks is None else sorted(blocks))
         self.backbone.check_blocks("blocks", self.blocks)
-        self.token_gates = [gate_name("tokens", x) for x in self.blocks if mask_tokens]
-        self.mask_ffn, self.gamma, self.tau, self.gumbel_noise = mask_ffn, gamma, tau, gumbel_noise
-        self.drop_weight, self.keep_target, self.mask_lr = drop_weight, keep_target, mask_lr
+        self.token_gates = [gate_name("tokens", block) for block in self.blocks if mask_tokens]
+        self.mask_ffn = mask_ffn
+        self.gamma = gamma
+        self.tau = tau
+        self.gumbel_noise = gumbel_noise
+        self.drop_weight = drop_weight
+        self.keep_target = keep_target
+        self.mask_lr = mask_lr
         self.needs_all_patches = bool(self.token_gates)
         self.packed = ByTask[PackedMasks]()
 
     def grow(self, task: Task) -> None:
         shapes = dict.fromkeys(self.token_gates, (1, self.backbone.grid_side**2))
-        for block in self.blocks if self.mask_ffn else ():
-            for name in ("fc1", "fc2"):
-                shapes[gate_name(name, block)] = self.backbone.linear_shape(name)
+        if self.mask_ffn:
+            for block in self.blocks:
+                shapes[gate_name("fc1", block)] = self.backbone.linear_shape("fc1")
+                shapes[gate_name("fc2", block)] = self.backbone.linear_shape("fc2")
         self.packed[task] = PackedMasks(shapes)
-        self.scratch = WeightSet({x: torch.full(shape, self.gamma) for x, shape in shapes.items()})
+        keep_logits = {name: torch.full(shape, self.gamma) for name, shape in shapes.items()}
+        self.scratch = WeightSet(keep_logits)
 
     def gaps(self) -> dict[str, Tensor]:
         """Return t_keep − t_drop for the gates of the task in training."""
-        return {x: gap(keep) for x, keep in self.scratch.tensors().items()} if self.scratch else {}
+        if self.scratch is None:
+            return {}
+        return {name: gap(keep) for name, keep in self.scratch.tensors().items()}
 
-    def mask_groups(self, task: Task) -> list[dict[str, Any]]:
-        return [{"params": self.scratch_parameters(), "lr": self.mask_lr}]
+    def mask_group(self, task: Task) -> ParameterGroup:
+        return {"params": self.scratch_parameters(), "lr": self.mask_lr}
 
     def sampled_masks(self, batch_size: int) -> dict[str, Tensor]:
         """Draw training masks: for tokens, one for each image; for weights, one for the batch."""
@@ -99,6 +135,7 @@ class MEAT(TaskMethod):
         return self.packed[task].masks()
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
+        """Return L = CE + α · drop control, under freshly sampled masks, [N]."""
         masks = self.sampled_masks(len(batch.inputs))
         loss = self.cross_entropy(self.backbone(batch.inputs, Masked(masks)), batch.labels, task)
         if not self.token_gates:
@@ -107,7 +144,8 @@ class MEAT(TaskMethod):
         return loss + self.drop_weight * drop_control(tokens, self.keep_target)
 
     def on_task_end(self, boundary: Boundary) -> None:
-        if not (task := boundary.task).pretrained:
+        task = boundary.task
+        if not task.pretrained:
             self.packed[task].store(self.masks(task))
             shares = self.kept_shares(task).items()
             boundary.log({f"masks/kept_{kind}": fmean(values) for kind, values in shares})
@@ -119,13 +157,17 @@ class MEAT(TaskMethod):
 
     def kept_shares(self, task: Task) -> dict[str, list[float]]:
         """Return the share of open gates in each masked block, for "tokens" and for "ffn"."""
-        masks, shares = self.masks(task), {}
-        for kind, parts in {"tokens": ["tokens"], "ffn": ["fc1", "fc2"]}.items():
-            if self.blocks and gate_name(parts[0], self.blocks[0]) in masks:
-                gates = (
-                    [masks[gate_name(x, block)].flatten() for x in parts] for block in self.blocks
-                )
-                shares[kind] = [int(x.count_nonzero()) / len(x) for x in map(torch.cat, gates)]
+        masks = self.masks(task)
+
+        def open_share(block: int, layers: list[str]) -> float:
+            gates = torch.cat([masks[gate_name(layer, block)].flatten() for layer in layers])
+            return int(gates.count_nonzero()) / len(gates)
+
+        shares = {}
+        if self.token_gates:
+            shares["tokens"] = [open_share(block, ["tokens"]) for block in self.blocks]
+        if self.mask_ffn and self.blocks:
+            shares["ffn"] = [open_share(block, ["fc1", "fc2"]) for block in self.blocks]
         return shares
 
     def diagnostics(self) -> dict[str, Any]:

@@ -41,6 +41,6 @@ def kept_share_png(shares: Mapping[str, Mapping[str, list[float]]], blocks: Sequ
     kinds = list(shares[names[0]])
     figure = new_figure(1.5 + 4 * len(kinds), 4)
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
-        lines = [axes.plot(blocks, 100 * np.array(shares[x][kind]), "o-")[0] for x in names]
+        lines = [axes.plot(blocks, 100 * np.array(shares[name][kind]), "o-")[0] for name in names]
         axes.set(title=_TITLES[kind], xlabel="block", ylabel="kept (%)", xticks=blocks)
     return png(with_legend(figure.axes[0], lines, [name[:24] for name in names]))

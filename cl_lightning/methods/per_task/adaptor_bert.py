@@ -1,14 +1,13 @@
 """The adapters of Houlsby et al."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cl_lightning.core.settings import Size
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size, Whole
 from cl_lightning.core.task import Task
+from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.nn.attachments.block_modules import Tensors
 from cl_lightning.nn.attachments.bottleneck import Bottleneck
@@ -26,11 +25,35 @@ class AdaptorBert(TaskMethod):
     """
 
     def __init__(
-        self, backbone: str = "deit-tiny", *, bottleneck: Size = 64, **shared: Any
+        self,
+        backbone: str = "deit-tiny",
+        *,
+        bottleneck: Size = 64,
+        epochs: Count = 30,
+        lr: Positive = 1.25e-4,
+        head_lr: Positive | None = None,
+        weight_decay: NonNegative = 0.05,
+        warmup_epochs: Whole = 5,
+        stochastic_depth: Fraction = 0.1,
+        mixup_alpha: NonNegative = 0.8,
+        cutmix_alpha: NonNegative = 1.0,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            weight_decay=weight_decay,
+            warmup_epochs=warmup_epochs,
+            stochastic_depth=stochastic_depth,
+            mixup_alpha=mixup_alpha,
+            cutmix_alpha=cutmix_alpha,
+            callbacks=callbacks,
+        )
         self.kind = Bottleneck(bottleneck, activation="gelu")
-        self.adapters, self.norms = ByTask[WeightSet](), ByTask[WeightSet]()
+        self.adapters = ByTask[WeightSet]()
+        self.norms = ByTask[WeightSet]()
 
     def grow(self, task: Task) -> None:
         width, adapters = self.backbone.width, {}
@@ -41,19 +64,26 @@ class AdaptorBert(TaskMethod):
                 adapters[f"{block}.{name}.weight"] = weight
                 adapters[f"{block}.{name}.bias"] = torch.zeros(shape[0])
         self.adapters[task] = WeightSet(adapters)
-        norms = [(n, x) for n, x in self.backbone.named_modules() if isinstance(x, nn.LayerNorm)]
-        self.norms[task] = WeightSet(dict(y for n, x in norms for y in x.named_parameters(n)))
+        norms: dict[str, nn.Parameter] = {}
+        for name, layer in self.backbone.named_modules():
+            if isinstance(layer, nn.LayerNorm):
+                norms.update(layer.named_parameters(prefix=name))
+        self.norms[task] = WeightSet(norms)
 
-    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
-        return self.adapters[task].tensors() | self.norms[task].tensors()
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return [*self.adapters[task].parameters(), *self.norms[task].parameters()]
 
     def adapted(self, images: Tensor, task: Task) -> Tensor:
         stored = self.adapters[task].tensors()
-
-        def at(block: int) -> Tensors:
-            weights = {f"w_{x}": stored[f"{block}.{x}.weight"].T[None] for x in ("down", "up")}
-            return weights | {f"b_{x}": stored[f"{block}.{x}.bias"][None] for x in ("down", "up")}
-
-        adapters = self.kind.with_blocks({x: at(x) for x in range(self.backbone.depth)})
-        compute = partial(self.backbone.with_weights, self.norms[task].tensors(), images, adapters)
-        return self.backbone.cached(self.tuned(task), images, compute)
+        norms = self.norms[task].tensors()
+        by_block: dict[int, Tensors] = {}
+        for block in range(self.backbone.depth):
+            by_block[block] = {
+                "w_down": stored[f"{block}.down.weight"].T[None],
+                "b_down": stored[f"{block}.down.bias"][None],
+                "w_up": stored[f"{block}.up.weight"].T[None],
+                "b_up": stored[f"{block}.up.bias"][None],
+            }
+        adapters = self.kind.with_blocks(by_block)
+        compute = partial(self.backbone.with_weights, norms, images, adapters)
+        return self.backbone.cached(stored | norms, images, compute)

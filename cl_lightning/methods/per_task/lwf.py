@@ -1,14 +1,12 @@
 """Learning without Forgetting."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_lightning.core.settings import NonNegative, Positive
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Whole
 from cl_lightning.core.task import Batch, Task
+from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.per_task.task_baselines import TaskFineTuning
 from cl_lightning.nn.weight_set import WeightSet
 
@@ -36,16 +34,36 @@ class LwF(TaskFineTuning):
         *,
         distillation_weight: NonNegative = 2.0,
         temperature: Positive = 1.0,
-        **shared: Any,
+        epochs: Count = 30,
+        lr: Positive = 1.25e-4,
+        head_lr: Positive | None = None,
+        weight_decay: NonNegative = 0.05,
+        warmup_epochs: Whole = 5,
+        stochastic_depth: Fraction = 0.1,
+        mixup_alpha: NonNegative = 0.8,
+        cutmix_alpha: NonNegative = 1.0,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
-        self.distillation_weight, self.temperature = distillation_weight, temperature
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            weight_decay=weight_decay,
+            warmup_epochs=warmup_epochs,
+            stochastic_depth=stochastic_depth,
+            mixup_alpha=mixup_alpha,
+            cutmix_alpha=cutmix_alpha,
+            callbacks=callbacks,
+        )
+        self.distillation_weight = distillation_weight
+        self.temperature = temperature
         self.own_classifier: WeightSet | None = None
 
     def grow(self, task: Task) -> None:
-        if task.index == 0 and (classifier := self.backbone.classifier):
-            self.own_classifier = WeightSet(classifier._asdict())
-        self.scratch = WeightSet(self.tuned(task))  # The teacher.
+        if task.index == 0 and self.backbone.classifier:
+            self.own_classifier = WeightSet(self.backbone.classifier._asdict())
+        self.scratch = WeightSet(self.backbone.tunable() | self.old_heads(task))  # The teacher.
 
     def old_heads(self, task: Task) -> dict[str, nn.Parameter]:
         """Return the earlier heads' tensors, as "old.HEAD.weight" and "old.HEAD.bias"."""
@@ -53,11 +71,16 @@ class LwF(TaskFineTuning):
             {"weight": self.head.weights[index], "bias": self.head.biases[index]}
             for index in range(task.index)
         ]
-        heads += [self.own_classifier.tensors()] if self.own_classifier else []
-        return {f"old.{i}.{name}": x for i, head in enumerate(heads) for name, x in head.items()}
+        if self.own_classifier:
+            heads.append(self.own_classifier.tensors())
+        tensors = {}
+        for index, head in enumerate(heads):
+            tensors[f"old.{index}.weight"] = head["weight"]
+            tensors[f"old.{index}.bias"] = head["bias"]
+        return tensors
 
-    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
-        return {**super().tuned(task), **self.old_heads(task)}
+    def tuned(self, task: Task) -> list[nn.Parameter]:
+        return [*super().tuned(task), *self.old_heads(task).values()]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         features, student = self.adapted(batch.inputs, task), self.old_heads(task)
@@ -68,9 +91,8 @@ class LwF(TaskFineTuning):
         teacher = self.scratch.tensors()
         with torch.no_grad():
             self.backbone.eval()
-            before = self.backbone.with_weights(
-                {x: teacher[x] for x in super().tuned(task)}, batch.inputs
-            )
+            old_weights = {name: teacher[name] for name in self.backbone.tunable()}
+            before = self.backbone.with_weights(old_weights, batch.inputs)
             self.backbone.train(self.training)
         for head in (f"old.{index}" for index in range(len(student) // 2)):
             new = F.linear(features, student[f"{head}.weight"], student[f"{head}.bias"])

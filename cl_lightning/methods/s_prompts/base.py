@@ -1,6 +1,7 @@
 """What both variants of S-Prompts share."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -15,24 +16,38 @@ from cl_lightning.core.settings import Count, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
 from cl_lightning.core.tensors import uniform
-from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.methods.bases.method import Callbacks, Method, within
 from cl_lightning.nn.attachments.prompt_tokens import InputTokens
 from cl_lightning.nn.routing.centres import Distance, fit_centres, nearest_owner
+from cl_lightning.nn.routing.diagnostics import routing_diagnostics
 
 OptimizerName = Literal["sgd", "adam"]
 
 
-class SPrompts(TracedMethod):
-    """Each task has its own prompt, and a test image takes that of the nearest k-means centre."""
+class SPrompts(Method):
+    """Each task has its own prompt, and a test image takes that of the nearest k-means centre.
 
-    takes_subclass_kwargs = True
+    Args:
+        prompt_length: The tokens of a task's image prompt.
+        num_centres: K, the centres of a task.
+        distance: How the nearest centre is measured. The authors' code uses L1.
+        augment_centres: Fit the centres on images that are augmented as in training.
+        epochs: Epochs per task.
+        lr: The learning rate.
+        first_epochs: The epochs of the first task, if they differ.
+        first_lr: The learning rate of the first task, if it differs.
+        optimizer: "sgd" has momentum 0.9 and a cosine decay. "adam" keeps its rate.
+        weight_decay: The decay in the first task, and in later ones.
+        clip_norm: The limit on the gradient's L2 norm.
+    """
+
     #: The centres of each task's unprompted features, [T, K, width of g].
     centres: Tensor
 
     def __init__(
         self,
         backbone: str,
+        *,
         prompt_length: Size = 10,
         num_centres: Size = 5,
         distance: Distance = "l1",
@@ -46,31 +61,17 @@ class SPrompts(TracedMethod):
         clip_norm: Positive | None = None,
         callbacks: Callbacks | None = None,
     ) -> None:
-        """Set up what both variants share.
-
-        Args:
-            prompt_length: The tokens of a task's image prompt.
-            num_centres: K, the centres of a task.
-            distance: How the nearest centre is measured. The authors' code uses L1.
-            augment_centres: Fit the centres on images that are augmented as in training.
-            epochs: Epochs per task.
-            lr: The learning rate.
-            first_epochs: The epochs of the first task, if they differ.
-            first_lr: The learning rate of the first task, if it differs.
-            optimizer: "sgd" has momentum 0.9 and a cosine decay. "adam" keeps its rate.
-            weight_decay: The decay in the first task, and in later ones.
-            clip_norm: The limit on the gradient's L2 norm.
-        """
         super().__init__(backbone, callbacks)
-        self.prompt_length, self.distance = prompt_length, distance
+        self.prompt_length = prompt_length
+        self.distance = distance
         self.augment_centres = augment_centres
-        self.first_epochs, self.epochs = first_epochs or epochs, epochs
-        usual = cosine_sgd(lr, 0) if optimizer == "sgd" else Recipe(torch.optim.Adam)
-        #: For the first task, and for later ones.
-        self.recipes = [
-            replace(usual, lr=rate, weight_decay=decay, clip_norm=clip_norm)
-            for rate, decay in zip((first_lr or lr, lr), weight_decay, strict=True)
-        ]
+        self.epochs = epochs
+        self.lr = lr
+        self.first_epochs = first_epochs or epochs
+        self.first_lr = first_lr or lr
+        self.optimizer_name = optimizer
+        self.weight_decay = weight_decay
+        self.clip_norm = clip_norm
         self.prompts = nn.ParameterList()
         self.register_buffer("centres", torch.zeros(0, num_centres, self.backbone.width))
 
@@ -86,6 +87,14 @@ class SPrompts(TracedMethod):
     def classify(self, features: Tensor, routes: Tensor) -> Tensor:
         """Score all classes so far, [N, C], for features that were prompted by `routes`."""
 
+    def default_recipe(self, task: Task) -> Recipe:
+        first_decay, later_decay = self.weight_decay
+        lr = self.lr if task.index else self.first_lr
+        decay = later_decay if task.index else first_decay
+        if self.optimizer_name == "sgd":
+            return replace(cosine_sgd(lr, decay), clip_norm=self.clip_norm)
+        return Recipe(torch.optim.Adam, lr=lr, weight_decay=decay, clip_norm=self.clip_norm)
+
     def add_task(self, task: Task) -> None:
         width = self.backbone.width
         self.prompts.append(nn.Parameter(uniform(width**-0.5, self.prompt_length, width)))
@@ -96,13 +105,14 @@ class SPrompts(TracedMethod):
 
     def stages(self, task: Task) -> list[Stage]:
         groups = {"all": [self.prompts[task.index], *self.classifier_parameters(task)]}
-        recipe, loss = self.recipes[min(task.index, 1)], partial(self.loss, task=task)
-        return [Stage("train", self.planned_epochs(task), groups, recipe, loss)]
+        loss = partial(self.loss, task=task)
+        return [Stage("train", self.planned_epochs(task), groups, self.default_recipe(task), loss)]
 
     def on_task_end(self, boundary: Boundary) -> None:
         features, _ = boundary.collect(self.query, "centres", self.augment_centres)
         fit = partial(fit_centres, count=self.centres.shape[1], seed=int(torch.randint(2**31, ())))
-        self.centres[boundary.task.index].copy_(boundary.map(fit, [features], "k-means")[0])
+        [centres] = boundary.map(fit, [features], "k-means")
+        self.centres[boundary.task.index].copy_(centres)
 
     def query(self, images: Tensor) -> Tensor:
         """Return g(x): the unprompted feature at unit length."""
@@ -126,11 +136,26 @@ class SPrompts(TracedMethod):
         routes = self.route(images) if routes is None else routes
         return self.prompted(images, torch.stack(list(self.prompts))[routes])
 
-    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+    def routes_for(self, images: Tensor, task: Task | None) -> Tensor:
+        """Return each image's route, [N]: the given task, or else the nearest centre's."""
         if task is None:
-            routes = self.route(images)
-        else:
-            routes = torch.full((images.shape[0],), task.index, device=images.device)
+            return self.route(images)
+        return torch.full((images.shape[0],), task.index, device=images.device)
+
+    def forward(self, images: Tensor, task: Task | None = None) -> Tensor:
+        routes = self.routes_for(images, task)
+        return within(self.classify(self.features(images, routes), routes), task)
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self(images, self.find_task(task))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        routes = self.routes_for(images, task)
         features = self.features(images, routes)
         logits = within(self.classify(features, routes), task)
         return {"logits": logits, "features": features, "routes": routes}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        if task.scenario == "task":
+            return {}  # The task was given, so nothing was routed.
+        return routing_diagnostics(trace["routes"], task.index, len(self.tasks))

@@ -1,13 +1,16 @@
 """S-iPrompts: S-Prompts with linear classifiers."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor, nn
 
 from cl_lightning.backbone.loading.names import DEFAULT_BACKBONE
+from cl_lightning.core.settings import Count, NonNegative, Positive, Size
 from cl_lightning.core.task import Batch, Task
-from cl_lightning.methods.s_prompts.base import SPrompts
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.s_prompts.base import OptimizerName, SPrompts
 from cl_lightning.nn.head import GrowingHead, TrainMask, competing, routed_logits
+from cl_lightning.nn.routing.centres import Distance
 
 Heads = Literal["auto", "per_task", "shared"]
 
@@ -33,10 +36,36 @@ class SiPrompts(SPrompts):
         *,
         heads: Heads = "auto",
         train_mask: TrainMask = "task",
-        **shared: Any,
+        prompt_length: Size = 10,
+        num_centres: Size = 5,
+        distance: Distance = "l1",
+        augment_centres: bool = True,
+        epochs: Count = 20,
+        lr: Positive = 0.01,
+        first_epochs: Count | None = None,
+        first_lr: Positive | None = None,
+        optimizer: OptimizerName = "sgd",
+        weight_decay: tuple[NonNegative, NonNegative] = (5e-4, 2e-4),
+        clip_norm: Positive | None = None,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
-        self.heads, self.train_mask = heads, train_mask
+        super().__init__(
+            backbone,
+            prompt_length=prompt_length,
+            num_centres=num_centres,
+            distance=distance,
+            augment_centres=augment_centres,
+            epochs=epochs,
+            lr=lr,
+            first_epochs=first_epochs,
+            first_lr=first_lr,
+            optimizer=optimizer,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
+        self.heads = heads
+        self.train_mask = train_mask
         self.head = GrowingHead(self.backbone.width)
 
     @property

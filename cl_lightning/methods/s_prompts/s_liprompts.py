@@ -1,7 +1,6 @@
 """S-liPrompts: S-Prompts on CLIP."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +8,12 @@ from torch import Tensor, nn
 
 from cl_lightning.backbone.clip_text import ClipText
 from cl_lightning.core.boundary import Boundary
-from cl_lightning.core.settings import Size
+from cl_lightning.core.settings import Count, NonNegative, Positive, Size
 from cl_lightning.core.task import Batch, Task, class_names_of
-from cl_lightning.methods.s_prompts.base import SPrompts
+from cl_lightning.methods.bases.method import Callbacks
+from cl_lightning.methods.s_prompts.base import OptimizerName, SPrompts
 from cl_lightning.nn.head import local_labels, routed_logits
+from cl_lightning.nn.routing.centres import Distance
 
 
 class SliPrompts(SPrompts):
@@ -36,9 +37,34 @@ class SliPrompts(SPrompts):
         *,
         clip: str = "ViT-B-16-quickgelu:openai",
         context_length: Size = 16,
-        **shared: Any,
+        prompt_length: Size = 10,
+        num_centres: Size = 5,
+        distance: Distance = "l1",
+        augment_centres: bool = True,
+        epochs: Count = 20,
+        lr: Positive = 0.01,
+        first_epochs: Count | None = None,
+        first_lr: Positive | None = None,
+        optimizer: OptimizerName = "sgd",
+        weight_decay: tuple[NonNegative, NonNegative] = (5e-4, 2e-4),
+        clip_norm: Positive | None = None,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
+        super().__init__(
+            backbone,
+            prompt_length=prompt_length,
+            num_centres=num_centres,
+            distance=distance,
+            augment_centres=augment_centres,
+            epochs=epochs,
+            lr=lr,
+            first_epochs=first_epochs,
+            first_lr=first_lr,
+            optimizer=optimizer,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            callbacks=callbacks,
+        )
         self.text, self.context_length = ClipText(clip, self.backbone), context_length
         self.contexts = nn.ParameterList()
         #: w_c of each finished domain.
@@ -77,7 +103,8 @@ class SliPrompts(SPrompts):
         return routed_logits(heads, routes, [task.classes for task in self.tasks])
 
     def learned_state(self) -> dict[str, Tensor]:
-        return {k: v for k, v in super().learned_state().items() if not k.startswith("text.")}
+        state = super().learned_state()
+        return {name: tensor for name, tensor in state.items() if not name.startswith("text.")}
 
     def load_learned_state(self, state: Mapping[str, Tensor]) -> None:
         super().load_learned_state({**self.text.state_dict(prefix="text."), **state})

@@ -14,13 +14,16 @@ from cl_lightning.nn.attachments.low_rank import LowRank
 
 def truncated(down: Tensor, up: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Return the factors of the nearest product of this rank, for [B, in, k] and [B, k, out]."""
-    (left, a), (right, b) = torch.linalg.qr(down.double()), torch.linalg.qr(up.double().mT)
-    u, s, vh = torch.linalg.svd(a @ b.mT, full_matrices=False)
-    left, right = left @ u[..., :rank], right @ vh[:, :rank].mT
+    # With down = Q₁ R₁ and upᵀ = Q₂ R₂, only the small R₁ R₂ᵀ needs an SVD.
+    down_q, down_r = torch.linalg.qr(down.double())
+    up_q, up_r = torch.linalg.qr(up.double().mT)
+    u, singular_values, vh = torch.linalg.svd(down_r @ up_r.mT, full_matrices=False)
+    left = down_q @ u[..., :rank]
+    right = up_q @ vh[:, :rank].mT
     # Either sign of a direction would do. This choice does not turn on rounding.
-    scales = s[:, None, :rank].sqrt() * left.pow(3).sum(1, keepdim=True).sign()
-    left, right = (F.pad(x * scales, (0, rank - x.shape[2])).float() for x in (left, right))
-    return left, right.mT
+    scales = singular_values[:, None, :rank].sqrt() * left.pow(3).sum(1, keepdim=True).sign()
+    padding = (0, rank - left.shape[2])
+    return F.pad(left * scales, padding).float(), F.pad(right * scales, padding).float().mT
 
 
 class MergedUpdate(nn.Module):
@@ -34,17 +37,19 @@ class MergedUpdate(nn.Module):
 
     def __init__(self, kind: LowRank, like: Mapping[str, Tensor], rank: int) -> None:
         super().__init__()
-        self.targets, self.rank = kind.targets, rank
-        for x in self.targets:
-            (blocks, inputs, _), outputs = like[f"a_{x}"].shape, like[f"b_{x}"].shape[2]
-            self.register_buffer(f"a_{x}", torch.zeros(blocks, inputs, rank))
-            self.register_buffer(f"b_{x}", torch.zeros(blocks, rank, outputs))
+        self.targets = kind.targets
+        self.rank = rank
+        for target in self.targets:
+            blocks, inputs, _ = like[f"a_{target}"].shape
+            outputs = like[f"b_{target}"].shape[2]
+            self.register_buffer(f"a_{target}", torch.zeros(blocks, inputs, rank))
+            self.register_buffer(f"b_{target}", torch.zeros(blocks, rank, outputs))
         self._multiply()
         self.register_load_state_dict_post_hook(MergedUpdate._multiply)
 
     def tensors(self) -> Tensors:
         """Return ΔW, under the names by which `LowRank` adds it to the weights."""
-        return {f"merged_{x}": self.get_buffer(f"merged_{x}") for x in self.targets}
+        return {f"merged_{target}": self.get_buffer(f"merged_{target}") for target in self.targets}
 
     def add(self, update: Mapping[str, Tensor], boundary: Boundary) -> None:
         """Add an update, on one rank for all."""
@@ -57,17 +62,22 @@ class MergedUpdate(nn.Module):
     def _combine(
         self, kept: float, update: Mapping[str, Tensor], added: float, boundary: Boundary
     ) -> None:
-        def merge(x: str) -> Tensors:
-            a, b = f"a_{x}", f"b_{x}"
+        """Set ΔW ← kept · ΔW + added · update, cut to the rank."""
+
+        def merge(target: str) -> Tensors:
+            a, b = f"a_{target}", f"b_{target}"
             down = torch.cat([self.get_buffer(a), update[a]], dim=2).cpu()
             up = torch.cat([kept * self.get_buffer(b), added * update[b]], dim=1).cpu()
-            return dict(zip((a, b), truncated(down, up, self.rank), strict=True))
+            down, up = truncated(down, up, self.rank)
+            return {a: down, b: up}
 
-        found = boundary.map(merge, self.targets, "merging")
-        self.load_state_dict({name: x for pair in found for name, x in pair.items()})
+        state: Tensors = {}
+        for factors in boundary.map(merge, self.targets, "merging"):
+            state |= factors
+        self.load_state_dict(state)
 
     def _multiply(self, *_: Any) -> None:
         # ΔW is added to a weight once for each batch. The two factors would cost for each token.
-        for x in self.targets:
-            product = self.get_buffer(f"b_{x}").mT @ self.get_buffer(f"a_{x}").mT
-            self.register_buffer(f"merged_{x}", product, persistent=False)
+        for target in self.targets:
+            product = self.get_buffer(f"b_{target}").mT @ self.get_buffer(f"a_{target}").mT
+            self.register_buffer(f"merged_{target}", product, persistent=False)

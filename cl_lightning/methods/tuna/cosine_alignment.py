@@ -1,19 +1,19 @@
 """Classifier alignment for a cosine head, as TUNA does it."""
 
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from torch import Tensor, nn
 
-from cl_lightning.callbacks.replay import ReplayCallback
-from cl_lightning.core.boundary import Boundary
+from cl_lightning.callbacks.classifier_alignment import ClassifierAlignment
 from cl_lightning.core.settings import Fraction, NonNegative
-from cl_lightning.core.stage import Stage
-from cl_lightning.core.task import Task
+from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.nn.head import CosineHead
 from cl_lightning.nn.statistics import StatisticsKind
 
 
 class HasCosineHead(Protocol):
-    class_rows: nn.ParameterList
+    cosine_head: CosineHead
     tasks: list[Task]
     feature_width: int
 
@@ -22,8 +22,8 @@ class HasCosineHead(Protocol):
     def task_features(self, images: Tensor, task: Task) -> Tensor: ...
 
 
-class CosineAlignment(ReplayCallback):
-    """Retrains a cosine head on draws from all classes' Gaussians, after each task but the first.
+class CosineAlignment(ClassifierAlignment):
+    """`ClassifierAlignment` for a cosine head. It runs after each task but the first.
 
     Args:
         statistics: How a class is modelled, as in `ClassifierAlignment`.
@@ -49,16 +49,22 @@ class CosineAlignment(ReplayCallback):
         mean_shrink: Fraction = 0.0,
         rank: int = 64,
     ) -> None:
-        super().__init__(statistics, centroids, epochs, lr, batch_size, rank)
-        self.weight_decay, self.mean_shrink = weight_decay, mean_shrink
+        super().__init__(
+            statistics=statistics,
+            centroids=centroids,
+            rank=rank,
+            epochs=epochs,
+            lr=lr,
+            batch_size=batch_size,
+            weight_decay=weight_decay,
+            mean_shrink=mean_shrink,
+        )
 
-    def add_task(self, method: HasCosineHead, task: Task) -> None:
-        self.statistics.add_classes(task.classes, method.feature_width)
+    def logits(self, method: HasCosineHead, features: Tensor) -> Tensor:
+        return method.cosine_logits(features)
 
-    def on_task_end(self, method: HasCosineHead, boundary: Boundary) -> None:
-        self.statistics.fit(boundary, lambda images: method.task_features(images, boundary.task))
+    def aligned_parameters(self, method: HasCosineHead) -> Iterable[nn.Parameter]:
+        return method.cosine_head.parameters()
 
-    def stages(self, method: HasCosineHead, task: Task) -> list[Stage]:
-        tasks, rows = [*method.tasks[: task.index], task], method.class_rows
-        scales, paced = self.mean_scales(tasks, self.mean_shrink), tasks if task.index else []
-        return [self.replay("align", method.cosine_logits, rows, paced, self.weight_decay, scales)]
+    def steps_per_epoch(self, tasks: Sequence[Task]) -> int:
+        return len(class_names_of(tasks)) if len(tasks) > 1 else 0

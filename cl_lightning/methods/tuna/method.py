@@ -1,23 +1,24 @@
 """TUNA."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_lightning.callbacks.base import BoundaryCallback
-from cl_lightning.core.recipe import cosine_sgd
+from cl_lightning.core.recipe import Recipe, cosine_sgd
 from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Size
 from cl_lightning.core.stage import Stage
 from cl_lightning.core.task import Batch, Task
-from cl_lightning.methods.bases.method import Callbacks, within
-from cl_lightning.methods.bases.traced import TracedMethod
+from cl_lightning.methods.bases.method import Callbacks, Method, within
 from cl_lightning.methods.tuna.cosine_alignment import CosineAlignment
 from cl_lightning.nn.attachments.bottleneck import adapted, adaptformer
-from cl_lightning.nn.routing.keys import cosines
+from cl_lightning.nn.head import CosineHead
+from cl_lightning.nn.routing.diagnostics import routing_diagnostics
 from cl_lightning.nn.weight_set import ModuleBank
 
 
@@ -32,7 +33,7 @@ def overlap(ups: Tensor) -> Tensor:
     return (v[:-1] * v[-1]).sum(2).abs().mean(1).sum()
 
 
-class TUNA(TracedMethod):
+class TUNA(Method):
     """Keeps an adapter's state after each task. The surest state and a universal one predict.
 
     Wang, Zhou and Ye, "Integrating Task-Specific and Universal Adapters for Pre-Trained
@@ -57,6 +58,7 @@ class TUNA(TracedMethod):
     def __init__(
         self,
         backbone: str = "vit_base_patch16_224.augreg_in21k",
+        *,
         universal: Literal["latest", "merged"] = "latest",
         bottleneck: Size = 16,
         dropout: Fraction = 0.1,
@@ -69,56 +71,83 @@ class TUNA(TracedMethod):
         callbacks: Callbacks | None = None,
     ) -> None:
         super().__init__(backbone, callbacks)
-        self.universal, self.overlap_weight = universal, overlap_weight
-        self.scale, self.margin = scale, margin
-        self.epochs, self.sgd = epochs, cosine_sgd(lr, weight_decay)
-        self.kind, self.adapters = adaptformer(bottleneck, dropout), ModuleBank()
-        self.class_rows = nn.ParameterList()
+        self.universal = universal
+        self.overlap_weight = overlap_weight
+        self.margin = margin
+        self.epochs = epochs
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.kind = adaptformer(bottleneck, dropout)
+        self.adapters = ModuleBank()
+        self.cosine_head = CosineHead(scale)
 
     @classmethod
     def default_callbacks(cls) -> dict[str, BoundaryCallback]:
         return {"alignment": CosineAlignment()}
 
+    def default_recipe(self, task: Task) -> Recipe:
+        return cosine_sgd(self.lr, self.weight_decay)
+
     def add_task(self, task: Task) -> None:
         self.adapters.append(self.adapters[-1] if task.index else self.kind.fresh(self.backbone))
-        self.class_rows.append(0.02 * torch.randn(len(task.classes), self.backbone.width))
+        self.cosine_head.add_rows(0.02 * torch.randn(len(task.classes), self.backbone.width))
 
     def stages(self, task: Task) -> list[Stage]:
-        trained = [*self.adapters[task.index].values(), self.class_rows[task.index]]
+        trained = [*self.adapters[task.index].values(), *self.cosine_head.parameters_of(task.index)]
         loss = partial(self.loss, task=task)
-        return [Stage("train", self.epochs, {"all": trained}, self.sgd, loss)]
+        return [Stage("train", self.epochs, {"all": trained}, self.default_recipe(task), loss)]
 
     def loss(self, batch: Batch, task: Task) -> Tensor:
         logits = self.cosine_logits(self.task_features(batch.inputs, task))
-        logits = logits - self.scale * self.margin * F.one_hot(batch.labels, logits.shape[1])
-        weight = self.overlap_weight * math.exp(-task.index - 1)
-        penalty = weight * overlap(
-            torch.stack([self.adapters[x.index]["w_up"] for x in self.tasks])
-        )
-        return F.cross_entropy(within(logits, task), batch.labels, reduction="none") + penalty
+        margins = self.cosine_head.scale * self.margin * F.one_hot(batch.labels, logits.shape[1])
+        loss = F.cross_entropy(within(logits - margins, task), batch.labels, reduction="none")
+        ups = torch.stack([self.adapters[index]["w_up"] for index in range(len(self.adapters))])
+        return loss + self.overlap_weight * math.exp(-task.index - 1) * overlap(ups)
 
     def cosine_logits(self, features: Tensor) -> Tensor:
         """Return s cos(h, w_c), [N, C]."""
-        return self.scale * cosines(features, torch.cat(list(self.class_rows)))
+        return self.cosine_head(features)
 
     def task_features(self, images: Tensor, task: Task) -> Tensor:
         return adapted(self.backbone, images, self.kind, self.adapters[task.index], self.training)
 
-    def features(self, images: Tensor) -> Tensor:
-        return self.trace(images)["features"]
+    def routed(self, images: Tensor, task: Task | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Return log(p_i* + p_uni), [N, C], the features under adapter i*, [N, D], and i*, [N].
 
-    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
-        """Its logits are log(p_i* + p_uni). A given task is i*."""
-        features = torch.stack([self.task_features(images, x) for x in self.tasks])
-        logs = torch.stack([self.cosine_logits(x) for x in features]).log_softmax(2)
-        routes = (logs.exp() * logs).sum(2).argmax(0)  # The least entropy.
+        i* is the given task, or else the adapter whose prediction has the least entropy.
+        """
+        features = torch.stack([self.task_features(images, learned) for learned in self.tasks])
+        logits = torch.stack([self.cosine_logits(of_adapter) for of_adapter in features])
+        log_probabilities = logits.log_softmax(2)  # [T, N, C]
+        negative_entropies = (log_probabilities.exp() * log_probabilities).sum(2)
+        routes = negative_entropies.argmax(0)
         if task is not None:
             routes = torch.full_like(routes, task.index)
-        universal = logs[-1]
+        universal = log_probabilities[-1]
         if self.universal == "merged" and len(self.tasks) > 1:
-            adapter = {name: merged(x) for name, x in self.adapters.stacked().items()}
-            shared = adapted(self.backbone, images, self.kind, adapter, self.training)
-            universal = self.cosine_logits(shared).log_softmax(1)
-        chosen = routes, torch.arange(routes.shape[0], device=routes.device)
-        logits = torch.stack([logs[chosen], universal]).logsumexp(0)
-        return {"logits": within(logits, task), "features": features[chosen], "routes": routes}
+            adapter = {name: merged(stack) for name, stack in self.adapters.stacked().items()}
+            merged_features = adapted(self.backbone, images, self.kind, adapter, self.training)
+            universal = self.cosine_logits(merged_features).log_softmax(1)
+        rows = torch.arange(routes.shape[0], device=routes.device)
+        scores = torch.stack([log_probabilities[routes, rows], universal]).logsumexp(0)
+        return within(scores, task), features[routes, rows], routes
+
+    def features(self, images: Tensor) -> Tensor:
+        _, features, _ = self.routed(images, task=None)
+        return features
+
+    def forward(self, images: Tensor, task: Task | None = None) -> Tensor:
+        logits, _, _ = self.routed(images, task)
+        return logits
+
+    def predict(self, images: Tensor, task: Task | str | None = None) -> Tensor:
+        return self(images, self.find_task(task))
+
+    def trace(self, images: Tensor, task: Task | None = None) -> dict[str, Tensor]:
+        logits, features, routes = self.routed(images, task)
+        return {"logits": logits, "features": features, "routes": routes}
+
+    def diagnose(self, trace: Mapping[str, Tensor], batch: Batch, task: Task) -> dict[str, Tensor]:
+        if task.scenario == "task":
+            return {}  # The task was given, so nothing was routed.
+        return routing_diagnostics(trace["routes"], task.index, len(self.tasks))

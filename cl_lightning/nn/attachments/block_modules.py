@@ -63,10 +63,16 @@ class BlockModule(Attachment, ABC):
         return attached
 
     def content(self) -> Tensors:
-        return {f"{self} {b}.{name}": x for b, own in self.at.items() for name, x in own.items()}
+        content = {}
+        for block, tensors in self.at.items():
+            for name, tensor in tensors.items():
+                content[f"{self} {block}.{name}"] = tensor
+        return content
 
     def of_images(self, rows: list[int]) -> Self:
-        at = {b: {name: rows_of(x, rows) for name, x in own.items()} for b, own in self.at.items()}
+        at = {}
+        for block, tensors in self.at.items():
+            at[block] = {name: rows_of(tensor, rows) for name, tensor in tensors.items()}
         return self.with_blocks(at)
 
 
@@ -76,14 +82,16 @@ class FiLM(BlockModule):
     tokenwise = True
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
-        names = [f"{norm}_{part}" for norm in ("attention", "mlp") for part in ("gamma", "beta")]
+        names = ["attention_gamma", "attention_beta", "mlp_gamma", "mlp_beta"]
         return {name: torch.zeros(blocks, backbone.width) for name in names}
 
     def norm(self, block: int, name: NormName, layer: nn.Module, inputs: Tensor) -> Tensor:
         output = layer(inputs)
-        if not (own := self.at.get(block)):
+        tensors = self.at.get(block)
+        if not tensors:
             return output
-        return (1 + own[f"{name}_gamma"][:, None]) * output + own[f"{name}_beta"][:, None]
+        gamma, beta = tensors[f"{name}_gamma"], tensors[f"{name}_beta"]
+        return (1 + gamma[:, None]) * output + beta[:, None]
 
 
 def rows_of(tensor: Tensor, rows: list[int]) -> Tensor:

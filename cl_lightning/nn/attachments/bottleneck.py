@@ -55,26 +55,33 @@ class Bottleneck(BlockModule):
             down = torch.randn(blocks, width, size) * (3 * size) ** -0.5
         else:
             down = uniform(width**-0.5, blocks, width, size)
-        return {
+        tensors = {
             "w_down": down,
             "b_down": torch.zeros(blocks, size),
             "w_up": torch.zeros(blocks, size, width),
             "b_up": torch.zeros(blocks, width),
-        } | ({"s": torch.full((blocks, 1, 1), float(self.scale))} if self.learn_scale else {})
+        }
+        if self.learn_scale:
+            tensors["s"] = torch.full((blocks, 1, 1), float(self.scale))
+        return tensors
 
     def norm(self, block: int, name: NormName, layer: nn.Module, inputs: Tensor) -> Tensor:
         self._before_norm = inputs if self.reads == "before_norm" else None
         return layer(inputs)
 
     def branch(self, block: int, name: BranchName, inputs: Tensor, output: Tensor) -> Tensor:
-        if name != self.beside or not (own := self.at.get(block)):
+        tensors = self.at.get(block)
+        if name != self.beside or not tensors:
             return output
-        x = output if self.reads == "output" else inputs
-        x = x if self._before_norm is None else self._before_norm
-        b_down, b_up = (own[bias].flatten(1)[:, None] for bias in ("b_down", "b_up"))
-        hidden = getattr(F, self.activation)(x @ own["w_down"] + b_down)
+        if self._before_norm is not None:
+            x = self._before_norm
+        else:
+            x = output if self.reads == "output" else inputs
+        b_down = tensors["b_down"].flatten(1)[:, None]
+        b_up = tensors["b_up"].flatten(1)[:, None]
+        hidden = getattr(F, self.activation)(x @ tensors["w_down"] + b_down)
         hidden = F.dropout(hidden, self.dropout, training=self.dropout > 0)
-        return output + own.get("s", self.scale) * (hidden @ own["w_up"] + b_up)
+        return output + tensors.get("s", self.scale) * (hidden @ tensors["w_up"] + b_up)
 
 
 def adaptformer(size: int, dropout: float) -> Bottleneck:

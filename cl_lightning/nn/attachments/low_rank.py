@@ -32,6 +32,14 @@ class LowRank(BlockModule):
         scale: s, or what it starts at.
         learn_scale: Learn s for each block and target.
         init: A is drawn from U(±1 / √n), where n is the number of its "inputs", or its "rank".
+
+    Examples:
+        >>> import cl_lightning as cl
+        >>> backbone = cl.NME("test_vit:random").backbone
+        >>> lora = cl.LowRank(rank=2, targets=("q", "v"))
+        >>> update = cl.WeightSet(lora.fresh(backbone))
+        >>> backbone(torch.rand(4, 3, 160, 160), lora.using(update.tensors())).shape
+        torch.Size([4, 64])
     """
 
     tokenwise = True
@@ -44,24 +52,36 @@ class LowRank(BlockModule):
 
     def draw(self, blocks: int, backbone: Backbone) -> Tensors:
         downs, ups, scales = {}, {}, {}
-        for x in self.targets:
-            outputs, inputs = backbone.linear_shape("proj" if x in _THIRDS else cast(LinearName, x))
+        for target in self.targets:
+            # A third of qkv has the shape of proj.
+            layer = "proj" if target in _THIRDS else cast(LinearName, target)
+            outputs, inputs = backbone.linear_shape(layer)
             bound = (self.rank if self.init == "rank" else inputs) ** -0.5
-            downs[f"a_{x}"] = uniform(bound, blocks, inputs, self.rank)
-            ups[f"b_{x}"] = torch.zeros(blocks, self.rank, outputs)
-            scales[f"s_{x}"] = torch.full((blocks, 1, 1), float(self.scale))
+            downs[f"a_{target}"] = uniform(bound, blocks, inputs, self.rank)
+            ups[f"b_{target}"] = torch.zeros(blocks, self.rank, outputs)
+            scales[f"s_{target}"] = torch.full((blocks, 1, 1), float(self.scale))
         return downs | ups | (scales if self.learn_scale else {})
 
     def linear(self, block: int, name: LinearName, layer: Linear, inputs: Tensor) -> Tensor:
-        if not (own := self.at.get(block)):
+        tensors = self.at.get(block)
+        if not tensors:
             return layer(inputs)
 
-        def update(x: str) -> Tensor:
-            return own.get(f"s_{x}", self.scale) * (inputs @ own[f"a_{x}"] @ own[f"b_{x}"])
+        def update(target: str) -> Tensor:
+            scale = tensors.get(f"s_{target}", self.scale)
+            return scale * (inputs @ tensors[f"a_{target}"] @ tensors[f"b_{target}"])
 
-        merged = own.get(f"merged_{name}")
-        output = layer(inputs) if merged is None else layer(inputs, lambda w: w + merged[0])
-        if name == "qkv" and any(f"a_{x}" in own for x in _THIRDS):
-            parts = zip(_THIRDS, output.chunk(3, -1), strict=True)
-            output = torch.cat([y + update(x) if x in self.targets else y for x, y in parts], -1)
-        return output + update(name) if f"a_{name}" in own else output
+        merged = tensors.get(f"merged_{name}")
+        if merged is None:
+            output = layer(inputs)
+        else:
+            output = layer(inputs, lambda weight: weight + merged[0])
+        if name == "qkv" and any(f"a_{third}" in tensors for third in _THIRDS):
+            thirds = list(output.chunk(3, dim=-1))
+            for index, third in enumerate(_THIRDS):
+                if third in self.targets:
+                    thirds[index] = thirds[index] + update(third)
+            output = torch.cat(thirds, dim=-1)
+        if f"a_{name}" in tensors:
+            output = output + update(name)
+        return output

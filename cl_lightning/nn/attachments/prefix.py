@@ -24,8 +24,10 @@ class Prefix(BlockModule):
         return {name: uniform(1, blocks, self.length, backbone.width) for name in "kv"}
 
     def attention(self, block: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if own := self.at.get(block):
-            keys, values = prepend(own["k"], keys), prepend(own["v"], values)
+        tensors = self.at.get(block)
+        if tensors:
+            keys = prepend(tensors["k"], keys)
+            values = prepend(tensors["v"], values)
         return attend(queries, keys, values)
 
 

@@ -26,3 +26,16 @@ def task_entropy(router_logits: Tensor, classes: Collection[int]) -> Tensor:
 def usage(chosen: Tensor, pool_size: int) -> Tensor:
     """Return 100 where an image uses a prompt and 0 elsewhere, [N, k] → [N, M]."""
     return 100 * F.one_hot(chosen, pool_size).sum(1)
+
+
+def percent(is_right: Tensor) -> Tensor:
+    """Turn booleans into 0 or 100, so that their mean is an accuracy in percent."""
+    return 100 * is_right.long()
+
+
+def routing_diagnostics(routes: Tensor, right_route: int, num_routes: int) -> dict[str, Tensor]:
+    """Return whether each of a task's images took its right route, [N], and which, [N, routes]."""
+    return {
+        "routing_accuracy": percent(routes == right_route),
+        "prompt_usage": usage(routes[:, None], num_routes),
+    }

@@ -36,7 +36,8 @@ def protection(name: str, cumulative: Tensor) -> Tensor | None:
     free = 1 - cumulative
     if name.startswith("vit.norm."):
         return free[-1]
-    if not (found := re.fullmatch(r"vit\.blocks\.(\d+)\.(.+)", name)):
+    found = re.fullmatch(r"vit\.blocks\.(\d+)\.(.+)", name)
+    if not found:
         return None
     block, part = int(found[1]), found[2]
     if part in ("attn.proj.weight", "mlp.fc2.weight"):

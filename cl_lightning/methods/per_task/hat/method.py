@@ -1,6 +1,5 @@
 """Hard attention to the task."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
@@ -8,8 +7,10 @@ from torch import Tensor, nn
 
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.errors import UserError
-from cl_lightning.core.settings import NonNegative, Positive, Range
+from cl_lightning.core.recipe import ParameterGroup
+from cl_lightning.core.settings import Count, Fraction, NonNegative, Positive, Range, Whole
 from cl_lightning.core.task import Batch, Task
+from cl_lightning.methods.bases.method import Callbacks
 from cl_lightning.methods.bases.task_method import TaskMethod
 from cl_lightning.methods.per_task.hat import hard_attention as hat
 
@@ -36,15 +37,36 @@ class HAT(TaskMethod):
         s_max: Annotated[float, Range(at_least=1)] = 400.0,
         sparsity_weight: NonNegative = 0.75,
         mask_lr: Positive = 0.025,
-        **shared: Any,
+        epochs: Count = 30,
+        lr: Positive = 1.25e-4,
+        head_lr: Positive | None = None,
+        weight_decay: NonNegative = 0.05,
+        warmup_epochs: Whole = 5,
+        stochastic_depth: Fraction = 0.1,
+        mixup_alpha: NonNegative = 0.8,
+        cutmix_alpha: NonNegative = 1.0,
+        callbacks: Callbacks | None = None,
     ) -> None:
-        super().__init__(backbone, **shared)
+        super().__init__(
+            backbone,
+            epochs=epochs,
+            lr=lr,
+            head_lr=head_lr,
+            weight_decay=weight_decay,
+            warmup_epochs=warmup_epochs,
+            stochastic_depth=stochastic_depth,
+            mixup_alpha=mixup_alpha,
+            cutmix_alpha=cutmix_alpha,
+            callbacks=callbacks,
+        )
         if self.backbone.pools_patches:
             raise UserError(
                 f"HAT gates the channels of the class token, but {self.backbone.name} pools its "
                 "patches, which mixes the channels of old tasks with the others."
             )
-        self.s_max, self.sparsity_weight, self.mask_lr = s_max, sparsity_weight, mask_lr
+        self.s_max = s_max
+        self.sparsity_weight = sparsity_weight
+        self.mask_lr = mask_lr
         self.s = s_max
         #: e for each trained task, by its index.
         self.embeddings = nn.ParameterDict()
@@ -63,15 +85,15 @@ class HAT(TaskMethod):
         factors = {name: hat.protection(name, self.cumulative) for name in names}
         return {name: factor for name, factor in factors.items() if factor is not None}
 
-    def tuned(self, task: Task) -> Mapping[str, nn.Parameter]:
+    def tuned(self, task: Task) -> list[nn.Parameter]:
         weights = self.backbone.tunable()
         if len(self.embeddings) <= 1:
-            return weights
+            return list(weights.values())
         # Where old tasks have taken all of a block's channels, nothing is left to train.
-        return {name: weights[name] for name, x in self.protection().items() if x.any()}
+        return [weights[name] for name, factor in self.protection().items() if factor.any()]
 
-    def mask_groups(self, task: Task) -> list[dict[str, Any]]:
-        return [{"params": [self.embedding(task)], "lr": self.mask_lr}]
+    def mask_group(self, task: Task) -> ParameterGroup:
+        return {"params": [self.embedding(task)], "lr": self.mask_lr}
 
     def gated(self, images: Tensor, gates: Tensor) -> Tensor:
         token = self.backbone.raw_class_token(images, hat.Gated(gates))
@@ -91,7 +113,8 @@ class HAT(TaskMethod):
         self.s = hat.annealed(self.s_max, first, int(self.trainer.num_training_batches))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if (embedding := self.embedding(self.tasks[-1])).grad is not None:
+        embedding = self.embedding(self.tasks[-1])
+        if embedding.grad is not None:
             embedding.grad *= hat.compensation(embedding.detach(), self.s, self.s_max)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
@@ -105,7 +128,8 @@ class HAT(TaskMethod):
             self.embedding(self.tasks[-1]).clamp_(-hat.EMBEDDING_LIMIT, hat.EMBEDDING_LIMIT)
 
     def on_task_end(self, boundary: Boundary) -> None:
-        if not (task := boundary.task).pretrained:
+        task = boundary.task
+        if not task.pretrained:
             gates = hat.gates(self.embedding(task), self.s_max)
             self.cumulative = torch.maximum(self.cumulative, gates)
             boundary.log({"masks/capacity_used": float(self.cumulative.mean())})

@@ -15,7 +15,6 @@ from cl_lightning.backbone.fingerprint import describe_layers
 from cl_lightning.backbone.linear import Linear, autocast_type, tensor_float_32
 from cl_lightning.backbone.low_precision import CastWeight, LowPrecision, PackedWeight
 from cl_lightning.core.keyed_images import KeyedImages
-from cl_lightning.core.processor import keep_freed_memory
 from cl_lightning.core.store import Store
 from cl_lightning.core.tensors import hash_tensors
 
@@ -67,7 +66,6 @@ class Execution:
 
     def begin_pass(self, backbone: Any) -> None:
         """Renew all that is derived from the weights, which boundary work may have changed."""
-        keep_freed_memory()
         changed = self.cache.check_weights(backbone)
         was_frozen, self._weights_are_frozen = self._weights_are_frozen, backbone.is_frozen
         # Without a low precision, the copies also depend on the autocast and on training noise.

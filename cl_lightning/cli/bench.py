@@ -33,7 +33,8 @@ def bench(
 
     from cl_lightning.bench.compare import benchmark
     from cl_lightning.cli.printing import print_benchmark
-    from cl_lightning.config.files import BUNDLED, read_yaml
+    from cl_lightning.config.files import BUNDLED
+    from cl_lightning.config.yaml_files import read_yaml
 
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("--device is cuda, but PyTorch finds no GPU.")

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from cl_lightning.core.task import DETAILED_TASKS
 from cl_lightning.core.text import printable
 
-_FIGURES = (
+_METRICS = (
     "final_average_accuracy",
     "cumulative_average_accuracy",
     "pooled_accuracy",
@@ -20,34 +20,31 @@ _FIGURES = (
 
 
 def print_results(results: Mapping[str, Any]) -> None:
-    """Print the accuracy matrix and the figures derived from it."""
-    names = results["evaluation_sets"]
-    rows = zip(results["tasks"], results["accuracy_matrix"], strict=True)
+    """Print the accuracy matrix and the metrics derived from it."""
     print(f"Accuracy (%) on the {results['evaluation_split']} images")
-    if len(names) <= DETAILED_TASKS:
-        _print_table([["after", *names], *([name, *map(_number, row)] for name, row in rows)])
+    if len(results["evaluation_sets"]) <= DETAILED_TASKS:
+        _print_matrix(results)
     else:  # No screen holds the matrix, which results.json has.
-        columns = zip(names, zip(*results["accuracy_matrix"], strict=True), strict=True)
-        ends = [(name, next((y for y in x if y is not None), None), x[-1]) for name, x in columns]
-        _print_table([["set", "first", "last"], *([x, _number(y), _number(z)] for x, y, z in ends)])
-    _print_figures(results)
-    if extension := results.get("extension"):
+        _print_first_and_last(results)
+    _print_metrics(results)
+    if results.get("extension"):
         print("\nAccuracy (%) before and after this extension")
-        lines = [
-            [name.replace("_", " "), str(x["images"]), _number(x["before"]), _number(x["after"])]
-            for name, x in extension.items()
-        ]
-        _print_table([["", "images", "before", "after"], *lines])
+        rows = [["", "images", "before", "after"]]
+        for name, scores in results["extension"].items():
+            before, after = _number(scores["before"]), _number(scores["after"])
+            rows.append([name.replace("_", " "), str(scores["images"]), before, after])
+        _print_table(rows)
 
 
 def print_test_results(results: Mapping[str, Any]) -> None:
     """Print the accuracy on each evaluation set, and the averages."""
-    rows = zip(
-        *(results[x] for x in ("evaluation_sets", "evaluation_sizes", "accuracies")), strict=True
-    )
-    header = ["set", f"{results['evaluation_split']} images", "accuracy (%)"]
-    _print_table([header, *([name, str(size), _number(value)] for name, size, value in rows)])
-    _print_figures(results)
+    rows = [["set", f"{results['evaluation_split']} images", "accuracy (%)"]]
+    for name, size, accuracy in zip(
+        results["evaluation_sets"], results["evaluation_sizes"], results["accuracies"], strict=True
+    ):
+        rows.append([name, str(size), _number(accuracy)])
+    _print_table(rows)
+    _print_metrics(results)
 
 
 def print_benchmark(figures: Mapping[str, Any]) -> None:
@@ -68,11 +65,31 @@ def print_benchmark(figures: Mapping[str, Any]) -> None:
     _print_table([[name, _number(ratio)] for name, ratio in figures["speedup"].items()])
 
 
-def _print_figures(results: Mapping[str, Any]) -> None:
+def _print_matrix(results: Mapping[str, Any]) -> None:
+    rows = [["after", *results["evaluation_sets"]]]
+    for task, accuracies in zip(results["tasks"], results["accuracy_matrix"], strict=True):
+        rows.append([task, *map(_number, accuracies)])
+    _print_table(rows)
+
+
+def _print_first_and_last(results: Mapping[str, Any]) -> None:
+    rows = [["set", "first", "last"]]
+    for index, name in enumerate(results["evaluation_sets"]):
+        column = [row[index] for row in results["accuracy_matrix"]]
+        first = next((accuracy for accuracy in column if accuracy is not None), None)
+        rows.append([name, _number(first), _number(column[-1])])
+    _print_table(rows)
+
+
+def _print_metrics(results: Mapping[str, Any]) -> None:
     heads = {"own head": results, **results["readouts"]}
-    rows = [[x, *(_number(y[x]) for y in heads.values())] for x in _FIGURES if x in results]
+    rows = [["", *heads]] if results["readouts"] else []
+    for metric in _METRICS:
+        if metric in results:
+            values = [_number(head[metric]) for head in heads.values()]
+            rows.append([metric, *values])
     print()
-    _print_table([["", *heads], *rows] if len(heads) > 1 else rows)
+    _print_table(rows)
 
 
 def _number(value: float | None) -> str:
@@ -80,9 +97,12 @@ def _number(value: float | None) -> str:
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[printable(cell) for cell in row] for row in rows]
+    """Print the first column flush left, and the others flush right."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
-        print("  ".join([row[0] + gaps[0], *rest]))
+        cells = []
+        for index, cell in enumerate(row):
+            padding = " " * (widths[index] - cell_len(cell))
+            cells.append(cell + padding if index == 0 else padding + cell)
+        print("  ".join(cells))

@@ -43,11 +43,11 @@ def study(
     """
     from cl_lightning.reporting.study import StudyReport
     from cl_lightning.reporting.tables import as_markdown
-    from cl_lightning.studies.checks import Statuses
     from cl_lightning.studies.executors import make_executor
     from cl_lightning.studies.plan import cells_of, whole_table
     from cl_lightning.studies.runner import StudyRunner, claimed
     from cl_lightning.studies.spec import read_study
+    from cl_lightning.studies.statuses import Statuses
     from cl_lightning.studies.tables import write_table
 
     name, *overlays = config
@@ -77,10 +77,10 @@ def study(
     runner.check()
     with claimed(folder, overwrite):
         runner.run()
-        outcomes = runner.outcomes(whole_table(spec, runner.cells, folder, shared_flags, modules))
+        results = runner.results(whole_table(spec, runner.cells, folder, shared_flags, modules))
         failures = [f"{job.name} has failed: {cause}" for job, cause in runner.failures.items()]
         report = StudyReport(
-            spec.path.stem, outcomes, spec.metrics, spec.published, spec.notes, failures
+            spec.path.stem, results, spec.metrics, spec.published, spec.notes, failures
         )
         write_table(spec, report, folder)
     for line in report.warnings():

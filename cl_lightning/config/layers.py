@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cl_lightning.config.files import find_config, is_written_by_a_run, parse_yaml, read_layers
+from cl_lightning.config.files import find_config, is_written_by_a_run, read_layers
 from cl_lightning.config.merging import ModelSettings, NamedClasses
+from cl_lightning.config.yaml_files import parse_yaml
 from cl_lightning.core.configured import import_class
 from cl_lightning.core.errors import UserError, check_choice
 from cl_lightning.core.settings import wrong_type

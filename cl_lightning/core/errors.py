@@ -20,7 +20,7 @@ class CLLightningError(Exception):
 
 
 class UserError(CLLightningError):
-    """A mistake in a config, data set, weight file or checkpoint. The message names the mend."""
+    """A mistake in a config, data set, weight file or checkpoint. The message names the fix."""
 
     exit_status = 2
 
@@ -52,13 +52,13 @@ class Interrupted(CLLightningError):
 
 def out_of_memory(error: BaseException) -> RunError | None:
     """Word Python's or torch's failure to get memory. Return None for any other error."""
-    if not (
-        isinstance(error, MemoryError) or re.search("allocate memory|out of memory", str(error))
-    ):
+    is_of_torch = re.search("allocate memory|out of memory", str(error))
+    if not isinstance(error, MemoryError) and not is_of_torch:
         return None
     asked = re.search(r"[Tt]ried to allocate ([\d.]+ \w+)", str(error))
+    amount = f" for a further {asked[1]}" if asked else ""
     return RunError(
-        f"There is not enough memory{f' for a further {asked[1]}' if asked else ''}. Lower "
+        f"There is not enough memory{amount}. Lower "
         "data.batch_size, data.image_size or the model's sizes. Any checkpoint is intact."
     )
 
@@ -108,7 +108,8 @@ def check_range(
         and (below is None or value < below)
     ):
         bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
-        wanted = " and ".join(f"{word} {x}" for word, x in bounds.items() if x is not None)
+        conditions = [f"{word} {bound}" for word, bound in bounds.items() if bound is not None]
+        wanted = " and ".join(conditions)
         raise UserError(f"{name} is {value}, but must be {wanted or 'finite'}.")
 
 

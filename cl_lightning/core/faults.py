@@ -10,9 +10,10 @@ _SHOWN, _WIDTH = 15, 300
 
 def fault_lines(faults: Sequence[str]) -> str:
     """Return the end of a message, with each fault that is shown on a line of its own."""
-    lines = [x[:_WIDTH] for x in faults[:_SHOWN]]
-    if (rest := len(faults) - _SHOWN) > 0:
-        text = "".join(f"{x}\n" for x in faults).encode(errors="backslashreplace")
+    lines = [fault[:_WIDTH] for fault in faults[:_SHOWN]]
+    rest = len(faults) - _SHOWN
+    if rest > 0:
+        text = "".join(f"{fault}\n" for fault in faults).encode(errors="backslashreplace")
         file = cache_folder() / CHECKED / f"{hashlib.sha256(text).hexdigest()[:32]}.txt"
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -20,4 +21,4 @@ def fault_lines(faults: Sequence[str]) -> str:
             lines.append(f"and {rest:,} more. All are listed in {file}")
         except OSError as error:
             lines.append(f"and {rest:,} more. {file} cannot take the list: {error.strerror}.")
-    return "".join(f"\n  {x}" for x in lines)
+    return "".join(f"\n  {line}" for line in lines)

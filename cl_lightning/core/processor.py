@@ -31,9 +31,13 @@ def device_name(device: torch.device) -> str:
 
 @cache
 def keep_freed_memory() -> None:
-    """Tell glibc to keep what a step frees. Mapping it again costs up to a tenth of the next."""
+    """Tell glibc to keep what a step frees. Mapping it again costs up to a tenth of the next.
+
+    This changes the whole process, so only the entry point calls it.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold, set_option = -1, -2, -3, ctypes.CDLL(None).mallopt
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # From malloc.h.
+        set_option = ctypes.CDLL(None).mallopt
         set_option(mmap_threshold, 32 * 2**20)
         set_option(trim_threshold, 2**30)
         # Other threads get heaps of 64 MB, and only a pad of that size keeps one that is empty.

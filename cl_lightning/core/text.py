@@ -25,8 +25,8 @@ def composed(name: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape text that holds characters a terminal would act on."""
-    return text if text.isprintable() else ascii(text)
+    """Spell out the characters that a terminal would act on, or that cannot be seen."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def no_formula(cell: str) -> str:

@@ -17,8 +17,10 @@ def allow_module(name: str) -> None:
     package = parts[0]
     if not package.isidentifier() or package in sys.modules:
         return
-    prefixes = [Path(*parts[:length]) for length in range(1, len(parts) + 1)]
-    files = [file for path in prefixes for file in (Path(f"{path}.py"), path / "__init__.py")]
+    files = []
+    for length in range(1, len(parts) + 1):
+        module = Path(*parts[:length])
+        files += [Path(f"{module}.py"), module / "__init__.py"]
     if any(map(os.path.isfile, files)) and find_spec(package) is None:
         sys.path.append(str(Path.cwd()))  # Last, so that it shadows nothing.
 

@@ -1,5 +1,6 @@
-"""Pictures that explain one run."""
+"""Plots that explain one run."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,8 +22,8 @@ def class_accuracies(values: Sequence[float | None], tasks: np.ndarray, split: s
 
     axes, heights = plain_axes(), np.array(values, dtype=float)
     for parity, colour in enumerate((_DARK, _LIGHT)):
-        own = np.nan_to_num(heights) * (tasks % 2 == parity)
-        axes.stairs(own, np.arange(len(own) + 1) + 0.5, fill=True, color=colour)
+        bars = np.where(tasks % 2 == parity, np.nan_to_num(heights), 0)
+        axes.stairs(bars, np.arange(len(bars) + 1) + 0.5, fill=True, color=colour)
     axes.set(xlabel="class", ylabel=f"{split} accuracy (%)", ylim=(0, 100))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return with_legend(axes, [], [])
@@ -30,7 +31,8 @@ def class_accuracies(values: Sequence[float | None], tasks: np.ndarray, split: s
 
 def confusion(true: np.ndarray, given: np.ndarray, names: Sequence[str], kind: str) -> "Figure":
     """Draw, for each true class or task, the percentage of its images that go to each."""
-    names = names[:: (merged := -(-len(names) // _MAX_ROWS))]
+    merged = math.ceil(len(names) / _MAX_ROWS)
+    names = names[::merged]
     counts = np.zeros((len(names), len(names)))
     np.add.at(counts, (true // merged, given // merged), 1)
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
@@ -40,7 +42,7 @@ def confusion(true: np.ndarray, given: np.ndarray, names: Sequence[str], kind: s
 def usage(rows: Mapping[str, Sequence[float]]) -> "Figure":
     """Draw, for each evaluation set, the percentage of its images that use each prompt."""
     shares = np.array(list(rows.values()))
-    prompts = [str(x + 1) for x in range(shares.shape[1])]
+    prompts = [str(index + 1) for index in range(shares.shape[1])]
     return _shares(shares, list(rows), prompts, "evaluation set", "prompt")
 
 
@@ -50,8 +52,8 @@ def recency(images: np.ndarray, answers: np.ndarray) -> "Figure":
 
     axes, tasks = plain_axes(), np.arange(1, len(images) + 1)
     bars = [
-        axes.bar(tasks + shift, values, 0.4, color=colour)
-        for shift, values, colour in ((-0.2, images, _LIGHT), (0.2, answers, _DARK))
+        axes.bar(tasks - 0.2, images, 0.4, color=_LIGHT),
+        axes.bar(tasks + 0.2, answers, 0.4, color=_DARK),
     ]
     axes.set(xlabel="task", ylabel="share (%)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -80,6 +82,7 @@ def _shares(
     axes.set(xlabel=across, ylabel=down)
     if max(shares.shape) <= MAX_LABELLED:
         for row, column in zip(*np.nonzero(shares >= 0.5), strict=True):
-            colour = "white" if (value := shares[row, column]) > 40 else "black"
+            value = shares[row, column]
+            colour = "white" if value > 40 else "black"
             axes.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
     return figure

@@ -1,4 +1,4 @@
-"""What all pictures share."""
+"""What all plots share."""
 
 import io
 import math
@@ -15,16 +15,17 @@ MAX_LABELLED = 20
 
 
 def new_figure(width: float, height: float) -> "Figure":
-    """Start a picture of this size in inches."""
+    """Start a plot of this size in inches."""
     from matplotlib.figure import Figure  # Slow to import, and needed on rank 0 only.
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
 def table_figure(rows: Sequence[str], columns: Sequence[str]) -> tuple["Figure", "Axes"]:
-    """Start a picture of a table with named rows and columns."""
-    width, height = (3 + 0.35 * min(len(names), MAX_LABELLED) for names in (columns, rows))
-    figure = new_figure(width + 1, height)
+    """Start a plot of a table with named rows and columns."""
+    width = 4 + 0.35 * min(len(columns), MAX_LABELLED)
+    height = 3 + 0.35 * min(len(rows), MAX_LABELLED)
+    figure = new_figure(width, height)
     axes = figure.subplots()
     axes.set_xticks(*_ticks(columns), parse_math=False, rotation=45, ha="right")
     axes.set_yticks(*_ticks(rows), parse_math=False)
@@ -32,7 +33,7 @@ def table_figure(rows: Sequence[str], columns: Sequence[str]) -> tuple["Figure",
 
 
 def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
-    ticks = range(0, len(names), -(-len(names) // MAX_LABELLED))
+    ticks = range(0, len(names), math.ceil(len(names) / MAX_LABELLED))
     return ticks, [names[tick][:24] for tick in ticks]
 
 
@@ -41,7 +42,7 @@ def png(figure: "Figure") -> bytes:
 
 
 def pdf(figure: "Figure") -> bytes:
-    """Return a picture for a paper. Publishers refuse the Type 3 fonts that are the default."""
+    """Return a plot for a paper. Publishers refuse the Type 3 fonts that are the default."""
     from matplotlib import rc_context
 
     with rc_context({"pdf.fonttype": 42}):
@@ -57,7 +58,7 @@ def _saved(figure: "Figure", **options: Any) -> bytes:
 
 
 def plain_axes() -> "Axes":
-    """Start a picture with a light grid."""
+    """Start a plot with a light grid."""
     axes = new_figure(6, 3.8).subplots()
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)

@@ -1,7 +1,8 @@
-"""Pictures that compare experiments."""
+"""Plots that compare experiments."""
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,44 +13,51 @@ if TYPE_CHECKING:
 
 _MARKERS = "osD^vP<"
 
-#: A mean and its spread, as far as they are known.
-Spread = tuple[float | None, float | None]
+
+class MeanAndStd(NamedTuple):
+    """A mean over seeds and its standard deviation, as far as they are known."""
+
+    mean: float | None
+    std: float | None
 
 
 def curves(
-    lines: Sequence[tuple[str, Sequence[Spread]]], quantity: str, order: Sequence[str] = ()
+    lines: Sequence[tuple[str, Sequence[MeanAndStd]]], quantity: str, order: Sequence[str] = ()
 ) -> "Figure":
     """Draw each experiment's mean after each task, in a band of one standard deviation.
 
-    Those that `order` lists take their colours by it, which so agree between pictures.
+    Those that `order` lists take their colours by it, which so agree between plots.
     """
     from matplotlib.ticker import MaxNLocator
 
-    axes, handles = plain_axes(), []
-    for index, (label, values) in enumerate(lines):
+    axes = plain_axes()
+    handles = []
+    for index, (label, points) in enumerate(lines):
         style = _style(order.index(label) if label in order else index)
-        tasks = [task + 1 for task, (mean, _) in enumerate(values) if mean is not None]
-        means, spreads = (np.array([values[x - 1][part] or 0 for x in tasks]) for part in (0, 1))
+        known = {task: point for task, point in enumerate(points, 1) if point.mean is not None}
+        tasks = list(known)
+        means = np.array([point.mean for point in known.values()])
+        stds = np.array([point.std or 0 for point in known.values()])
         handles += axes.plot(tasks, means, ms=4 if len(tasks) <= 30 else 0, **style)
-        axes.fill_between(
-            tasks, means - spreads, means + spreads, color=style["color"], alpha=0.15, lw=0
-        )
+        axes.fill_between(tasks, means - stds, means + stds, color=style["color"], alpha=0.15, lw=0)
     axes.set(xlabel="after task", ylabel=quantity)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return with_legend(axes, handles, [label for label, _ in lines])
 
 
-def against(points: Sequence[tuple[str, float, float | None, float | None]], cost: str) -> "Figure":
-    """Draw (label, cost, accuracy, its spread), with the cost on a logarithmic axis."""
+def accuracy_against_cost(
+    points: Sequence[tuple[str, float, MeanAndStd]], cost_name: str
+) -> "Figure":
+    """Draw (label, cost, accuracy), with the cost on a logarithmic axis."""
     axes = plain_axes()
-    handles = [
-        axes.errorbar(x, float("nan") if y is None else y, spread, ls="", ms=7, **_style(index))
-        for index, (_, x, y, spread) in enumerate(points)
-    ]
-    axes.set(xlabel=cost, ylabel="final average accuracy (%)")
-    if any(y is not None for _, _, y, _ in points):
+    handles = []
+    for index, (_, cost, accuracy) in enumerate(points):
+        mean = math.nan if accuracy.mean is None else accuracy.mean
+        handles.append(axes.errorbar(cost, mean, accuracy.std, ls="", ms=7, **_style(index)))
+    axes.set(xlabel=cost_name, ylabel="final average accuracy (%)")
+    if any(accuracy.mean is not None for _, _, accuracy in points):
         axes.set_xscale("log")
-    return with_legend(axes, handles, [label for label, *_ in points])
+    return with_legend(axes, handles, [label for label, _, _ in points])
 
 
 def _style(index: int) -> dict[str, Any]:

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.core.text import printable
 from cl_lightning.metrics.accuracy import percent
 from cl_lightning.metrics.calibration import expected_error, reliability
 from cl_lightning.plots import analysis as plots
 from cl_lightning.plots.canvas import pdf, png
-from cl_lightning.reporting.groups import printable
 from cl_lightning.reporting.page import render
-from cl_lightning.reporting.tables import Entry, Row, Table, as_csv, number
+from cl_lightning.reporting.tables import Table, TableEntry, TableRow, as_csv, count, number
 
 _PAIRS = 15
 
@@ -50,20 +50,35 @@ class Findings:
         return class_names_of(self.tasks)
 
     @cached_property
-    def right(self) -> np.ndarray:
+    def correct(self) -> np.ndarray:
         return self.labels == self.predictions
 
     @cached_property
-    def teachers(self) -> np.ndarray:
+    def first_tasks(self) -> np.ndarray:
         """The task that first brought each class."""
-        first = {label: task.index for task in reversed(self.tasks) for label in task.classes}
+        first: dict[int, int] = {}
+        for task in self.tasks:
+            for label in task.classes:
+                first.setdefault(label, task.index)
         return np.array([first[label] for label in range(len(first))])
 
     @cached_property
     def confusions(self) -> Counter[tuple[int, int]]:
         """How often each class was taken for each other."""
         pairs = zip(self.labels.tolist(), self.predictions.tolist(), strict=True)
-        return Counter(pair for pair in pairs if pair[0] != pair[1])
+        return Counter((label, predicted) for label, predicted in pairs if label != predicted)
+
+
+class _ClassResult(NamedTuple):
+    """A row of classes.csv. The fields' names are its header."""
+
+    name: str
+    task: str
+    images: int
+    accuracy: float | None
+    predicted: int
+    precision: float | None
+    taken_for: str
 
 
 @dataclass
@@ -71,29 +86,37 @@ class _Section:
     title: str
     text: str
     table: Table | None = None
-    #: By the name of its file: a caption, and the picture.
+    #: By the name of its file: a caption, and the figure.
     plots: dict[str, tuple[str, Any]] = field(default_factory=dict)
     photos: Sequence[tuple[bytes, str]] = ()
 
     @cached_property
-    def figures(self) -> dict[str, bytes]:
+    def pngs(self) -> dict[str, bytes]:
         return {caption: png(figure) for caption, figure in self.plots.values()}
 
 
 def headline(found: Findings) -> dict[str, str]:
-    """Return the main figures as text."""
+    """Return the main metrics as text."""
     return {
-        f"{found.split} accuracy": f"{100 * found.right.mean():.1f}%",
+        f"{found.split} accuracy": f"{100 * found.correct.mean():.1f}%",
         "mean confidence": f"{100 * found.confidences.mean():.1f}%",
-        "calibration error": f"{expected_error(found.confidences, found.right):.3f}",
-        "mistakes": f"{(~found.right).sum():,}",
+        "calibration error": f"{expected_error(found.confidences, found.correct):.3f}",
+        "mistakes": f"{(~found.correct).sum():,}",
     }
 
 
 def analysis_files(found: Findings) -> dict[str, str | bytes]:
-    rows = _class_rows(found)
-    makers = _confusions, _tasks, _routing, _calibration, _readouts, _mistakes
-    sections = [_classes(found, rows), *filter(None, (make(found) for make in makers))]
+    classes = _class_results(found)
+    sections = [
+        _classes(found, classes),
+        _confusions(found),
+        _tasks(found),
+        _routing(found),
+        _calibration(found),
+        _readouts(found),
+    ]
+    if found.mistakes:
+        sections.append(_mistakes(found))
     summary = (
         f"{found.method} after {len(found.tasks)} task(s) with {len(found.class_names):,} classes, "
         f"on {len(found.labels):,} {found.split} images."
@@ -102,93 +125,64 @@ def analysis_files(found: Findings) -> dict[str, str | bytes]:
     page = render(
         "analysis.html", title=title, summary=summary, facts=headline(found), sections=sections
     )
-    header = [
-        "class",
-        "task",
-        "images",
-        "accuracy",
-        "predicted",
-        "precision",
-        "taken_for",
-        "evaluation_split",
-    ]
-    files: dict[str, str | bytes] = {
-        "index.html": page,
-        "classes.csv": as_csv([header, *([*row, found.split] for row in rows)]),
-    }
+    header = ["class", *_ClassResult._fields[1:], "evaluation_split"]
+    rows = [[*result, found.split] for result in classes]
+    files: dict[str, str | bytes] = {"index.html": page, "classes.csv": as_csv([header, *rows])}
     for section in sections:
         for name, (caption, figure) in section.plots.items():
-            files |= {f"{name}.png": section.figures[caption], f"{name}.pdf": pdf(figure)}
+            files[f"{name}.png"] = section.pngs[caption]
+            files[f"{name}.pdf"] = pdf(figure)
     return files
 
 
-def _class_rows(found: Findings) -> list[list[Any]]:
-    size, names = len(found.class_names), found.class_names
-    images, predicted, right = (
-        np.bincount(x, minlength=size).tolist()
-        for x in (found.labels, found.predictions, found.labels[found.right])
-    )
-    usual = {label: names[other] for (label, other), _ in reversed(found.confusions.most_common())}
+def _class_results(found: Findings) -> list[_ClassResult]:
+    names = found.class_names
+    images = np.bincount(found.labels, minlength=len(names)).tolist()
+    predicted = np.bincount(found.predictions, minlength=len(names)).tolist()
+    correct = np.bincount(found.labels[found.correct], minlength=len(names)).tolist()
+    taken_for: dict[int, str] = {}
+    for (label, other), _ in found.confusions.most_common():
+        taken_for.setdefault(label, names[other])
     return [
-        [
-            *(names[x], found.tasks[found.teachers[x]].name),
-            *(images[x], percent(right[x], images[x])),
-            *(predicted[x], percent(right[x], predicted[x])),
-            usual.get(x, ""),
+        _ClassResult(
+            name=name,
+            task=found.tasks[found.first_tasks[label]].name,
+            images=images[label],
+            accuracy=percent(correct[label], images[label]),
+            predicted=predicted[label],
+            precision=percent(correct[label], predicted[label]),
+            taken_for=taken_for.get(label, ""),
+        )
+        for label, name in enumerate(names)
+    ]
+
+
+def _classes(found: Findings, classes: Sequence[_ClassResult]) -> _Section:
+    rows = []
+    for result in sorted(classes, key=lambda result: (result.accuracy is None, result.accuracy)):
+        entries = [
+            TableEntry(printable(result.task)),
+            count(result.images),
+            number(result.accuracy, digits=1),
+            number(result.precision, digits=1),
+            TableEntry(printable(result.taken_for)),
         ]
-        for x in range(size)
-    ]
-
-
-def _count(value: int) -> Entry:
-    return Entry(f"{value:,}", value)
-
-
-def _classes(found: Findings, rows: Sequence[Sequence[Any]]) -> _Section:
-    shown = [
-        Row(
-            printable(name),
-            [
-                Entry(printable(task)),
-                _count(n),
-                number(hits, digits=1),
-                number(precision, digits=1),
-                Entry(printable(other)),
-            ],
-        )
-        for name, task, n, hits, _, precision, other in sorted(
-            rows, key=lambda x: (x[3] is None, x[3])
-        )
-    ]
+        rows.append(TableRow(printable(result.name), entries))
     header = ["class", "task", "images", "accuracy", "precision", "most often taken for"]
-    figure = plots.class_accuracies([x[3] for x in rows], found.teachers, found.split)
+    accuracies = [result.accuracy for result in classes]
+    figure = plots.class_accuracies(accuracies, found.first_tasks, found.split)
+    caption = "Each class's accuracy, in the order of learning; shades alternate by task"
     text = "The worst come first. Precision is the accuracy of the answers that name the class."
-    return _Section(
-        "Classes",
-        text,
-        Table(header, shown),
-        {
-            "class_accuracy": (
-                "Each class's accuracy, in the order of learning; shades alternate by task",
-                figure,
-            )
-        },
-    )
+    return _Section("Classes", text, Table(header, rows), {"class_accuracy": (caption, figure)})
 
 
 def _confusions(found: Findings) -> _Section:
-    names, teachers = [printable(x) for x in found.class_names], found.teachers
-    rows = [
-        Row(
-            names[label],
-            [
-                Entry(names[other]),
-                _count(count),
-                Entry("yes" if teachers[label] == teachers[other] else "no"),
-            ],
-        )
-        for (label, other), count in found.confusions.most_common(_PAIRS)
-    ]
+    names = list(map(printable, found.class_names))
+    rows = []
+    for (label, other), images in found.confusions.most_common(_PAIRS):
+        same_task = "yes" if found.first_tasks[label] == found.first_tasks[other] else "no"
+        entries = [TableEntry(names[other]), count(images), TableEntry(same_task)]
+        rows.append(TableRow(names[label], entries))
     table = Table(["class", "taken for", "images", "same task"], rows) if rows else None
     figure = plots.confusion(found.labels, found.predictions, names, "class")
     text = "The commonest mistakes." if rows else "There is no mistake."
@@ -201,23 +195,26 @@ def _confusions(found: Findings) -> _Section:
 
 
 def _tasks(found: Findings) -> _Section:
-    true, predicted = found.teachers[found.labels], found.teachers[found.predictions]
-    names = [printable(task.name) for task in found.tasks]
     rows = []
     for index, name in enumerate(found.set_names):
-        own = found.right[found.sets == index]
-        rows.append(Row(printable(name), [_count(len(own)), number(100 * own.mean(), digits=1)]))
+        correct = found.correct[found.sets == index]
+        entries = [count(len(correct)), number(100 * correct.mean(), digits=1)]
+        rows.append(TableRow(printable(name), entries))
     table = Table(["evaluation set", "images", "accuracy"], rows)
-    if found.tasks[0].scenario == "task" or not found.teachers.any():
+    if found.tasks[0].scenario == "task" or not found.first_tasks.any():
         text = "No image can go to another task: the task is given, or all classes came at once."
         return _Section("Tasks and recency", text, table)
+
+    true, predicted = found.first_tasks[found.labels], found.first_tasks[found.predictions]
     later, earlier = int((predicted > true).sum()), int((predicted < true).sum())
     text = (
-        f"Of the {(~found.right).sum():,} mistakes, {later:,} name a class of a later task and "
+        f"Of the {(~found.correct).sum():,} mistakes, {later:,} name a class of a later task and "
         f"{earlier:,} one of an earlier task. A model that favours what it learned last has many "
         "more of the first kind."
     )
-    shares = [100 * np.bincount(x, minlength=len(names)) / len(x) for x in (true, predicted)]
+    names = [printable(task.name) for task in found.tasks]
+    image_shares = 100 * np.bincount(true, minlength=len(names)) / len(true)
+    answer_shares = 100 * np.bincount(predicted, minlength=len(names)) / len(predicted)
     figures = {
         "task_confusion": (
             "Where each task's images go",
@@ -225,46 +222,48 @@ def _tasks(found: Findings) -> _Section:
         ),
         "task_recency": (
             "Each task's share of the images and of the answers",
-            plots.recency(*shares),
+            plots.recency(image_shares, answer_shares),
         ),
     }
     return _Section("Tasks and recency", text, table, figures)
 
 
 def _routing(found: Findings) -> _Section:
-    rows = [Row(k, [number(x)]) for k, x in found.diagnostics.items() if not isinstance(x, dict)]
+    rows = []
+    for name, value in found.diagnostics.items():
+        if not isinstance(value, dict):
+            rows.append(TableRow(name, [number(value)]))
     usage = found.diagnostics.get("prompt_usage")
-    if not (rows or usage):
+    if not rows and not usage:
         return _Section("Routing", f"{found.method} chooses no prompts on these images.")
-    text = "How the method chooses its prompts. These figures use each image's true task."
-    figures = (
-        {"routing": ("The prompts that each set's images use", plots.usage(usage))} if usage else {}
-    )
-    return _Section(
-        "Routing", text, Table(["diagnostic", "value"], rows) if rows else None, figures
-    )
+    text = "How the method chooses its prompts. These numbers use each image's true task."
+    section = _Section("Routing", text)
+    if rows:
+        section.table = Table(["diagnostic", "value"], rows)
+    if usage:
+        section.plots["routing"] = ("The prompts that each set's images use", plots.usage(usage))
+    return section
 
 
 def _calibration(found: Findings) -> _Section:
-    figure = plots.reliability(*reliability(found.confidences, found.right))
+    confidences, accuracies, shares = reliability(found.confidences, found.correct)
+    figure = plots.reliability(confidences, accuracies, shares)
+    caption = "Accuracy by confidence; larger points hold more images"
     text = "Points below the diagonal are answers that are surer than they are right."
-    return _Section(
-        "Calibration",
-        text,
-        plots={"calibration": ("Accuracy by confidence; larger points hold more images", figure)},
-    )
+    return _Section("Calibration", text, plots={"calibration": (caption, figure)})
 
 
 def _readouts(found: Findings) -> _Section:
     title = "Other readouts on the same features"
     if not found.readouts:
         return _Section(title, "The run has none, and its training images are not at hand.")
-    heads = {"the method's own": found.predictions, **found.readouts}
-    scores = {name: 100 * (x == found.labels).mean() for name, x in heads.items()}
-    rows = [
-        Row(printable(k), [number(x)._replace(best=x == max(scores.values()))])
-        for k, x in scores.items()
-    ]
+    accuracies = {}
+    for name, predictions in {"the method's own": found.predictions, **found.readouts}.items():
+        accuracies[name] = 100 * (predictions == found.labels).mean()
+    rows = []
+    for name, accuracy in accuracies.items():
+        entry = number(accuracy)._replace(best=accuracy == max(accuracies.values()))
+        rows.append(TableRow(printable(name), [entry]))
     text = (
         "Stored readouts have learned task by task. Refitted ones have now seen training images of "
         "all tasks: they show what the final features hold, and are no continual result."
@@ -272,16 +271,14 @@ def _readouts(found: Findings) -> _Section:
     return _Section(title, text, Table(["classifier", f"{found.split} accuracy"], rows))
 
 
-def _mistakes(found: Findings) -> _Section | None:
-    if not found.mistakes:
-        return None
+def _mistakes(found: Findings) -> _Section:
     rows, captions = [], []
     for position, file in found.mistakes:
         label = printable(found.class_names[found.labels[position]])
         answer = printable(found.class_names[found.predictions[position]])
         confidence = float(found.confidences[position])
-        shown = Entry(f"{confidence:.0%}", confidence)
-        rows.append(Row(printable(file), [Entry(label), Entry(answer), shown]))
+        shown = TableEntry(f"{confidence:.0%}", confidence)
+        rows.append(TableRow(printable(file), [TableEntry(label), TableEntry(answer), shown]))
         captions.append(f"{label} → {answer}, {shown.text} ({printable(file)})")
     title = "The worst mistakes"
     text = "The surest wrong answers: the label, the answer and its confidence."

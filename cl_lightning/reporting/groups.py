@@ -2,14 +2,17 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean, stdev
+from typing import Any
 
 from cl_lightning.core.errors import listing
+from cl_lightning.core.text import printable
+from cl_lightning.plots.comparison import MeanAndStd
 from cl_lightning.reporting.runs import COSTS, RunSummary
-from cl_lightning.reporting.tables import Entry, number
+from cl_lightning.reporting.tables import TableEntry, number
 
 
 @dataclass(frozen=True)
@@ -30,75 +33,106 @@ class Group:
     @property
     def label(self) -> str:
         run = self.runs[0]
-        unfinished = f"unfinished, {len(run.tasks)} task(s) done" * (not run.finished)
-        notes = ", ".join(filter(None, [self.variant, "validation" * self.validates, unfinished]))
-        return printable(f"{run.experiment} ({notes})" if notes else run.experiment)
+        notes = [self.variant] if self.variant else []
+        if self.validates:
+            notes.append("validation")
+        if not run.finished:
+            notes.append(f"unfinished, {len(run.tasks)} task(s) done")
+        return printable(f"{run.experiment} ({', '.join(notes)})" if notes else run.experiment)
 
     @property
     def validates(self) -> bool:
         return any(run.split == "validation" for run in self.runs)
 
-    def entry(self, name: str) -> Entry:
-        """Return a figure as a table shows it."""
-        centre, spread = self.figure(name)
-        if name not in COSTS:
-            return number(centre, spread)
-        _, unit, digits = COSTS[name]
-        return number(centre and centre / unit, digits=digits)
+    def entry(self, metric: str) -> TableEntry:
+        """Return a metric as a table shows it."""
+        mean, std = self.mean_and_std(metric)
+        if metric not in COSTS or mean is None:
+            return number(mean, std)
+        return number(mean / COSTS[metric].unit, digits=COSTS[metric].digits)
 
-    def curve(self, pooled: bool = False) -> list[tuple[float | None, float | None]]:
-        """Return the mean and the spread of the accuracy after each task."""
-        return [*map(_mean_and_spread, zip_longest(*(run.curve(pooled) for run in self.runs)))]
+    def curve(self, pooled: bool = False) -> list[MeanAndStd]:
+        """Return the accuracy after each task."""
+        curves = [run.curve(pooled) for run in self.runs]
+        return [_mean_and_std(accuracies) for accuracies in zip_longest(*curves)]
 
-    def figure(self, name: str) -> tuple[float | None, float | None]:
+    def mean_and_std(self, metric: str) -> MeanAndStd:
         """Return the mean and the sample standard deviation. A mean over a null is null."""
-        return _mean_and_spread([run.figures.get(name) for run in self.runs])
+        return _mean_and_std([run.metrics.get(metric) for run in self.runs])
+
+    def csv_values(self, metrics: Sequence[str]) -> list[float | None]:
+        """Return the values under `csv_header`."""
+        values: list[float | None] = []
+        for metric in metrics:
+            values += self.mean_and_std(metric)
+        return values
 
 
-def printable(name: str) -> str:
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in name)
+def csv_header(metrics: Sequence[str]) -> list[str]:
+    """Name a column for each metric's mean, and one for its standard deviation."""
+    names = []
+    for metric in metrics:
+        names += [f"{metric}_mean", f"{metric}_std"]
+    return names
 
 
-def _mean_and_spread(values: Sequence[float | None]) -> tuple[float | None, float | None]:
-    known = [x for x in values if x is not None]
+def _mean_and_std(values: Sequence[float | None]) -> MeanAndStd:
+    known = [value for value in values if value is not None]
     if not known or len(known) < len(values):
-        return None, None
-    return fmean(known), stdev(known) if len(known) > 1 else None
+        return MeanAndStd(None, None)
+    return MeanAndStd(fmean(known), stdev(known) if len(known) > 1 else None)
 
 
 def group_runs(runs: Sequence[RunSummary]) -> list[Group]:
     """Group the seeds of each experiment: the best first, and unfinished runs last."""
-    finished = defaultdict(list)
+    by_experiment = defaultdict(list)
+    unfinished = []
     for run in runs:
         if run.finished:
-            finished[run.experiment, run.split].append(run)
-    groups = [group for own in finished.values() for group in _variants(own)]
-    groups.sort(key=lambda x: (-(x.figure("final_average_accuracy")[0] or 0), x.label))
-    return groups + [Group([run]) for run in runs if not run.finished]
+            by_experiment[run.experiment, run.split].append(run)
+        else:
+            unfinished.append(Group([run]))
+    groups = []
+    for experiment_runs in by_experiment.values():
+        groups += _variants(experiment_runs)
+
+    def best_first(group: Group) -> tuple[float, str]:
+        return -(group.mean_and_std("final_average_accuracy").mean or 0), group.label
+
+    return sorted(groups, key=best_first) + unfinished
 
 
 def _variants(runs: Sequence[RunSummary]) -> list[Group]:
     """Split an experiment's runs by all that differs among them, and name each part by that."""
-    facts = [(run.settings or {}) | run.identity for run in runs]
-    keys = [
-        k
-        for k in {k: None for x in facts for k in x}
-        if any(x.get(k) != facts[0].get(k) for x in facts)
-    ]
-    parts = defaultdict(list)
-    for run, own in sorted(zip(runs, facts, strict=True), key=lambda pair: pair[0].seed or 0):
-        parts[tuple(str(own.get(key)) for key in keys)].append(run)
+    keys = _differing_keys([_facts(run) for run in runs])
+    by_values = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.seed or 0):
+        facts = _facts(run)
+        by_values[tuple(str(facts.get(key)) for key in keys)].append(run)
     # Settings say more than hashes do, so those count only as far as they are needed.
-    shown = 0
-    while len({values[:shown] for values in parts}) < len(parts):
-        shown += 1
-    return [
-        Group(
-            own,
-            listing((f"{k}={_short(x)}" for k, x in zip(keys[:shown], values, strict=False)), 4),
-        )
-        for values, own in parts.items()
-    ]
+    needed = 0
+    while len({values[:needed] for values in by_values}) < len(by_values):
+        needed += 1
+    groups = []
+    for values, variant_runs in by_values.items():
+        differences = [f"{keys[index]}={_short(values[index])}" for index in range(needed)]
+        groups.append(Group(variant_runs, listing(differences, limit=4)))
+    return groups
+
+
+def _facts(run: RunSummary) -> dict[str, Any]:
+    return (run.settings or {}) | run.identity
+
+
+def _differing_keys(records: Sequence[Mapping[str, Any]]) -> list[str]:
+    all_keys: dict[str, Any] = {}
+    for record in records:
+        all_keys |= record
+    differing = []
+    for key in all_keys:
+        if any(record.get(key) != records[0].get(key) for record in records):
+            differing.append(key)
+    return differing
 
 
 def _short(value: str) -> str:
@@ -107,16 +141,20 @@ def _short(value: str) -> str:
 
 def warnings_about(groups: Sequence[Group]) -> list[str]:
     """Name each difference between the runs that makes the table unfair."""
-    lines, labelled = [], [(group.label, run) for group in groups for run in group.runs]
-    for name in dict.fromkeys(name for _, run in labelled for name in run.conditions):
-        sides = defaultdict(list)
-        for label, run in labelled:
-            if name in run.conditions:
-                sides[run.conditions[name]].append(f"{label} seed {run.seed}")
-        if len(sides) > 1:
-            parts = "; against ".join(listing(side, limit=3) for side in sides.values())
-            lines.append(f"The runs differ in {name}: {parts}.")
+    # A condition → each of its values → the runs that have it.
+    conditions: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for group in groups:
-        if twice := [seed for seed, n in Counter(x.seed for x in group.runs).items() if n > 1]:
-            lines.append(f"{group.label} has more than one run with seed {listing(twice)}.")
+        for run in group.runs:
+            for name, value in run.conditions.items():
+                conditions[name][value].append(f"{group.label} seed {run.seed}")
+    lines = []
+    for name, runs_by_value in conditions.items():
+        if len(runs_by_value) > 1:
+            sides = "; against ".join(listing(side, limit=3) for side in runs_by_value.values())
+            lines.append(f"The runs differ in {name}: {sides}.")
+    for group in groups:
+        seed_counts = Counter(run.seed for run in group.runs)
+        repeated = [seed for seed, count in seed_counts.items() if count > 1]
+        if repeated:
+            lines.append(f"{group.label} has more than one run with seed {listing(repeated)}.")
     return lines

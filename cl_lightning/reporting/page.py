@@ -13,8 +13,8 @@ def render(template: str, **content: Any) -> str:
     pages = Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=StrictUndefined)
     pages.filters["base64"] = _base64
     script = loader.get_source(pages, "sort.js")[0]
-    seal = _base64(hashlib.sha256(script.encode()).digest())
-    return pages.get_template(template).render(script=script, seal=seal, **content)
+    script_hash = _base64(hashlib.sha256(script.encode()).digest())
+    return pages.get_template(template).render(script=script, script_hash=script_hash, **content)
 
 
 def _base64(content: bytes) -> str:

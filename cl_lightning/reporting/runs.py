@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cl_lightning.config.files import read_yaml
+from cl_lightning.config.yaml_files import read_yaml
 from cl_lightning.core.errors import UserError, first_line
 from cl_lightning.core.settings import Role
 from cl_lightning.metrics.curves import accuracy_curve
@@ -15,7 +15,16 @@ from cl_lightning.runs.folder import CONFIG, PICTURE, RESULTS
 from cl_lightning.runs.migrations import upgrade_config
 from cl_lightning.runs.results import read_results
 
-#: The figures of `results.json` that are averaged, with their names in a table.
+
+class Cost(NamedTuple):
+    """How a table shows something that a run costs."""
+
+    label: str
+    unit: float
+    digits: int
+
+
+#: The metrics of `results.json` that are averaged, with their names in a table.
 LABELS = {
     "final_average_accuracy": "final accuracy",
     "cumulative_average_accuracy": "cumulative accuracy",
@@ -25,23 +34,24 @@ LABELS = {
     "pooled_accuracy": "pooled accuracy",
     "backward_transfer": "backward transfer",
 }
-#: What a run costs: each figure's name in a table, its unit there, and its decimals.
-COSTS = {"minutes": ("minutes", 1, 1), "stored_parameters": ("stored (M)", 1e6, 2)}
+COSTS = {"minutes": Cost("minutes", 1, 1), "stored_parameters": Cost("stored (M)", 1e6, 2)}
 #: The trainer's settings that make runs differ by more than their seeds.
 _OF_TRAINER = ("accumulate_grad_batches", "limit_train_batches", "check_val_every_n_epoch")
 
 
 def label_of(metric: str) -> str:
-    """Return a figure's name in a table."""
-    kind, _, rest = metric.partition("/")
-    if kind == "readouts":
-        name, _, figure = rest.partition("/")
-        return f"{name}: {LABELS[figure]}"
-    return rest or (COSTS[metric][0] if metric in COSTS else LABELS[metric])
+    """Return a metric's name in a table."""
+    if metric.startswith("readouts/"):
+        _, readout, name = metric.split("/")
+        return f"{readout}: {LABELS[name]}"
+    if metric.startswith("accuracy/"):
+        return metric.removeprefix("accuracy/")
+    return COSTS[metric].label if metric in COSTS else LABELS[metric]
 
 
 def is_better(metric: str, first: float, second: float) -> bool:
-    return first < second if metric.endswith("forgetting") or metric in COSTS else first > second
+    lower_is_better = metric.endswith("forgetting") or metric in COSTS
+    return first < second if lower_is_better else first > second
 
 
 @dataclass(frozen=True)
@@ -51,9 +61,9 @@ class RunSummary:
     Attributes:
         settings: The model's and the data's settings, without those that name a place.
         conditions: What must be equal for a fair comparison, by its name in a warning.
-        figures: Those of `LABELS`, also as "readouts/NAME/FIGURE"; "accuracy/SET" after the last
+        metrics: Those of `LABELS`, also as "readouts/NAME/METRIC"; "accuracy/SET" after the last
             task; "minutes" and "stored_parameters".
-        split: Whether the figures are from "test" or "validation" images.
+        split: Whether the metrics are from "test" or "validation" images.
         identity: What seeds of one experiment share, beside `settings`.
     """
 
@@ -63,7 +73,7 @@ class RunSummary:
     finished: bool
     settings: Any
     conditions: dict[str, str]
-    figures: dict[str, float | None]
+    metrics: dict[str, float | None]
     tasks: list[str]
     sets: list[str]
     matrix: list[list[float | None]]
@@ -77,13 +87,16 @@ class RunSummary:
         empty = {index for index, name in enumerate(self.sets) if name in self.empty_sets}
         return accuracy_curve(self.matrix, self.sizes if pooled else [1] * len(self.sets), empty)
 
-    def pictures(self) -> dict[str, bytes]:
-        """Return the accuracy matrix, and the method's own pictures."""
-        files = [x for x in sorted(self.folder.glob("*.png")) if x.name != PICTURE and x.is_file()]
-        own = {x.stem: png for x in files if (png := x.read_bytes()).startswith(b"\x89PNG")}
-        return {
-            "accuracy matrix": accuracy_matrix_png(self.matrix, self.tasks, self.sets, self.split)
-        } | own
+    def plots(self) -> dict[str, bytes]:
+        """Return the accuracy matrix, and the plots that the method has drawn, as PNG."""
+        matrix = accuracy_matrix_png(self.matrix, self.tasks, self.sets, self.split)
+        plots = {"accuracy matrix": matrix}
+        for file in sorted(self.folder.glob("*.png")):
+            if file.name != PICTURE and file.is_file():
+                content = file.read_bytes()
+                if content.startswith(b"\x89PNG"):
+                    plots[file.stem] = content
+        return plots
 
 
 def find_runs(paths: Sequence[Path]) -> list[RunSummary]:
@@ -98,10 +111,11 @@ def find_runs(paths: Sequence[Path]) -> list[RunSummary]:
             places = [path]
         else:  # A study keeps its runs one folder down.
             places = [*path.iterdir(), *path.glob("runs/*")]
-        if not (found := sorted(filter(_is_run, places))):
+        found = sorted(filter(_is_run, places))
+        if not found:
             raise UserError(f"{path} is no run folder and holds none: there is no {RESULTS}.")
-        folders += found
-    return [read_run(folder) for folder in dict.fromkeys(x.resolve() for x in folders)]
+        folders += [folder.resolve() for folder in found]
+    return [read_run(folder) for folder in dict.fromkeys(folders)]
 
 
 def _is_run(folder: Path) -> bool:
@@ -113,9 +127,7 @@ def read_run(folder: Path) -> RunSummary:
     try:
         if file.name == RESULTS:
             return _from_results(folder, read_results(file))
-        config = upgrade_config(read_yaml(file), file)
-        name, seed = str(config["experiment"]), int(config["seed_everything"])
-        return RunSummary(folder, name, seed, False, _settings(config), {}, {}, [], [], [])
+        return _from_config(folder, upgrade_config(read_yaml(file), file))
     except KeyError as error:
         raise UserError(f"{file} is not from a cl-lightning run: it lacks {error}.") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -128,52 +140,87 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     return settings | dict.fromkeys(keys_with(Role.FREE))
 
 
+def _from_config(folder: Path, config: dict[str, Any]) -> RunSummary:
+    return RunSummary(
+        folder=folder,
+        experiment=str(config["experiment"]),
+        seed=int(config["seed_everything"]),
+        finished=False,
+        settings=_settings(config),
+        conditions={},
+        metrics={},
+        tasks=[],
+        sets=[],
+        matrix=[],
+    )
+
+
 def _from_results(folder: Path, results: Any) -> RunSummary:
-    source, sets = results["provenance"], [str(x) for x in results["evaluation_sets"]]
-    config = source["settings"]
-    tasks = [str(x) for x in results["tasks"]]
-    matrix = [[_number(x) for x in row] for row in results["accuracy_matrix"]]
+    provenance = results["provenance"]
+    config = provenance["settings"]
+    sets = list(map(str, results["evaluation_sets"]))
+    tasks = list(map(str, results["tasks"]))
+    matrix = [list(map(_number, row)) for row in results["accuracy_matrix"]]
     if not sets or [len(row) for row in matrix] != [len(sets)] * len(tasks):
         raise ValueError("accuracy_matrix does not fit the tasks and evaluation_sets")
-    data = config["data"] if config else {}
-    conditions = {
-        "backbone": source["weights"]["sha256"],
-        "split": (source["split_hash"], results["evaluation_split"]),
-        "scenario": results["scenario"],
-        "image size": data.get("image_size"),
-        "position span": float(data["position_span"]) if config else None,
-        "precision": source["precision"],
-        "TF32": source["tf32"],
-        "shortcuts": source["shortcuts"],
-        # An unfinished run lists only the classes so far.
-        "class order": source["class_order"] if results["finished"] else None,
-    }
-    figures = {name: _number(results[name]) for name in (*LABELS, "stored_parameters")}
-    figures |= {f"accuracy/{name}": x for name, x in zip(sets, matrix[-1], strict=True)}
-    for name, own in results["readouts"].items():
-        figures |= {f"readouts/{name}/{key}": _number(own.get(key)) for key in LABELS}
-    # Where the seed draws the stream, only the classes tell one data set from another.
-    drawn = data.get("shuffle_tasks") or data.get("borrowed_percent") or not config
-    identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
-    identity["images"] = sorted(source["class_order"]) if drawn else source["split_hash"]
-    identity |= {"method": results["method"], "code": source["code"] or None}
-    figures["minutes"] = sum(sum(times.values()) for times in results["seconds"]) / 60
+    conditions = _conditions(results)
     return RunSummary(
         folder=folder,
         experiment=str(results["experiment"]),
-        seed=int(source["seed"]),
+        seed=int(provenance["seed"]),
         finished=bool(results["finished"]),
         settings=_settings(config) if config else None,
-        conditions={name: repr(x) for name, x in conditions.items() if x is not None},
-        figures=figures,
+        conditions={name: repr(value) for name, value in conditions.items() if value is not None},
+        metrics=_metrics(results),
         tasks=tasks,
         sets=sets,
         matrix=matrix,
-        sizes=[int(x) for x in results["evaluation_sizes"]],
+        sizes=list(map(int, results["evaluation_sizes"])),
         empty_sets=list(results["empty_sets"]),
         split=str(results["evaluation_split"]),
-        identity=identity,
+        identity=_identity(results, conditions),
     )
+
+
+def _conditions(results: Any) -> dict[str, Any]:
+    provenance = results["provenance"]
+    config = provenance["settings"]
+    return {
+        "backbone": provenance["weights"]["sha256"],
+        "split": (provenance["split_hash"], results["evaluation_split"]),
+        "scenario": results["scenario"],
+        "image size": config["data"].get("image_size") if config else None,
+        "position span": float(config["data"]["position_span"]) if config else None,
+        "precision": provenance["precision"],
+        "TF32": provenance["tf32"],
+        "shortcuts": provenance["shortcuts"],
+        # An unfinished run lists only the classes so far.
+        "class order": provenance["class_order"] if results["finished"] else None,
+    }
+
+
+def _identity(results: Any, conditions: dict[str, Any]) -> dict[str, Any]:
+    provenance = results["provenance"]
+    data = provenance["settings"]["data"] if provenance["settings"] else None
+    identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
+    if data is None or data.get("shuffle_tasks") or data.get("borrowed_percent"):
+        # Where the seed draws the stream, only the classes tell one data set from another.
+        identity["images"] = sorted(provenance["class_order"])
+    else:
+        identity["images"] = provenance["split_hash"]
+    return identity | {"method": results["method"], "code": provenance["code"] or None}
+
+
+def _metrics(results: Any) -> dict[str, float | None]:
+    metrics = {name: _number(results[name]) for name in (*LABELS, "stored_parameters")}
+    final_row = results["accuracy_matrix"][-1]
+    for name, accuracy in zip(results["evaluation_sets"], final_row, strict=True):
+        metrics[f"accuracy/{name}"] = _number(accuracy)
+    for readout, readout_results in results["readouts"].items():
+        for name in LABELS:
+            metrics[f"readouts/{readout}/{name}"] = _number(readout_results.get(name))
+    metrics["minutes"] = sum(sum(seconds.values()) for seconds in results["seconds"]) / 60
+    return metrics
 
 
 def _number(value: Any) -> float | None:

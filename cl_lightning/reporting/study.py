@@ -3,26 +3,39 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cl_lightning.core.errors import did_you_mean
+from cl_lightning.core.text import printable
 from cl_lightning.plots.canvas import pdf, png
 from cl_lightning.plots.comparison import curves
-from cl_lightning.reporting.groups import Group, printable, warnings_about
+from cl_lightning.reporting.groups import Group, csv_header, warnings_about
 from cl_lightning.reporting.page import render
 from cl_lightning.reporting.runs import COSTS, LABELS, is_better, label_of
-from cl_lightning.reporting.tables import Entry, Row, Table, as_csv, as_latex, as_markdown, number
+from cl_lightning.reporting.tables import (
+    Table,
+    TableEntry,
+    TableRow,
+    as_csv,
+    as_latex,
+    as_markdown,
+    count,
+    number,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POOLED = ("last_accuracy", "average_incremental_accuracy", "pooled_accuracy")
 
 
-class Outcome(NamedTuple):
+class CellResult(NamedTuple):
     """What came of an experiment on a data set.
 
     Attributes:
         seeds: How many runs there should be. `group` has those that have finished.
         chosen: The searched settings that they had.
-        trials: Each setting that was tried, with its figure on validation images.
+        trials: Each setting that was tried, with its score on validation images.
     """
 
     experiment: str
@@ -32,45 +45,57 @@ class Outcome(NamedTuple):
     chosen: dict[str, str]
     trials: list[tuple[dict[str, str], float | None]]
 
+    @property
+    def label(self) -> str:
+        return printable(f"{self.experiment} on {self.data}" if self.data else self.experiment)
+
 
 @dataclass(frozen=True)
 class StudyReport:
-    """Experiments × data sets. `published` maps (source, row, data set) to each metric's figure."""
+    """Experiments × data sets. `published` maps (source, row, data set) to each metric's value."""
 
     name: str
-    outcomes: Sequence[Outcome]
+    results: Sequence[CellResult]
     metrics: Sequence[str]
     published: Mapping[tuple[str, str, str], Sequence[float | None]]
     notes: Sequence[str]
     failures: Sequence[str]
 
     @cached_property
-    def columns(self) -> dict[str, dict[str, Outcome]]:
-        """The outcomes by data set and experiment."""
-        found: dict[str, dict[str, Outcome]] = {}
-        for outcome in self.outcomes:
-            found.setdefault(outcome.data, {})[outcome.experiment] = outcome
-        return found
+    def experiments(self) -> list[str]:
+        return list(dict.fromkeys(result.experiment for result in self.results))
+
+    @cached_property
+    def columns(self) -> dict[str, dict[str, CellResult]]:
+        """The results by data set and experiment."""
+        columns: dict[str, dict[str, CellResult]] = {}
+        for result in self.results:
+            columns.setdefault(result.data, {})[result.experiment] = result
+        return columns
 
     def table(self) -> Table:
-        names = list(dict.fromkeys(x.experiment for x in self.outcomes))
-        places = [(data, index) for data in self.columns for index in range(len(self.metrics))]
-        cells = [self._column(data, self.metrics[index]) for data, index in places]
-        rows = [Row(printable(x), [own.get(x, number(None)) for own in cells]) for x in names]
-        sources = dict.fromkeys(key[:2] for key in self.published if key[2] in self.columns)
-        for source, name in sources:
-            figures = [self.published.get((source, name, data)) for data, _ in places]
-            entries = [
-                number(x[i] if x else None) for x, (_, i) in zip(figures, places, strict=True)
-            ]
-            rows.append(Row(printable(name), entries, published=True))
-        titles = [self._title(data) for data, _ in places]
-        labels = [printable(label_of(self.metrics[index])) for _, index in places]
+        """Return the main table, which has a column for each data set and metric."""
+        titles, labels, columns = [], [], []
+        for data in self.columns:
+            for metric in self.metrics:
+                titles.append(self._title(data))
+                labels.append(printable(label_of(metric)))
+                columns.append(self._column(data, metric))
+        rows = []
+        for name in self.experiments:
+            entries = [column.get(name, number(None)) for column in columns]
+            rows.append(TableRow(printable(name), entries))
+
         notes = ["Accuracy in percent; mean ± standard deviation over the seeds; the best in bold."]
-        if sources:
-            cited = "; ".join(dict.fromkeys(printable(source) for source, _ in sources))
+        published_rows = dict.fromkeys(
+            (source, name) for source, name, data in self.published if data in self.columns
+        )
+        if published_rows:
+            rows += [self._published_row(source, name) for source, name in published_rows]
+            cited = "; ".join(dict.fromkeys(printable(source) for source, _ in published_rows))
             notes.append(f"† Published, and not measured here: {cited}.")
         notes += map(printable, self.notes)
+
         if len(self.metrics) == 1 and "" not in self.columns:
             notes[0] = f"The columns show: {labels[0]}. {notes[0]}"
             return Table(["experiment", *titles], rows, notes=notes)
@@ -78,126 +103,133 @@ class StudyReport:
 
     def warnings(self) -> list[str]:
         """Name empty columns, and what speaks against comparing the rows of one."""
-        runs = [run for outcome in self.outcomes for run in outcome.group.runs]
-        known = {name: None for run in runs for name, x in run.figures.items() if x is not None}
-        missing = [name for name in self.metrics if runs and name not in known]
-        lines = [
-            f"No run has the figure '{printable(x)}'.{did_you_mean(x, known)}" for x in missing
-        ]
+        measured: list[str] = []
+        for result in self.results:
+            for run in result.group.runs:
+                measured += [name for name, value in run.metrics.items() if value is not None]
+        lines = []
+        for metric in self.metrics:
+            if measured and metric not in measured:
+                hint = did_you_mean(metric, measured)
+                lines.append(f"No run has the metric '{printable(metric)}'.{hint}")
         for data, column in self.columns.items():
-            groups = [_renamed(x) for x in column.values() if x.group.runs]
-            lines += [f"On {printable(data)}: {x}" if data else x for x in warnings_about(groups)]
+            groups = [_named_by_row(result) for result in column.values() if result.group.runs]
+            prefix = f"On {printable(data)}: " if data else ""
+            lines += [prefix + line for line in warnings_about(groups)]
         return lines
 
     def files(self, file_name: Callable[[str], str]) -> dict[str, str | bytes]:
         """Return each file's content by its name. `file_name` makes a data set's name fit."""
-        table, warnings = self.table(), [*self.failures, *self.warnings()]
-        figures = {data: self._curves(data) for data in self.columns}
-        pictures = {data: png(figure) for data, figure in figures.items()}
+        curve_files: dict[str, bytes] = {}
+        curves_by_title = {}
+        for data in self.columns:
+            figure = self._curves(data)
+            stem = file_name(f"curves-{data}") if data else "curves"
+            curve_files[f"{stem}.pdf"] = pdf(figure)
+            curve_files[f"{stem}.png"] = curves_by_title[self._title(data)] = png(figure)
+        table = self.table()
+        warnings = [*self.failures, *self.warnings()]
         page = render(
             "study.html",
             title=self.name,
             warnings=warnings,
             table=table,
-            curves={self._title(data): picture for data, picture in pictures.items()},
+            curves=curves_by_title,
             search=self._search_table(),
-            details=self._details(),
+            details=self._details_table(),
         )
         return {
-            "table.csv": as_csv(self._rows()),
+            "table.csv": self._csv(),
             "table.tex": as_latex(table, warnings),
             "table.md": as_markdown(table, warnings),
             "index.html": page,
-            **{
-                f"{file_name(f'curves-{k}') if k else 'curves'}.{suffix}": content
-                for k, x in figures.items()
-                for suffix, content in (("pdf", pdf(x)), ("png", pictures[k]))
-            },
+            **curve_files,
         }
 
     def _validates(self, data: str) -> bool:
-        groups = [x.group for x in self.columns[data].values() if x.group.runs]
-        return bool(groups) and all(x.validates for x in groups)
+        """Tell whether a whole column is scored on validation images."""
+        groups = [result.group for result in self.columns[data].values() if result.group.runs]
+        return bool(groups) and all(group.validates for group in groups)
 
     def _title(self, data: str) -> str:
-        return printable(f"{data} {'(validation)' * self._validates(data)}".strip())
+        title = f"{data} (validation)" if self._validates(data) else data
+        return printable(title.strip())
 
-    def _column(self, data: str, metric: str) -> dict[str, Entry]:
-        entries, rivals = {}, []
-        for name, outcome in self.columns[data].items():
-            group = outcome.group
-            entry = group.entry(metric) if group.runs else Entry("failed")
-            notes = [f"{len(group.runs)} of {outcome.seeds}"] * (
-                0 < len(group.runs) < outcome.seeds
-            )
+    def _published_row(self, source: str, name: str) -> TableRow:
+        entries: list[TableEntry] = []
+        for data in self.columns:
+            values = self.published.get((source, name, data), [None] * len(self.metrics))
+            entries += map(number, values)
+        return TableRow(printable(name), entries, published=True)
+
+    def _column(self, data: str, metric: str) -> dict[str, TableEntry]:
+        """Return each experiment's entry. One on other images than the rest cannot be the best."""
+        entries, comparable = {}, {}
+        for name, result in self.columns[data].items():
+            group = result.group
+            entry = group.entry(metric) if group.runs else TableEntry("failed")
+            text = entry.text
+            if 0 < len(group.runs) < result.seeds:
+                text += f" ({len(group.runs)} of {result.seeds})"
             if group.validates and not self._validates(data):
-                notes.append("validation")
+                text += " (validation)"
             elif entry.value is not None:
-                rivals.append(round(entry.value, 2))
-            entries[name] = entry._replace(text=entry.text + "".join(f" ({x})" for x in notes))
-        for name, entry in entries.items():
-            if entry.value is not None and rivals[1:] and "validation" not in entry.text:
-                beaten = any(is_better(metric, x, round(entry.value, 2)) for x in rivals)
-                entries[name] = entry._replace(best=not beaten)
+                comparable[name] = round(entry.value, 2)
+            entries[name] = entry._replace(text=text)
+        if len(comparable) > 1:
+            for name, value in comparable.items():
+                is_beaten = any(is_better(metric, other, value) for other in comparable.values())
+                entries[name] = entries[name]._replace(best=not is_beaten)
         return entries
 
-    def _curves(self, data: str) -> Any:
-        pooled, validates = self.metrics[0] in _POOLED, self._validates(data)
-        lines = [
-            (
-                printable(name) + " (validation)" * (x.group.validates and not validates),
-                x.group.curve(pooled),
-            )
-            for name, x in self.columns[data].items()
-        ]
-        kind = ("accuracy" if pooled else "average accuracy") + " on validation images" * validates
-        return curves(
-            lines,
-            f"{kind} (%)",
-            list(dict.fromkeys(printable(x.experiment) for x in self.outcomes)),
-        )
+    def _curves(self, data: str) -> "Figure":
+        pooled = self.metrics[0] in _POOLED
+        all_validate = self._validates(data)
+        lines = []
+        for name, result in self.columns[data].items():
+            label = printable(name)
+            if result.group.validates and not all_validate:
+                label += " (validation)"
+            lines.append((label, result.group.curve(pooled)))
+        quantity = "accuracy" if pooled else "average accuracy"
+        if all_validate:
+            quantity += " on validation images"
+        return curves(lines, f"{quantity} (%)", order=list(map(printable, self.experiments)))
 
-    def _rows(self) -> list[Sequence[object]]:
-        keys = list(dict.fromkeys(key for x in self.outcomes for key in x.chosen))
-        names = list(dict.fromkeys([*self.metrics, *LABELS, *COSTS]))
-        figures = [f"{name}_{part}" for name in names for part in ("mean", "std")]
-        rows: list[Sequence[object]] = [
-            ["experiment", "data", "seeds", "evaluation_split", *keys, *figures]
-        ]
-        for x in self.outcomes:
-            split = x.group.runs[0].split if x.group.runs else None
-            numbers = [value for name in names for value in x.group.figure(name)]
-            rows.append(
-                [x.experiment, x.data, len(x.group.runs), split, *map(x.chosen.get, keys), *numbers]
-            )
-        return rows
+    def _csv(self) -> str:
+        searched_keys: dict[str, str] = {}
+        for result in self.results:
+            searched_keys |= result.chosen
+        metrics = list(dict.fromkeys([*self.metrics, *LABELS, *COSTS]))
+        header = ["experiment", "data", "seeds", "evaluation_split"]
+        rows: list[Sequence[object]] = [[*header, *searched_keys, *csv_header(metrics)]]
+        for result in self.results:
+            runs = result.group.runs
+            split = runs[0].split if runs else None
+            chosen = [result.chosen.get(key) for key in searched_keys]
+            values = result.group.csv_values(metrics)
+            rows.append([result.experiment, result.data, len(runs), split, *chosen, *values])
+        return as_csv(rows)
 
     def _search_table(self) -> Table | None:
-        rows = [
-            Row(_where(x), [Entry(_words(tried)), number(score)._replace(best=tried == x.chosen)])
-            for x in self.outcomes
-            for tried, score in x.trials
-        ]
+        rows = []
+        for result in self.results:
+            for setting, score in result.trials:
+                words = ", ".join(f"{key} = {value}" for key, value in setting.items())
+                score_entry = number(score)._replace(best=setting == result.chosen)
+                rows.append(TableRow(result.label, [TableEntry(printable(words)), score_entry]))
         header = ["experiment", "setting", f"{label_of(self.metrics[0])} on validation images"]
         return Table(header, rows, notes=["The chosen setting is in bold."]) if rows else None
 
-    def _details(self) -> Table:
-        names = [x for x in (*LABELS, *COSTS) if x != "pooled_accuracy"]
-
-        def row(x: Outcome) -> Row:
-            label, count = _where(x) + " (validation)" * x.group.validates, len(x.group.runs)
-            return Row(label, [Entry(str(count), count), *map(x.group.entry, names)])
-
-        return Table(["experiment", "seeds", *map(label_of, names)], [*map(row, self.outcomes)])
-
-
-def _where(outcome: Outcome) -> str:
-    return printable(" on ".join(filter(None, [outcome.experiment, outcome.data])))
+    def _details_table(self) -> Table:
+        metrics = [metric for metric in (*LABELS, *COSTS) if metric != "pooled_accuracy"]
+        rows = []
+        for result in self.results:
+            group = result.group
+            label = f"{result.label} (validation)" if group.validates else result.label
+            rows.append(TableRow(label, [count(len(group.runs)), *map(group.entry, metrics)]))
+        return Table(["experiment", "seeds", *map(label_of, metrics)], rows)
 
 
-def _words(setting: Mapping[str, str]) -> str:
-    return printable(", ".join(f"{key} = {value}" for key, value in setting.items()))
-
-
-def _renamed(outcome: Outcome) -> Group:
-    return Group([replace(run, experiment=outcome.experiment) for run in outcome.group.runs])
+def _named_by_row(result: CellResult) -> Group:
+    return Group([replace(run, experiment=result.experiment) for run in result.group.runs])

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from cl_lightning.core.text import no_formula
 
 _LATEX = {
-    **{x: "\\" + x for x in "&%$#_{}"},
-    **{x: "{" + x + "}" for x in "[]*-`'"},
+    **{char: "\\" + char for char in "&%$#_{}"},
+    **{char: "{" + char + "}" for char in "[]*-`'"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -25,7 +25,7 @@ _LATEX = {
 _ACCENTED = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     """A cell: its text, the number by which it sorts, and whether it is its column's best."""
 
     text: str
@@ -33,11 +33,11 @@ class Entry(NamedTuple):
     best: bool = False
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A label with its cells. A published row was not measured here."""
 
     label: str
-    entries: Sequence[Entry]
+    entries: Sequence[TableEntry]
     published: bool = False
 
 
@@ -51,71 +51,97 @@ class Table:
     """
 
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
     above: Sequence[str] = ()
     notes: Sequence[str] = ()
 
     @property
     def spans(self) -> list[tuple[str, int]]:
-        return [(name, len(list(same))) for name, same in groupby(self.above)]
+        return [(name, len(list(columns))) for name, columns in groupby(self.above)]
 
 
-def number(centre: float | None, spread: float | None = None, digits: int = 2) -> Entry:
-    """Return a cell with a mean, and its spread if it has one."""
-    if centre is None:
-        return Entry("–")
-    return Entry(
-        f"{centre:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}"), centre
-    )
+def number(mean: float | None, std: float | None = None, digits: int = 2) -> TableEntry:
+    """Return a cell with a mean, and its standard deviation if it has one."""
+    if mean is None:
+        return TableEntry("–")
+    text = f"{mean:.{digits}f}"
+    if std is not None:
+        text += f" ± {std:.{digits}f}"
+    return TableEntry(text, mean)
+
+
+def count(value: int) -> TableEntry:
+    return TableEntry(f"{value:,}", value)
 
 
 def as_markdown(table: Table, warnings: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        # An underscore within a word means nothing to Markdown.
-        return re.sub(r"[\\`*\[\]<>|&$~!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
     above = ["", *table.above] if table.above else [""] * len(table.header)
-    header = [escape(f"{x} {y}".strip()) for x, y in zip(above, table.header, strict=True)]
-    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
+    header = []
+    for group, name in zip(above, table.header, strict=True):
+        header.append(_escape_markdown(f"{group} {name}".strip()))
+    alignments = ["---"] + ["---:"] * (len(header) - 1)
+    rows = [header, alignments]
     for row in table.rows:
-        cells = [f"**{x.text}**" if x.best else x.text for x in row.entries]
-        rows.append([escape(row.label) + " †" * row.published, *cells])
-    lines = [*map(escape, table.notes), *(f"**Warning:** {escape(x)}" for x in warnings)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "".join(f"\n{x}\n" for x in lines)
+        label = _escape_markdown(row.label) + (" †" if row.published else "")
+        cells = [f"**{entry.text}**" if entry.best else entry.text for entry in row.entries]
+        rows.append([label, *cells])
+
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    for note in table.notes:
+        lines += ["", _escape_markdown(note)]
+    for warning in warnings:
+        lines += ["", f"**Warning:** {_escape_markdown(warning)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _escape_markdown(text: str) -> str:
+    # An underscore within a word means nothing to Markdown.
+    return re.sub(r"[\\`*\[\]<>|&$~!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
 def as_latex(table: Table, warnings: Sequence[str]) -> str:
     """Return a `tabular` that needs no package. Notes and warnings are comments above it."""
-
-    def escape(text: str) -> str:
-        known = (x if x.isascii() or x in _ACCENTED else f"(U+{ord(x):04X})" for x in text)
-        return "".join(_LATEX.get(x, x) for x in known)
-
-    def cell(entry: Entry) -> str:
-        text = entry.text.replace("-", "$-$").replace("±", r"$\pm$").replace("–", "--")
-        return rf"\textbf{{{text}}}" if entry.best else text
-
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    comments = [*table.notes, *(f"Warning: {x}" for x in warnings)]
-    lines = ["% " + " ".join(x.split()) for x in comments]
+    comments = list(table.notes) + [f"Warning: {warning}" for warning in warnings]
+    lines = ["% " + " ".join(comment.split()) for comment in comments]
     lines += [r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}", r"\hline"]
     if table.above:
-        lines.append(
-            line(["", *(rf"\multicolumn{{{n}}}{{c}}{{{escape(x)}}}" for x, n in table.spans)])
-        )
-    lines += [line(map(escape, table.header)), r"\hline"]
+        cells = [""]
+        for name, span in table.spans:
+            cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_escape_latex(name)}}}")
+        lines.append(_latex_line(cells))
+    lines += [_latex_line(map(_escape_latex, table.header)), r"\hline"]
     for published, rows in groupby(table.rows, lambda row: row.published):
-        mark = r"$^\dagger$" * published
-        lines += [*(line([escape(x.label) + mark, *map(cell, x.entries)]) for x in rows), r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+        for row in rows:
+            label = _escape_latex(row.label) + (r"$^\dagger$" if published else "")
+            lines.append(_latex_line([label, *map(_latex_entry, row.entries)]))
+        lines.append(r"\hline")
+    lines.append(r"\end{tabular}")
+    return "\n".join(lines) + "\n"
+
+
+def _escape_latex(text: str) -> str:
+    escaped = []
+    for char in text:
+        if char.isascii() or char in _ACCENTED:
+            escaped.append(_LATEX.get(char, char))
+        else:
+            escaped.append(f"(U+{ord(char):04X})")
+    return "".join(escaped)
+
+
+def _latex_entry(entry: TableEntry) -> str:
+    text = entry.text.replace("-", "$-$").replace("±", r"$\pm$").replace("–", "--")
+    return rf"\textbf{{{text}}}" if entry.best else text
+
+
+def _latex_line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Return rows of unrounded figures, and of text that no spreadsheet takes for a formula."""
+    """Return rows of unrounded numbers, and of text that no spreadsheet takes for a formula."""
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [no_formula(x) if isinstance(x, str) else x for x in y] for y in rows
-    )
+    writer = csv.writer(text)
+    for row in rows:
+        writer.writerow(no_formula(cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()

@@ -20,21 +20,20 @@ LIGHTNING_SETTINGS = ("precision", "accumulate_grad_batches", "limit_train_batch
 
 
 def run_config(
-    trainer: Trainer, method: Method, data: Mapping[str, Any], own: Mapping[str, Any]
+    trainer: Trainer, method: Method, data: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Describe a run in the form of a config file. `own` are the trainer's settings in use."""
-    every = trainer.check_val_every_n_epoch  # The patience counts validations.
+    """Describe a run in the form of a config file. `options` are the trainer's settings in use."""
+    settings = {name: getattr(trainer, name) for name in LIGHTNING_SETTINGS}
+    # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
+    if repr(trainer.limit_train_batches) == "1.0":
+        settings["limit_train_batches"] = None
+    if trainer.check_val_every_n_epoch != 1:  # The patience counts validations.
+        settings["check_val_every_n_epoch"] = trainer.check_val_every_n_epoch
     return {
         "seed_everything": run_seed(),
         "model": describe(method),
         "data": describe_data(data),
-        "trainer": {
-            **{name: getattr(trainer, name) for name in LIGHTNING_SETTINGS},
-            # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
-            **({"limit_train_batches": None} if repr(trainer.limit_train_batches) == "1.0" else {}),
-            **({"check_val_every_n_epoch": every} if every != 1 else {}),
-            **own,
-        },
+        "trainer": {**settings, **options},
     }
 
 
@@ -46,17 +45,21 @@ def describe_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, str]:
     """Return a line for each setting that differs and would change the results, by its key."""
     before, now = flatten(stored), flatten(current)
-    before = _defaults_of_own_classes(before, now) | before
+    before = _defaults_of_user_classes(before, now) | before
     free = keys_with(Role.FREE)
     changed = [key for key in now | before if key not in free and before.get(key) != now.get(key)]
     lines = {key: f"{key}: {before.get(key)} → {now.get(key)}" for key in changed}
-    orders = [list(x["model"]["init_args"].get("callbacks") or ()) for x in (stored, current)]
-    if not lines and orders[0] != orders[1]:
-        return {"model.callbacks": f"model.callbacks: the order {orders[0]} → {orders[1]}"}
+    order_before, order_now = _callback_order(stored), _callback_order(current)
+    if not lines and order_before != order_now:
+        return {"model.callbacks": f"model.callbacks: the order {order_before} → {order_now}"}
     return lines
 
 
-def _defaults_of_own_classes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+def _callback_order(config: Mapping[str, Any]) -> list[str]:
+    return list(config["model"]["init_args"].get("callbacks") or ())
+
+
+def _defaults_of_user_classes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     """A user's class may have gained an argument, which counts as having had its default."""
     defaults: dict[str, Any] = {}
     for key, path in now.items():
@@ -71,20 +74,20 @@ def _defaults_of_own_classes(before: Mapping[str, Any], now: Mapping[str, Any]) 
 
 def without_places(config: Mapping[str, Any]) -> dict[str, Any]:
     """Blank the settings that may change on resume, such as where the images and weights lie."""
-    model, data = config["model"], config["data"]
     free = keys_with(Role.FREE)
-    arguments = {k: None if f"model.{k}" in free else v for k, v in model["init_args"].items()}
-    return {
-        **config,
-        "model": model | {"init_args": arguments},
-        "data": {key: None if f"data.{key}" in free else value for key, value in data.items()},
-    }
+
+    def blanked(section: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: None if f"{section}.{key}" in free else settings[key] for key in settings}
+
+    model = config["model"] | {"init_args": blanked("model", config["model"]["init_args"])}
+    return {**config, "model": model, "data": blanked("data", config["data"])}
 
 
 def keys_with(role: Role) -> list[str]:
     """Return the keys of the model's and the data's settings that have a role."""
-    sections = {"model": Method, "data": TaskStreamDataModule}
-    return [f"{name}.{x}" for name, cls in sections.items() for x in settings_with(role, cls)]
+    model_keys = [f"model.{name}" for name in settings_with(role, Method)]
+    data_keys = [f"data.{name}" for name in settings_with(role, TaskStreamDataModule)]
+    return model_keys + data_keys
 
 
 def describe_defaults(cls: type[Configured]) -> dict[str, Any]:

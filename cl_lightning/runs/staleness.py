@@ -202,7 +202,7 @@ def _check_images(stored: StoredInputs, folder: Path, stream: TaskStream) -> Non
     stream = stored.cut_stream(stream)
     changed = stream.changed_images(stored.images, len(stored.earlier_tasks))
     same_files = stored.split_hash == stream.split_hash()
-    same_content = stored.content_hash in (None, content_hash(stream.tasks))
+    same_content = stored.content_hash is None or stored.content_hash == content_hash(stream.tasks)
     if changed or not (same_files and same_content):
         examples = f", such as {listing(changed, limit=3)}" if changed else ""
         raise StaleRun(

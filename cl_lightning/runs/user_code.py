@@ -21,42 +21,57 @@ def code_hashes(config: Any, objects: Iterable[object] = ()) -> dict[str, str]:
 
     Of a script or a notebook, only the classes of `objects` count.
     """
-    hashes = {}
-    for cls in (x for own in objects for x in type(own).__mro__ if x.__module__ == "__main__"):
-        with suppress(OSError, TypeError, SyntaxError):  # Not every interpreter keeps the source.
-            hashes[f"__main__.{cls.__name__}"] = _hash(ast.parse(inspect.getsource(cls)))
+    hashes = _script_hashes(objects)
     pending = [path.rpartition(".")[0] for path in _class_paths(config)]
     while pending:
-        name = pending.pop()
-        package = name.partition(".")[0]
-        if name in (*hashes, "__main__") or package in _LIBRARIES or not (tree := _tree(name)):
+        module = pending.pop()
+        package = module.partition(".")[0]
+        if module in hashes or module == "__main__" or package in _LIBRARIES:
             continue
-        hashes[name] = _hash(tree)
-        pending += (x for x in _imports(name, tree) if x.partition(".")[0] == package or _local(x))
+        tree = _tree(module)
+        if tree is None:
+            continue
+        hashes[module] = _hash(tree)
+        for imported in _imports(module, tree):
+            if imported.partition(".")[0] == package or _is_local(imported):
+                pending.append(imported)
     return dict(sorted(hashes.items()))
 
 
-def file_of(module: str) -> Path | None:
+def _script_hashes(objects: Iterable[object]) -> dict[str, str]:
+    hashes = {}
+    for instance in objects:
+        for cls in type(instance).__mro__:
+            if cls.__module__ != "__main__":
+                continue
+            with suppress(OSError, TypeError, SyntaxError):  # Some interpreters keep no source.
+                hashes[f"__main__.{cls.__name__}"] = _hash(ast.parse(inspect.getsource(cls)))
+    return hashes
+
+
+def _source_file(module: str) -> Path | None:
     """Return a module's source file. At most its package is imported."""
-    if file := getattr(sys.modules.get(module), "__file__", None):
-        return Path(file) if file.endswith(".py") else None
-    with suppress(ImportError, ValueError, AttributeError):
-        if (spec := find_spec(module)) and (spec.origin or "").endswith(".py"):
-            return Path(str(spec.origin))
-    return None
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if not file:
+        with suppress(ImportError, ValueError, AttributeError):
+            spec = find_spec(module)
+            file = spec.origin if spec else None
+    return Path(file) if file and file.endswith(".py") else None
 
 
 def _class_paths(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
-        if path := value.get("class_path"):
-            yield path
+        if value.get("class_path"):
+            yield value["class_path"]
         for item in value.values():
             yield from _class_paths(item)
 
 
 def _tree(module: str) -> ast.Module | None:
-    with suppress(OSError, SyntaxError):
-        return ast.parse(file.read_bytes()) if (file := file_of(module)) else None
+    file = _source_file(module)
+    if file is not None:
+        with suppress(OSError, SyntaxError):
+            return ast.parse(file.read_bytes())
     return None
 
 
@@ -67,22 +82,27 @@ def _hash(tree: ast.Module) -> str:
 
 def _imports(module: str, tree: ast.Module) -> Iterator[str]:
     """Yield the names that a module imports. Some are no modules."""
-    is_package = (file := file_of(module)) and file.stem == "__init__"
+    file = _source_file(module)
+    is_package = file is not None and file.stem == "__init__"
     package = module if is_package else module.rpartition(".")[0]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (x.name for x in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
-                yield (parent := resolve_name("." * node.level + (node.module or ""), package))
-                yield from (f"{parent}.{x.name}" for x in node.names)
+                parent = resolve_name("." * node.level + (node.module or ""), package)
+                yield parent
+                yield from (f"{parent}.{alias.name}" for alias in node.names)
 
 
-def _local(module: str) -> bool:
+def _is_local(module: str) -> bool:
     """Tell a module of the user's from one that is installed."""
-    with suppress(ImportError, ValueError):
-        if spec := find_spec(module.partition(".")[0]):
-            place = Path(spec.origin or next(iter(spec.submodule_search_locations or [""])))
-            installed = {"site-packages", "dist-packages"} & set(place.parts)
-            return not (installed or place.is_relative_to(sysconfig.get_path("stdlib")))
-    return False
+    try:
+        spec = find_spec(module.partition(".")[0])
+    except (ImportError, ValueError):
+        return False
+    if spec is None:
+        return False
+    place = Path(spec.origin or next(iter(spec.submodule_search_locations or [""])))
+    is_installed = "site-packages" in place.parts or "dist-packages" in place.parts
+    return not is_installed and not place.is_relative_to(sysconfig.get_path("stdlib"))

@@ -13,7 +13,14 @@ from typing import Any
 from cl_lightning.config.layers import Layers, flag_pairs
 from cl_lightning.core.errors import UserError, check_choice, did_you_mean
 from cl_lightning.core.settings import setting_types
-from cl_lightning.studies.spec import MAX_RUNS, Search, Study, as_flag, as_text, refuse_own_flag
+from cl_lightning.studies.study import (
+    MAX_RUNS,
+    Search,
+    Study,
+    as_flag,
+    as_text,
+    refuse_reserved_flag,
+)
 
 #: The share of the training images on which a search is scored, unless the configs name one.
 VALIDATION_FRACTION = 0.2
@@ -24,7 +31,7 @@ Setting = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Job:
+class StudyJob:
     """One run. `arguments` are the flags of `fit` that decide its results, but for the seed."""
 
     experiment: str
@@ -38,16 +45,19 @@ class Job:
 
     @property
     def name(self) -> str:
-        return "search/" * self.is_trial + self.folder.name
+        return f"search/{self.folder.name}" if self.is_trial else self.folder.name
 
     @property
     def log(self) -> Path:
         return self.folder.with_name(f"{self.folder.name}.log")
 
     def command_line(self) -> list[str]:
-        own = {"experiment": self.experiment, "seed_everything": self.seed}
-        own["trainer.default_root_dir"] = str(self.folder)
-        return [*self.arguments, *(as_flag(*x) for x in own.items())]
+        return [
+            *self.arguments,
+            as_flag("experiment", self.experiment),
+            as_flag("seed_everything", self.seed),
+            as_flag("trainer.default_root_dir", str(self.folder)),
+        ]
 
 
 @dataclass(frozen=True)
@@ -64,28 +74,36 @@ class Cell:
 
     @property
     def settings(self) -> list[Setting]:
-        return [dict(zip(self.search, x, strict=True)) for x in product(*self.search.values())]
+        """All combinations of the searched values. Without a search, one that is empty."""
+        combinations = product(*self.search.values())
+        return [dict(zip(self.search, values, strict=True)) for values in combinations]
 
-    def trials(self) -> list[Job]:
+    def trials(self) -> list[StudyJob]:
         """Return a run on validation images for each of `settings`, if there is a choice."""
+        settings = self.settings
+        if len(settings) == 1:
+            return []
         held_out = [] if self.validates else [f"--data.validation_fraction={VALIDATION_FRACTION}"]
-        settings = self.settings if self.settings[1:] else []
-        return [self._job(x, self.seeds[0], "runs/search", held_out) for x in settings]
+        return [self._job(setting, self.seeds[0], "runs/search", held_out) for setting in settings]
 
-    def finals(self, setting: Setting) -> list[Job]:
+    def finals(self, setting: Setting) -> list[StudyJob]:
         return [self._job(setting, seed, "runs", []) for seed in self.seeds]
 
-    def _job(self, setting: Setting, seed: int, place: str, extra: list[str]) -> Job:
-        values = [f"{key.partition('.')[2]}={as_text(x)}" for key, x in setting.items()]
-        name = "-".join(filter(None, [self.experiment, self.data, *values]))
-        arguments = *self.arguments, *(as_flag(*x) for x in setting.items()), *extra
-        label = " on ".join(filter(None, [self.experiment, self.data]))
-        return Job(label, arguments, seed, self.out / place / f"{file_name(name)}-seed{seed}")
+    def _job(self, setting: Setting, seed: int, place: str, extra_flags: list[str]) -> StudyJob:
+        names = [self.experiment, self.data] if self.data else [self.experiment]
+        label = " on ".join(names)
+        arguments = list(self.arguments)
+        for key, value in setting.items():
+            names.append(f"{key.partition('.')[2]}={as_text(value)}")
+            arguments.append(as_flag(key, value))
+        folder = self.out / place / f"{file_name('-'.join(names))}-seed{seed}"
+        return StudyJob(label, tuple(arguments + extra_flags), seed, folder)
 
 
 def file_name(name: str) -> str:
     """Return a name that any file system takes. It gets a hash if more than gaps are lost."""
-    plain = re.sub(r"[^\w.=+-]+", "_", flat := re.sub("[/ ]", "_", name)).lstrip(".-")
+    flat = re.sub("[/ ]", "_", name)
+    plain = re.sub(r"[^\w.=+-]+", "_", flat).lstrip(".-")
     if plain == flat and len(plain.encode()) <= _LONGEST_NAME:
         return plain
     start = plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
@@ -99,11 +117,12 @@ def cells_of(
     for name in only:
         check_choice("a name after --only", name, [*study.experiments, *filter(None, study.data)])
     for flag, _ in flag_pairs(flags):
-        refuse_own_flag(flag.removeprefix("--"))
-    rows, columns = (
-        [x for x in y if x in only] or list(y) for y in (study.experiments, study.data)
-    )
-    cells, searched = [], dict[str, set[str]]()
+        refuse_reserved_flag(flag.removeprefix("--"))
+    rows = [name for name in study.experiments if name in only] or list(study.experiments)
+    columns = [name for name in study.data if name in only] or list(study.data)
+    cells = []
+    # For each searched key, the settings of the methods that it is searched for.
+    searched: dict[str, set[str]] = {}
     for name, data in study.places:
         if name not in rows or data not in columns:
             continue
@@ -141,21 +160,21 @@ def _cell(
     study: Study, name: str, data: str, out: Path, flags: Sequence[str], modules: Collection[str]
 ) -> tuple[Cell, set[str]]:
     """Return a cell, and the settings that its method has."""
-    own = study.experiments[name]
-    row_parts = own.per_data.get(data, own.parts)
+    experiment = study.experiments[name]
+    row_parts = experiment.per_data.get(data, experiment.parts)
     # The flags of a data set and of an experiment come again, to win over those of `set`.
-    flagged = (x for x in (*study.data[data], *row_parts) if not isinstance(x, str))
-    parts = [*row_parts, *study.data[data], *study.shared, *flagged]
+    repeated = [part for part in study.data[data] + row_parts if not isinstance(part, str)]
+    parts = [*row_parts, *study.data[data], *study.shared, *repeated]
     try:
-        arguments = *study.arguments(parts, data, modules), *flags
-        settings, validates = _outline(arguments)
+        arguments = (*study.arguments(parts, data, modules), *flags)
+        settings, validates = _settings_and_hold_out(arguments)
     except UserError as error:
         raise UserError(f"{study.path}, experiment '{name}': {error}") from error
-    search = {key: values for key, values in own.search.items() if _applies(key, settings)}
-    return Cell(name, data, arguments, search, own.seeds, validates, out), settings
+    search = {key: values for key, values in experiment.search.items() if _applies(key, settings)}
+    return Cell(name, data, arguments, search, experiment.seeds, validates, out), settings
 
 
-def _outline(arguments: Sequence[str]) -> tuple[set[str], bool]:
+def _settings_and_hold_out(arguments: Sequence[str]) -> tuple[set[str], bool]:
     """Return the settings that a run's method has, and whether the run holds images out."""
     layers = Layers(arguments)
     if layers.model.method is None:
@@ -171,13 +190,15 @@ def _applies(key: str, settings: Collection[str]) -> bool:
 
 
 def _check_count_and_folders(cells: Sequence[Cell]) -> None:
-    count = sum(math.prod(map(len, x.search.values())) + len(x.seeds) for x in cells)
+    count = sum(math.prod(map(len, cell.search.values())) + len(cell.seeds) for cell in cells)
     if not 0 < count <= MAX_RUNS:
         raise UserError(f"The study has about {count:,} runs, but must have 1 to {MAX_RUNS:,}.")
-    owners: dict[str, Job] = {}
-    for job in (x for cell in cells for x in (*cell.trials(), *cell.finals(cell.settings[0]))):
-        if (other := owners.setdefault(job.name.casefold(), job)) is not job:
-            raise UserError(
-                f"'{other.experiment}' and '{job.experiment}' would share the folder {job.folder}. "
-                "Give one another name."
-            )
+    by_folder: dict[str, StudyJob] = {}
+    for cell in cells:
+        for job in cell.trials() + cell.finals(cell.settings[0]):
+            other = by_folder.setdefault(job.name.casefold(), job)
+            if other is not job:
+                raise UserError(
+                    f"'{other.experiment}' and '{job.experiment}' would share the folder "
+                    f"{job.folder}. Give one another name."
+                )

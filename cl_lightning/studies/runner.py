@@ -12,16 +12,17 @@ from cl_lightning.core.locks import FolderLock
 from cl_lightning.reporting.files import refuse_taken
 from cl_lightning.reporting.groups import Group
 from cl_lightning.reporting.runs import is_better, read_run
-from cl_lightning.reporting.study import Outcome
-from cl_lightning.studies.checks import Statuses, check_jobs, refuse
+from cl_lightning.reporting.study import CellResult
+from cl_lightning.studies.checks import check_jobs, refuse
 from cl_lightning.studies.executors import Executor, Launch
-from cl_lightning.studies.plan import Cell, Job, Setting
-from cl_lightning.studies.spec import as_text
+from cl_lightning.studies.plan import Cell, Setting, StudyJob
+from cl_lightning.studies.statuses import Statuses
+from cl_lightning.studies.study import as_text
 
 logger = logging.getLogger(__name__)
 
 #: Says that a folder's tables are a study's, and so may be rewritten.
-_MARK = ".study"
+_MARKER_FILE = ".study"
 
 
 @dataclass
@@ -44,51 +45,60 @@ class StudyRunner:
     statuses: Statuses
     flags: Sequence[str] = ()
     overwrite: bool = False
-    failures: dict[Job, str] = field(default_factory=dict)
+    failures: dict[StudyJob, str] = field(default_factory=dict)
 
-    def planned_jobs(self) -> list[Job]:
+    def planned_jobs(self) -> list[StudyJob]:
         """Return all runs. Where a search has yet to choose, its first setting stands in."""
-        trials = [job for cell in self.cells for job in cell.trials()]
-        return trials + [x for cell in self.cells for x in cell.finals(self._planned_setting(cell))]
+        jobs = self._trials()
+        for cell in self.cells:
+            jobs += cell.finals(self._planned_setting(cell))
+        return jobs
 
     def search_pending(self, cell: Cell) -> bool:
         """Tell whether a cell's search has yet to choose."""
         return len(self.statuses.finished(cell.trials())) < len(cell.trials())
 
-    def provisional_jobs(self) -> set[Job]:
+    def provisional_jobs(self) -> set[StudyJob]:
         """Return those of the planned runs that only stand in for what a search will choose."""
         # One look at all trials loads each backbone only once.
-        self.statuses.of(job for cell in self.cells for job in cell.trials())
-        cells = [cell for cell in self.cells if self.search_pending(cell)]
-        return {job for cell in cells for job in cell.finals(cell.settings[0])}
+        self.statuses.of(self._trials())
+        jobs: set[StudyJob] = set()
+        for cell in self.cells:
+            if self.search_pending(cell):
+                jobs.update(cell.finals(cell.settings[0]))
+        return jobs
 
     def check(self) -> None:
         """Refuse the study if a run that is still to do could not start."""
         statuses = self.statuses.of(self.planned_jobs())
         check_jobs(job for job, status in statuses.items() if status.kind != "finished")
 
-    def refuse_stale(self, jobs: Iterable[Job]) -> None:
+    def refuse_stale(self, jobs: Iterable[StudyJob]) -> None:
         """Refuse the study if one of these runs is stale, unless it may be replaced."""
-        stale = [x for x in self.statuses.of(jobs).values() if x.kind == "stale"]
+        stale = [status for status in self.statuses.of(jobs).values() if status.kind == "stale"]
         if stale and not self.overwrite:
+            changes: list[str] = []
+            for status in stale:
+                changes += map(_without_advice, status.changes)
             refuse(
-                [_without_advice(change) for status in stale for change in status.changes],
+                changes,
                 f"{len(stale)} run(s) are stale. They and the table stay as they are.",
                 "Undo the change, or choose another --out, or replace those runs with --overwrite.",
             )
 
     def run(self) -> None:
         """Do what is left. No run opens a test image before every search has chosen."""
-        self._run([job for cell in self.cells for job in cell.trials()])
+        self._run(self._trials())
         finals = []
         for cell in self.cells:
             setting = self._best(cell, self._scores(cell))
-            finals += [] if setting is None else cell.finals(setting)
+            if setting is not None:
+                finals += cell.finals(setting)
         self._run(finals)
 
-    def outcomes(self, cells: Sequence[Cell]) -> list[Outcome]:
+    def results(self, cells: Sequence[Cell]) -> list[CellResult]:
         """Return what has come of the cells. One that was not run counts if it has current runs."""
-        outcomes = []
+        results = []
         for cell in cells:
             was_run = cell in self.cells
             if not was_run and self.search_pending(cell):
@@ -103,16 +113,22 @@ class StudyRunner:
                 group = Group([read_run(job.folder) for job in jobs])
                 trials = list(zip(map(_as_texts, cell.settings), scores, strict=False))
                 chosen = _as_texts(setting or {})
-                outcomes.append(
-                    Outcome(cell.experiment, cell.data, len(cell.seeds), group, chosen, trials)
+                results.append(
+                    CellResult(cell.experiment, cell.data, len(cell.seeds), group, chosen, trials)
                 )
-        return outcomes
+        return results
 
-    def _note_replaced(self, jobs: Sequence[Job]) -> None:
+    def _trials(self) -> list[StudyJob]:
+        trials = []
+        for cell in self.cells:
+            trials += cell.trials()
+        return trials
+
+    def _note_replaced(self, jobs: Sequence[StudyJob]) -> None:
         """Count runs as failed that were finished, and that another process has since replaced."""
         for job, status in self.statuses.of(jobs).items():
             if status.kind != "finished" and job not in self.failures:
-                changes = [" ".join(_without_advice(x).split()) for x in status.changes]
+                changes = [" ".join(_without_advice(change).split()) for change in status.changes]
                 cause = " ".join(["It has changed while the study ran.", *changes])
                 self.failures[job] = cause
                 logger.warning("%s has failed: %s", job.name, cause)
@@ -122,11 +138,11 @@ class StudyRunner:
         return best or cell.settings[0]
 
     def _scores(self, cell: Cell) -> list[float | None]:
-        """Return each trial's figure. One that has none counts as failed."""
+        """Return each trial's score. One that has none counts as failed."""
         self._note_replaced(cell.trials())
         scores = []
         for job in cell.trials():
-            score = None if job in self.failures else read_run(job.folder).figures.get(self.metric)
+            score = None if job in self.failures else read_run(job.folder).metrics.get(self.metric)
             if score is None:
                 self.failures.setdefault(job, f"It has no {self.metric} by which to choose.")
             scores.append(score)
@@ -144,7 +160,7 @@ class StudyRunner:
                 best_setting, best_score = setting, score
         return best_setting
 
-    def _run(self, jobs: Sequence[Job]) -> None:
+    def _run(self, jobs: Sequence[StudyJob]) -> None:
         self.refuse_stale(jobs)
         statuses = self.statuses.of(jobs)
         left = [job for job in jobs if statuses[job].kind != "finished"]
@@ -182,12 +198,12 @@ class StudyRunner:
 @contextmanager
 def claimed(out: Path, overwrite: bool) -> Iterator[None]:
     """Create a study's folder, and keep a second study out of it."""
-    if not (overwrite or (out / _MARK).exists()):
+    if not (overwrite or (out / _MARKER_FILE).exists()):
         refuse_taken(out, ["index.html", "table.csv", "table.tex"])
     lock = FolderLock(out, "study", "Wait for it to end.")
     try:
         out.mkdir(parents=True, exist_ok=True)
-        (out / _MARK).touch()
+        (out / _MARKER_FILE).touch()
         lock.acquire()
     except OSError as error:
         raise UserError(f"Cannot use {out} for a study: {error.strerror}.") from error
@@ -210,8 +226,8 @@ def _cause(log: Path, status: int) -> str:
     """Return the last words of a run."""
     if status < 0:
         return f"It was ended by signal {-status}."
-    text = "\n" + log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""
-    start = max(text.rfind("\nerror: "), text.rfind("\nTraceback"))
-    is_message = start >= 0 and not text.startswith("\nTraceback", start)
-    last = text[start + 1 :] if is_message else text.rpartition("\n")[2]
-    return re.sub(r"\s+", " ", last.removeprefix("error: "))[:600] or "It has left no log."
+    output = log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""
+    _, marker, message = f"\n{output}".rpartition("\nerror: ")
+    if not marker or "\nTraceback" in message:
+        message = output.rpartition("\n")[2]
+    return " ".join(message.split())[:600] or "It has left no log."

@@ -10,11 +10,11 @@ from cl_lightning.core.text import no_formula
 from cl_lightning.reporting.files import write_files
 from cl_lightning.reporting.study import StudyReport
 from cl_lightning.studies.plan import file_name
-from cl_lightning.studies.spec import Study
+from cl_lightning.studies.study import Study
 
 logger = logging.getLogger(__name__)
 
-#: The folder, within the study's, for a table that lacks figures which the earlier one has.
+#: The folder, within the study's, for a table that lacks runs which the earlier one has.
 PARTIAL = "partial"
 
 
@@ -26,7 +26,9 @@ def write_table(study: Study, report: StudyReport, out: Path) -> None:
         write_files(out / PARTIAL, files, overwrite=True)
         logger.warning(
             "The earlier table in %s stays, and the new one is in %s. It lacks runs of: %s.",
-            *(out, out / PARTIAL, listing(lacking)),
+            out,
+            out / PARTIAL,
+            listing(lacking),
         )
         return
     write_files(out, files, overwrite=True)
@@ -39,7 +41,7 @@ def write_table(study: Study, report: StudyReport, out: Path) -> None:
 def _cells_with_fewer_runs(study: Study, report: StudyReport, earlier_table: Path) -> list[str]:
     """Name the cells that have lost runs. Rows and seeds that the file has dropped do not count."""
     before = _runs_by_cell(earlier_table)
-    now = {(x.experiment, x.data): len(x.group.runs) for x in report.outcomes}
+    now = {(result.experiment, result.data): len(result.group.runs) for result in report.results}
     lacking = []
     for name, data in study.places:
         had = before.get((no_formula(name), no_formula(data)), 0)
@@ -51,6 +53,7 @@ def _cells_with_fewer_runs(study: Study, report: StudyReport, earlier_table: Pat
 def _runs_by_cell(table: Path) -> dict[tuple[str, str], int]:
     try:
         with table.open(newline="", encoding="utf-8-sig") as file:
-            return {(x["experiment"], x["data"]): int(x["seeds"]) for x in csv.DictReader(file)}
+            rows = csv.DictReader(file)
+            return {(row["experiment"], row["data"]): int(row["seeds"]) for row in rows}
     except (OSError, ValueError, KeyError, TypeError, csv.Error):
         return {}  # There is no earlier table of a study.

@@ -43,7 +43,7 @@ def test_a_run_has_the_figures_and_an_older_file_yields_them(cli, config):
     assert stored["pooled_curve"] == pytest.approx(curve)
     new = {name: stored.pop(name) for name in ("last_accuracy", "average_incremental_accuracy")}
     Path("run/results.json").write_text(json.dumps(stored | {"format_version": 1}))
-    assert {x: read_run(Path("run")).figures[x] for x in new} == pytest.approx(new)
+    assert {x: read_run(Path("run")).metrics[x] for x in new} == pytest.approx(new)
     cli("fit", "--config", config, "--data.classes_per_task=7").refused("only 6 classes")
 
 

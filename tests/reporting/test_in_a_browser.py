@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cl_lightning.reporting.page import render
-from cl_lightning.reporting.tables import Row, Table, number
+from cl_lightning.reporting.tables import Table, TableRow, number
 
 pytestmark = [
     pytest.mark.slow,
@@ -33,8 +33,8 @@ onload = () => {
 
 def test_a_wide_table_fits_a_phone_and_sorts_by_number():
     values = {"b": 9, "none": None, "a": 100, "c": -3}
-    rows = [Row(name, [number(x)] * 12) for name, x in values.items()]
-    table = Table(["experiment", *"abcdefghijkl"], [*rows, Row("p", [number(999)] * 12, True)])
+    rows = [TableRow(name, [number(x)] * 12) for name, x in values.items()]
+    table = Table(["experiment", *"abcdefghijkl"], [*rows, TableRow("p", [number(999)] * 12, True)])
     content = {"warnings": ["long" * 50], "curves": {}, "search": None, "details": Table(["x"], [])}
     Path("page.html").write_text(render("study.html", title="t", table=table, **content))
     Path("driver.html").write_text(DRIVER)

@@ -42,7 +42,7 @@ def load_backbone(name: str | nn.Module) -> Backbone:
         return deepcopy(loaded[name])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        backbone = _load(PRESETS.get(name, name).removeprefix("hf-hub:"))
+        backbone = _load(_resolve(name))
     if loaded is not None:
         loaded |= dict.fromkeys((name, backbone.name), deepcopy(backbone))
     return backbone
@@ -56,6 +56,31 @@ def loading_once() -> Iterator[None]:
         yield
     finally:
         _LOADED.reset(before)
+
+
+def recorded_names(name: str) -> set[str]:
+    """Return the names that a run may have recorded for a backbone which can no longer be loaded.
+
+    There are two, since a folder that is gone cannot be told from a repository.
+    """
+    resolved = _resolve(name)
+    return {resolved, _folder_name(resolved)}
+
+
+def _resolve(name: str) -> str:
+    """Replace a preset by what it stands for, and make the file of `NAME:FILE` absolute."""
+    name = PRESETS.get(name, name).removeprefix("hf-hub:")
+    architecture, colon, source = name.partition(":")
+    architecture = PRESETS.get(architecture, architecture)
+    is_known = architecture in published.PUBLISHED or timm.is_model(architecture)
+    if colon and is_known and source not in ("random", FROM_PYTHON):
+        # Not `resolve`: a file in a download cache is a link to a blob without a suffix.
+        return f"{architecture}:{Path(source).expanduser().absolute()}"
+    return name
+
+
+def _folder_name(name: str) -> str:
+    return str(Path(name).expanduser().resolve())
 
 
 def _load(name: str) -> Backbone:
@@ -81,7 +106,7 @@ def _load(name: str) -> Backbone:
         return _from_timm(name)
     path = Path(name).expanduser()
     if path.is_dir():
-        return load_repository(str(path.resolve()))
+        return load_repository(_folder_name(name))
     if path.is_file() or name.endswith(_WEIGHT_SUFFIXES) or name.startswith(("/", "~", ".")):
         raise _without_architecture(_existing(name))
     if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
@@ -98,7 +123,6 @@ def _unknown(name: str) -> UserError:
 
 
 def _existing(name: str) -> Path:
-    # Not `resolve`: a file in a download cache is a link to a blob without a suffix.
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         raise UserError(f"The backbone's weights {path} do not exist.")

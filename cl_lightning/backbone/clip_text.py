@@ -29,12 +29,13 @@ class ClipText(nn.Module):
             raise UserError(
                 "CLIP's text tower needs open_clip: pip install 'cl-lightning[clip]'."
             ) from error
-        if (folder := Path(name).expanduser()).is_dir():
+        folder = Path(name).expanduser()
+        if folder.is_dir():
             model_name, tag = f"local-dir:{folder}", ""
+        elif name.startswith("hf-hub:"):
+            model_name, tag = name, ""
         else:
-            model_name, _, tag = (
-                (name, "", "") if name.startswith("hf-hub:") else name.partition(":")
-            )
+            model_name, _, tag = name.partition(":")
         # open_clip reports what the error below says, and its every step besides.
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)
         try:

@@ -51,6 +51,20 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
         matmul.allow_tf32 = False
 
 
+@contextmanager
+def float32_convolutions() -> Iterator[None]:
+    """Keep cuDNN from TF32, which unlike the matrix products it uses by default."""
+    cudnn = torch.backends.cudnn
+    if cudnn.conv.fp32_precision != "tf32":
+        yield
+        return
+    cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = True
+
+
 @cache
 def _mkl_is_slow() -> bool:
     """On AMD processors with AVX-512, MKL reaches half of oneDNN's rate.
@@ -77,13 +91,13 @@ class _OneDNNLinear(torch.autograd.Function):
         inputs, weight = ctx.saved_tensors
         of_inputs, of_weight, of_bias = ctx.needs_input_grad
         rows = gradient.reshape(-1, len(weight)).contiguous()
-        return (
-            internals.onednn_linear(gradient, weight.contiguous().T) if of_inputs else None,
-            internals.onednn_linear(rows.T, inputs.reshape(len(rows), -1).contiguous().T)
-            if of_weight
-            else None,
-            rows.sum(0) if of_bias else None,
-        )
+        to_inputs = to_weight = None
+        if of_inputs:
+            to_inputs = internals.onednn_linear(gradient, weight.contiguous().T)
+        if of_weight:
+            flat_inputs = inputs.reshape(len(rows), -1).contiguous()
+            to_weight = internals.onednn_linear(rows.T, flat_inputs.T)
+        return to_inputs, to_weight, rows.sum(0) if of_bias else None
 
 
 class Linear(nn.Linear):

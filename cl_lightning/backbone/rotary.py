@@ -33,7 +33,7 @@ class Rotary(nn.Module):
         *heads, patches, size = self.table.shape
         still = (torch.arange(size, device=keys.device) >= size // 2).to(self.table)
         behind = keys.shape[2] - self.first - patches
-        before, after = (still.expand(*heads, x, size) for x in (self.first, behind))
+        before, after = still.expand(*heads, self.first, size), still.expand(*heads, behind, size)
         table = torch.cat([before, self.table, after], dim=-2)
         return (
             apply_rot_embed_cat(queries, table[..., rows, :], self.by_halves).to(queries.dtype),
@@ -44,7 +44,8 @@ class Rotary(nn.Module):
 def use_plain_blocks(eva: Any) -> None:
     """Replace the blocks by timm's usual ones with the same maths, which have all hook points."""
     eva.patch_embed.strict_img_size = True  # So that it takes a size that is no multiple.
-    eva.blocks = nn.ModuleList(_plain(x, eva.embed_dim, eva.rope is not None) for x in eva.blocks)
+    rotary = eva.rope is not None
+    eva.blocks = nn.ModuleList(_plain(block, eva.embed_dim, rotary) for block in eva.blocks)
     renew_positions(eva)
 
 
@@ -66,8 +67,9 @@ def _plain(old: Any, width: int, rotary: bool) -> Block:
     block.mlp = _gated(old.mlp) if isinstance(old.mlp, SwiGLU) else old.mlp
     for name, gamma in (("ls1", old.gamma_1), ("ls2", old.gamma_2)):
         if gamma is not None:
-            setattr(block, name, scale := LayerScale(width))
+            scale = LayerScale(width)
             scale.gamma = gamma
+            setattr(block, name, scale)
     return block
 
 
@@ -90,8 +92,11 @@ def _gated(old: Any) -> GluMlp:
 
 def _joined(*layers: nn.Linear) -> nn.Linear:
     """Return one layer that gives the outputs of all."""
-    weight = torch.cat([x.weight for x in layers])
-    biases = (x.weight.new_zeros(x.out_features) if x.bias is None else x.bias for x in layers)
+    weight = torch.cat([layer.weight for layer in layers])
+    biases = [
+        layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias
+        for layer in layers
+    ]
     joined = nn.Linear(weight.shape[1], len(weight), device="meta")
-    joined.weight, joined.bias = nn.Parameter(weight), nn.Parameter(torch.cat([*biases]))
+    joined.weight, joined.bias = nn.Parameter(weight), nn.Parameter(torch.cat(biases))
     return joined

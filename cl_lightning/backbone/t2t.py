@@ -43,8 +43,8 @@ class Performer(nn.Module):
             k, q, v = self.kqv(self.norm1(tokens.float())).chunk(3, dim=-1)
             k, q = self.phi(k), self.phi(q)
             attended = q @ (k.mT @ v) / (q @ k.sum(1)[..., None] + 1e-8)
-            y = v + self.drop(self.proj(attended))
-            return y + self.drop(self.mlp(self.norm2(y)))
+            tokens = v + self.drop(self.proj(attended))
+            return tokens + self.drop(self.mlp(self.norm2(tokens)))
 
 
 class TokensToToken(nn.Module):
@@ -97,4 +97,6 @@ def build() -> VisionTransformer:
 
 
 def to_timm_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.replace("tokens_to_token.", "patch_embed."): x for name, x in weights.items()}
+    return {
+        name.replace("tokens_to_token.", "patch_embed."): tensor for name, tensor in weights.items()
+    }

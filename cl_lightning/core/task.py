@@ -46,11 +46,9 @@ class Task:
 
 def class_names_of(tasks: Iterable[Task]) -> list[str]:
     """Return the names of all classes in `tasks`, indexed by label."""
-    names = {
-        label: name
-        for task in tasks
-        for label, name in zip(task.classes, task.class_names, strict=True)
-    }
+    names: dict[int, str] = {}
+    for task in tasks:
+        names.update(zip(task.classes, task.class_names, strict=True))
     return [names[label] for label in range(len(names))]
 
 
@@ -64,10 +62,11 @@ def without_class(tasks: Sequence[Task], label: int, into: int | None = None) ->
     """Take a class out of the tasks, or put the class `into` in its place. Later labels move up."""
     names, edited = class_names_of(tasks), []
     for task in tasks:
-        mapped = (into if x == label else x for x in task.classes)
-        kept = list(dict.fromkeys(x for x in mapped if x is not None))
-        classes = tuple(x - (x > label) for x in kept)
-        edited.append(replace(task, classes=classes, class_names=tuple(names[x] for x in kept)))
+        mapped = (into if old == label else old for old in task.classes)
+        remaining = list(dict.fromkeys(old for old in mapped if old is not None))
+        classes = tuple(old - 1 if old > label else old for old in remaining)
+        class_names = tuple(names[old] for old in remaining)
+        edited.append(replace(task, classes=classes, class_names=class_names))
     return edited
 
 
@@ -77,7 +76,7 @@ class Batch(NamedTuple):
     Attributes:
         inputs: Images [N, 3, S, S] with values in [0, 1], or sampled features [N, D].
         labels: Classes [N].
-        weights: [N]; 1, or 0 for the filler row of a rank that was dealt nothing.
+        weights: [N]; 1, or 0 for the filler row of a rank whose shard is empty.
         global_size: The number of real rows on all ranks together.
     """
 

@@ -21,9 +21,8 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tuple(tensor.shape)}".encode())
         if tensor.numel():
-            digest.update(
-                tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
-            )
+            values = tensor.detach().cpu().contiguous().view(-1)
+            digest.update(values.view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -53,7 +52,8 @@ def read_torch_file(path: Path) -> Any:
         # torch does not verify the archive's checksums, so it would load flipped bits.
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                if damaged := archive.testzip():
+                damaged = archive.testzip()
+                if damaged:
                     raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
         return torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
@@ -61,7 +61,8 @@ def read_torch_file(path: Path) -> Any:
             raise _damaged(path, error) from error
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except pickle.UnpicklingError as error:
-        if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        if not found:
             raise _damaged(path, "no tensors in it") from error
         raise UserError(
             f"{path} holds pickled objects ({found[1]}), which could run code, so it was not "

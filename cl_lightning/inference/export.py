@@ -30,7 +30,7 @@ class _Scorer(nn.Module):
     def __init__(self, predictor: Predictor, novelty: bool) -> None:
         super().__init__()
         self.method, self.task = predictor.method, predictor.task
-        self.outputs = ["confidences", "novelty"][: 1 + novelty]
+        self.outputs = ["confidences", "novelty"] if novelty else ["confidences"]
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Any, ...]:
@@ -58,13 +58,13 @@ def export_onnx(
     check_exportable(path, overwrite)
     if novelty:
         predictor.require_novelty()
-    scorer = _Scorer(
-        predictor, predictor.method.has_calibrated_confidences if novelty is None else novelty
-    )
+    if novelty is None:
+        novelty = predictor.method.has_calibrated_confidences
+    scorer = _Scorer(predictor, novelty)
     try:
         with _quiet(), _in_float32(predictor):
             model = _trace(scorer)
-            _add_names(model, predictor, "novelty" in scorer.outputs)
+            _add_names(model, predictor, novelty)
             content = model.SerializeToString()
             _compare(content, scorer)
     except Exception as error:  # The exporter wraps whatever went wrong, in many types.
@@ -85,11 +85,12 @@ def export_onnx(
 
 def check_exportable(path: Path, overwrite: bool) -> None:
     """Refuse what would make an export fail after its work is done."""
-    if missing := [x for x in ("onnx", "onnxscript", "onnxruntime") if not find_spec(x)]:
-        raise UserError(
-            f"Exporting needs {missing[0]}. Install the extra, in a clone with: "
-            "pip install '.[onnx]'"
-        )
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        if not find_spec(package):
+            raise UserError(
+                f"Exporting needs {package}. Install the extra, in a clone with: "
+                "pip install '.[onnx]'"
+            )
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as {path / 'model.onnx'}.")
     if path.exists() and not overwrite:
@@ -151,9 +152,11 @@ def _compare(content: bytes, scorer: _Scorer) -> None:
     for images in _images(scorer, 8).split([7, 1]):
         exported = session.run(scorer.outputs, {"images": images.cpu().numpy()})
         with torch.no_grad():
-            for name, found, own in zip(scorer.outputs, exported, scorer(images), strict=True):
-                if not (gap := (torch.tensor(found) - own.cpu()).abs().max()) <= TOLERANCE:
-                    raise ValueError(f"the file's {name} differ by up to {gap:.2g}.")
+            expected = scorer(images)
+        for name, found, wanted in zip(scorer.outputs, exported, expected, strict=True):
+            gap = (torch.tensor(found) - wanted.cpu()).abs().max()
+            if not gap <= TOLERANCE:  # Also if it is NaN.
+                raise ValueError(f"the file's {name} differ by up to {gap:.2g}.")
 
 
 @torch.no_grad()

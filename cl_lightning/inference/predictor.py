@@ -106,7 +106,8 @@ class Predictor:
         if self.task:
             prefix = f"{self.task.name}/"
             self.class_names = [name.removeprefix(prefix) for name in self.task.class_names]
-        size, fraction = (checkpoint["preprocessing"][x] for x in ("image_size", "crop_fraction"))
+        size = checkpoint["preprocessing"]["image_size"]
+        fraction = checkpoint["preprocessing"]["crop_fraction"]
         data = checkpoint["config"]["data"]
         interpolation = data["interpolation"]
         framing, stretch = data["framing"], data["stretch_deep_images"]
@@ -114,9 +115,11 @@ class Predictor:
             "image_size": size,
             "resize": round(size / fraction),
             "interpolation": interpolation,
-            **({"framing": framing} if framing != "crop" else {}),
-            **({"stretch_deep_images": True} if stretch else {}),
         }
+        if framing != "crop":
+            self.preprocessing["framing"] = framing
+        if stretch:
+            self.preprocessing["stretch_deep_images"] = True
         self._transform = make_transform(size, fraction, interpolation=interpolation)
         least = least_side(size, fraction) if self.method.reduced_decoding else None
         self._read = Reading(least, stretch, framing, round(size / fraction), interpolation)
@@ -153,9 +156,10 @@ class Predictor:
 
         def files() -> Iterator[str]:
             for path in map(os.path.expanduser, paths):
-                yield from (
-                    walk(path, SORTED_RUN, unlisted.append) if os.path.isdir(path) else [path]
-                )
+                if os.path.isdir(path):
+                    yield from walk(path, SORTED_RUN, unlisted.append)
+                else:
+                    yield path
 
         def attempt(file: str) -> Tensor | UnreadableImage:
             try:
@@ -166,7 +170,8 @@ class Predictor:
         with ThreadPoolExecutor(_DECODERS) as pool:
             for batch in _batched(files(), self.batch_size):
                 read = list(pool.map(attempt, batch))
-                predictions = iter(self._rank([x for x in read if isinstance(x, Tensor)], top_k))
+                images = [outcome for outcome in read if isinstance(outcome, Tensor)]
+                predictions = iter(self._rank(images, top_k))
                 for file, outcome in zip(batch, read, strict=True):
                     yield file, next(predictions) if isinstance(outcome, Tensor) else outcome
         for error in unlisted:
@@ -201,17 +206,18 @@ class Predictor:
         if not images:
             return []
         batch = torch.stack(list(images)).to(self.method.device)
-        scores, far = answers_of(self.method, self.task, batch)
-        novelties, limit = [None] * len(images) if far is None else far.tolist(), self.novelty_limit
-        values, labels = (x[:, :top_k].tolist() for x in scores.sort(descending=True, stable=True))
-        return [
-            Prediction(
-                tuple(zip((self.class_names[x] for x in row), shares, strict=True)),
-                novelty,
-                novelty is not None and limit is not None and novelty > limit,
-            )
-            for row, shares, novelty in zip(labels, values, novelties, strict=True)
-        ]
+        confidences, novelties = answers_of(self.method, self.task, batch)
+        ranked = confidences.sort(descending=True, stable=True)
+        best_labels, best_shares = ranked.indices[:, :top_k].cpu(), ranked.values[:, :top_k].cpu()
+        predictions = []
+        for row in range(len(images)):
+            names = [self.class_names[label] for label in best_labels[row].tolist()]
+            top = tuple(zip(names, best_shares[row].tolist(), strict=True))
+            novelty = None if novelties is None else float(novelties[row])
+            limit = self.novelty_limit
+            unknown = novelty is not None and limit is not None and novelty > limit
+            predictions.append(Prediction(top, novelty, unknown))
+        return predictions
 
     def _choose(self, name: str | None) -> Task | None:
         tasks = self.method.tasks
@@ -225,7 +231,7 @@ class Predictor:
         if name is None and tasks[1:]:
             raise UserError(
                 "This run is task-incremental, so name the images' task with --task (in Python: "
-                f"task=). Its tasks are: {listing((x.name for x in tasks), limit=20)}."
+                f"task=). Its tasks are: {listing((task.name for task in tasks), limit=20)}."
             )
         return tasks[0] if name is None else self.method.find_task(name)
 

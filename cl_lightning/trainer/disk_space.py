@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:
-    return sum(x.nbytes for x in tensors)
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def check_space(folder: RunFolder, size: int, growth: float, ahead: Collection[int]) -> None:
@@ -33,10 +33,10 @@ def check_space(folder: RunFolder, size: int, growth: float, ahead: Collection[i
     expected = least + growth * (sum(ahead) + max(ahead))
     if expected <= free or not disk.total:  # Some network file systems give no size.
         return
+    need = f"at least {least / 1e6:,.1f}" if least > free else f"about {expected / 1e6:,.1f}"
     message = (
-        f"This run's checkpoints need {'at least' if least > free else 'about'} "
-        f"{(least if least > free else expected) / 1e6:,.1f} MB, but {folder.path} has "
-        f"{free / 1e6:,.1f} MB. Make room, or keep fewer with --trainer.keep_checkpoints 0."
+        f"This run's checkpoints need {need} MB, but {folder.path} has {free / 1e6:,.1f} MB. "
+        "Make room, or keep fewer with --trainer.keep_checkpoints 0."
     )
     if least > free:
         raise UserError(message)

@@ -1,4 +1,8 @@
-"""The `.npz` files of Google's original ViT release, under timm's names."""
+"""The `.npz` files of Google's original ViT release, under timm's names.
+
+timm reads such a file only straight into a model, and resamples or skips what does not fit. Named
+tensors let `fill` account for each of them.
+"""
 
 import re
 from pathlib import Path
@@ -42,7 +46,7 @@ def join_qkv(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     for name in [name for name in weights if ".attn.query." in name]:
         parts = [name.replace("query", part) for part in ("query", "key", "value")]
         if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
-            weights[name.replace("query", "qkv")] = torch.cat([weights.pop(x) for x in parts])
+            weights[name.replace("query", "qkv")] = torch.cat([weights.pop(part) for part in parts])
     return weights
 
 
@@ -50,7 +54,8 @@ def _convert(name: str, array: Tensor) -> tuple[str, Tensor]:
     if name in _OUTSIDE_BLOCKS:
         return _OUTSIDE_BLOCKS[name], array
     layer, _, leaf = name.rpartition("/")
-    if found := re.fullmatch(r"Transformer/encoderblock_(\d+)/(.+)", layer):
+    found = re.fullmatch(r"Transformer/encoderblock_(\d+)/(.+)", layer)
+    if found:
         layer = f"blocks.{found[1]}.{_IN_BLOCK.get(found[2], found[2])}"
     layer = _OUTSIDE_BLOCKS.get(layer, layer)
     if leaf != "kernel":

@@ -183,10 +183,11 @@ def _without_architecture(path: Path) -> UserError:
     """Refuse a bare file, and suggest the usual model of its shapes."""
     weights, example = read_weights(path), "vit_base_patch16_224"
     stem = weights.get("patch_embed.proj.weight")
-    if stem is not None and (size := _SIZES.get(len(stem))):
+    if stem is not None and len(stem) in _SIZES:
         registers = "reg4_" if "reg_token" in weights else ""
         ending = f"{registers}dinov2" if "blocks.0.ls1.gamma" in weights else "224"
-        if timm.is_model(usual := f"vit_{size}_patch{stem.shape[-1]}_{ending}"):
+        usual = f"vit_{_SIZES[len(stem)]}_patch{stem.shape[-1]}_{ending}"
+        if timm.is_model(usual):
             example = usual
     return UserError(
         f"Cannot tell which ViT the tensors in {path} belong to: none shows the number of heads or "

@@ -36,7 +36,8 @@ def load_repository(name: str) -> Backbone:
         return Backbone(model, name, mean, std, weights)
     if timm.is_model(config.get("architecture", "")):
         model = timm.create_model(config["architecture"], **config.get("model_args", {}))
-        fill(model, weights := read_weights(_weight_file(name)), name)
+        weights = read_weights(_weight_file(name))
+        fill(model, weights, name)
         images = model.pretrained_cfg | config.get("pretrained_cfg", {})
         return wrap_timm_model(model, name, images["mean"], images["std"], weights)
     raise UserError(f"'{name}' has no config.json that describes a Transformers or timm model.")
@@ -46,6 +47,7 @@ def cache_first(load: Callable[[], Loaded]) -> Loaded:
     """Let another library load from the hub's cache alone, and only failing that from the hub.
 
     By itself it would ask the hub at every start, and on a compute node wait for a time-out.
+    Neither timm nor open_clip takes `local_files_only`, so the hub's own switch is the only way.
     """
     if not huggingface_hub.constants.HF_HUB_OFFLINE:
         huggingface_hub.constants.HF_HUB_OFFLINE = True
@@ -75,13 +77,15 @@ def not_downloaded(name: str, error: Exception) -> UserError:
 
 def _weight_file(name: str) -> Path:
     for file in _WEIGHT_FILES:
-        if path := _find(name, file):
+        path = _find(name, file)
+        if path:
             return path
     raise UserError(f"'{name}' holds neither {' nor '.join(_WEIGHT_FILES)}.")
 
 
 def _read_json(name: str, file: str) -> dict[str, Any]:
-    if not (path := _find(name, file)):
+    path = _find(name, file)
+    if not path:
         return {}
     try:
         return dict(json.loads(path.read_bytes()))
@@ -98,7 +102,8 @@ def _find(name: str, file: str) -> Path | None:
         return Path(name, file) if os.path.lexists(Path(name, file)) else None
     # The cache comes first: compute nodes often have no network, and a run must resume on the
     # weights that it started with even if the repository has moved on.
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, file), str):
+    cached = huggingface_hub.try_to_load_from_cache(name, file)
+    if isinstance(cached, str):
         return Path(cached)
     if cached is not None:
         return None

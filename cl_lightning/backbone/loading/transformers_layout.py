@@ -48,7 +48,12 @@ _DEFAULTS: dict[str, Any] = {
     "hidden_act": "gelu",
     "layer_norm_eps": 1e-12,
 }
-_ACTIVATIONS = {x: x for x in ("gelu", "quick_gelu", "silu")} | {"gelu_pytorch_tanh": "gelu_tanh"}
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "quick_gelu": "quick_gelu",
+    "silu": "silu",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
 
 #: What lies beside the image tower: the text tower, the projections, and MAE's decoder.
 _OTHER_PARTS = re.compile(r"text_model\.|\w+_projection\.|logit_|decoder\.|.*\.position_ids$")
@@ -83,7 +88,8 @@ _RENAMES = (
 
 def model_type(config: dict[str, Any], source: str) -> str:
     """Return the key of `_TYPES` that a Transformers `config.json` has."""
-    if (kind := str(config["model_type"]).removesuffix("_vision_model")) not in _TYPES:
+    kind = str(config["model_type"]).removesuffix("_vision_model")
+    if kind not in _TYPES:
         raise UserError(
             f"The backbone '{source}' is a '{kind}' model, not a stack of plain ViT blocks. "
             f"These Transformers model types load: {listing(_TYPES, limit=len(_TYPES))}."
@@ -100,10 +106,10 @@ def build_model(config: dict[str, Any], source: str) -> VisionTransformer | Eva:
     """Build the timm model that a Transformers `config.json` describes."""
     kind = model_type(config, source)
     config = _DEFAULTS | _TYPES[kind][1] | (config.get("vision_config") or config)
-    allowed = _ACTIVATIONS
+    activation, allowed = config["hidden_act"], list(_ACTIVATIONS)
     if kind == "dinov3_vit":
-        allowed = {x: x for x in ["silu" if config.get("use_gated_mlp") else "gelu"]}
-    if (activation := config["hidden_act"]) not in allowed:
+        allowed = ["silu" if config.get("use_gated_mlp") else "gelu"]
+    if activation not in allowed:
         raise UserError(f"The backbone '{source}' uses '{activation}', not {listing(allowed)}.")
     width, hidden = config["hidden_size"], config["intermediate_size"]
     options: dict[str, Any] = {
@@ -119,22 +125,20 @@ def build_model(config: dict[str, Any], source: str) -> VisionTransformer | Eva:
     }
     if kind == "dinov3_vit":
         return Eva(mlp_ratio=_ratio(hidden, width), **options, **_dinov3(config))
-    options |= {"act_layer": allowed[activation], "weight_init": "skip"}
+    options |= {"act_layer": _ACTIVATIONS[activation], "weight_init": "skip"}
     if kind.startswith("dinov2"):
         hidden = int(width * config.get("mlp_ratio", 4))
     if config.get("use_swiglu_ffn"):
         # Two thirds of the width, rounded up to a multiple of 8, for the gate and for the value.
         hidden = 2 * ((int(hidden * 2 / 3) + 7) // 8 * 8)
         options |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
-    own: dict[str, dict[str, Any]] = {
-        "dinov2_with_registers": {
-            "reg_tokens": config.get("num_register_tokens"),
-            "no_embed_class": True,
-        },
-        "clip": {"pre_norm": True},
-        "siglip": {"class_token": False, "global_pool": "map"},
-    }
-    return VisionTransformer(mlp_ratio=_ratio(hidden, width), **options, **own.get(kind, {}))
+    if kind == "dinov2_with_registers":
+        options |= {"reg_tokens": config.get("num_register_tokens"), "no_embed_class": True}
+    elif kind == "clip":
+        options |= {"pre_norm": True}
+    elif kind == "siglip":
+        options |= {"class_token": False, "global_pool": "map"}
+    return VisionTransformer(mlp_ratio=_ratio(hidden, width), **options)
 
 
 def _ratio(hidden: int, width: int) -> float:
@@ -163,7 +167,8 @@ def to_timm_names(weights: Weights, model: nn.Module) -> Weights:
     renames = list(_RENAMES)
     if isinstance(model, Eva):
         renames.append((r"\.ls(\d)\.gamma", r".gamma_\1"))
-        renames += [(r"\.fc1\.", ".fc1_x.")] * any("gate_proj" in name for name in weights)
+        if any("gate_proj" in name for name in weights):
+            renames.append((r"\.fc1\.", ".fc1_x."))
     renamed = {}
     for name, tensor in weights.items():
         if tensor.numel() and not _OTHER_PARTS.match(name):
@@ -174,11 +179,12 @@ def to_timm_names(weights: Weights, model: nn.Module) -> Weights:
     for name in renamed.keys() & {"cls_token", "pos_embed"}:
         renamed[name] = renamed[name].reshape(1, -1, renamed[name].shape[-1])
     for part in ("weight", "bias"):
-        if (joined := renamed.pop(f"attn_pool.qkv.{part}", None)) is not None:
+        joined = renamed.pop(f"attn_pool.qkv.{part}", None)
+        if joined is not None:
             query, rest = joined.tensor_split([len(joined) // 3])
             renamed |= {f"attn_pool.q.{part}": query, f"attn_pool.kv.{part}": rest}
     if {"reg_token", "cls_token", "pos_embed"} <= renamed.keys():
-        # With registers timm keeps positions for patches only, so the class token absorbs its own.
+        # With registers timm keeps positions for patches only, so the class token absorbs its row.
         table = renamed["pos_embed"]
         renamed |= {"cls_token": renamed["cls_token"] + table[:, :1], "pos_embed": table[:, 1:]}
     return renamed

@@ -21,12 +21,14 @@ Weights = dict[str, Tensor]
 _NOT_BACKBONE = re.compile(
     r"(head|head_dist|pre_logits|classifier|pooler)\.|(\w+\.)?(mask_token|masked_embed)$"
 )
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
 #: Plain records that full training checkpoints hold: the command line, and rates as NumPy numbers.
 _TRAINING_RECORDS: list[Any] = [
     argparse.Namespace,
     np.dtype,
     np.dtypes.Float64DType,
-    *((np.float64().__reduce__()[0], f"numpy.{x}.multiarray.scalar") for x in ("core", "_core")),
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
+    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
 ]
 
 
@@ -74,21 +76,23 @@ def read_weights(
         content = read_torch_file(path)
     if entry and not (isinstance(content, dict) and entry in content):
         raise UserError(f"{path} has no entry '{entry}', so it is not the publisher's file.")
-    for key in [entry] if entry else ["state_dict_ema"] * ema + ["state_dict", "model"]:
+    usual_entries = ["state_dict_ema", "state_dict", "model"] if ema else ["state_dict", "model"]
+    for key in [entry] if entry else usual_entries:
         if isinstance(content, dict) and isinstance(content.get(key), dict):
             content = content[key]
-    if not isinstance(content, dict) or not all(isinstance(x, Tensor) for x in content.values()):
+    if not isinstance(content, dict) or not all(map(torch.is_tensor, content.values())):
         raise UserError(f"{path} is not a dictionary of named tensors.")
-    weights = {name.removeprefix("module."): tensor for name, tensor in content.items()}
-    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+    weights = {}
+    for stored_name, tensor in content.items():
+        name = stored_name.removeprefix("module.")
+        if name.startswith(prefix):
+            weights[name.removeprefix(prefix)] = tensor
+    return weights
 
 
 def fill(model: nn.Module, weights: Weights, source: str) -> None:
     """Load `weights` into the backbone of `model`, or name all that does not fit."""
-    wanted, given = (
-        {name: tensor for name, tensor in tensors.items() if not _NOT_BACKBONE.match(name)}
-        for tensors in (model.state_dict(), weights)
-    )
+    wanted, given = _of_backbone(model.state_dict()), _of_backbone(weights)
     faults = {
         "missing": [name for name in wanted if name not in given],
         "extra": [name for name in given if name not in wanted],
@@ -103,3 +107,7 @@ def fill(model: nn.Module, weights: Weights, source: str) -> None:
         lines = "".join(f"\n  {kind}: {listing(names)}" for kind, names in faults.items() if names)
         raise UserError(f"The weights in {source} do not fit the backbone:{lines}")
     model.load_state_dict(given, strict=False)
+
+
+def _of_backbone(weights: Weights) -> Weights:
+    return {name: tensor for name, tensor in weights.items() if not _NOT_BACKBONE.match(name)}

@@ -25,7 +25,8 @@ def wrap_timm_model(
     loaded: Mapping[str, Tensor] | None = None,
 ) -> Backbone:
     """Wrap a plain ViT with its hook points, and any other model for its feature alone."""
-    if reason := why_not_plain(model):
+    reason = why_not_plain(model)
+    if reason:
         return OpaqueBackbone(model, name, mean, std, reason)
     return Backbone(model, name, mean, std, loaded)
 

@@ -1,6 +1,6 @@
 """How a run computes the backbone's passes. None of this is part of the model."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -151,10 +151,11 @@ class Execution:
             parts = [[row] for row in rows] if images.is_cpu else [rows]
             return torch.cat([backbone(images[part], attachment.of_images(part)) for part in parts])
 
-        keys: list[Hashable] = []
+        kind: type = type(attachment)
+        keys = []
         for row, image in enumerate(images.hashes):
-            attached = type(attachment), hash_tensors(attachment.of_images([row]).content())
-            keys.append((image, variant, attached))
+            content = hash_tensors(attachment.of_images([row]).content())
+            keys.append((image, variant, kind, content))
         return self.cache.get(keys, compute, recurring=True).to(images.device)
 
     def _evaluation_variant(self, backbone: Any, images: KeyedImages) -> Variant | None:

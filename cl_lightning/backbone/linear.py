@@ -52,10 +52,10 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
 
 
 @contextmanager
-def float32_convolutions() -> Iterator[None]:
-    """Keep cuDNN from TF32, which unlike the matrix products it uses by default."""
-    cudnn = torch.backends.cudnn
-    if cudnn.conv.fp32_precision != "tf32":
+def convolutions_in_tf32(allowed: bool) -> Iterator[None]:
+    """Keep cuDNN from TF32 unless that is allowed. Unlike matrix products, it uses it unasked."""
+    cudnn: Any = torch.backends.cudnn
+    if allowed or cudnn.conv.fp32_precision != "tf32":
         yield
         return
     cudnn.allow_tf32 = False

@@ -93,7 +93,7 @@ def _gated(old: Any) -> GluMlp:
 def _joined(*layers: nn.Linear) -> nn.Linear:
     """Return one layer that gives the outputs of all."""
     weight = torch.cat([layer.weight for layer in layers])
-    biases = [
+    biases: list[Tensor] = [
         layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias
         for layer in layers
     ]

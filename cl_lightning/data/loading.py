@@ -101,10 +101,12 @@ class ChainedBatches(Sampler[GlobalBatch]):
 
     Attributes:
         limit: The most batches that each set gives.
+        indices: Each image's index in the data set, if that holds other images too.
     """
 
     sets: Sequence[GlobalBatches]
     limit: int | None = None
+    indices: Sequence[int] | None = None
 
     def lengths(self) -> list[int]:
         """Return the number of batches that each set gives."""
@@ -117,7 +119,10 @@ class ChainedBatches(Sampler[GlobalBatch]):
         offset = 0
         for batches in self.sets:
             for indices, seeds in islice(batches, self.limit):
-                yield GlobalBatch([offset + index for index in indices], seeds)
+                indices = [offset + index for index in indices]
+                if self.indices is not None:
+                    indices = [self.indices[index] for index in indices]
+                yield GlobalBatch(indices, seeds)
             offset += batches.size
 
 
@@ -180,6 +185,19 @@ class ShardedImages(Dataset[LocalBatch | CLLightningError]):
         return LocalBatch(collate(inputs), labels, weights, size, torch.tensor(indices), hashes)
 
 
+@dataclass
+class _ExchangeableBatches(Sampler[GlobalBatch]):
+    """A `DataLoader` takes no other sampler once it is built."""
+
+    batches: GlobalBatches | ChainedBatches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[GlobalBatch]:
+        return iter(self.batches)
+
+
 class ImageLoader:
     """A `DataLoader` over `ShardedImages` that yields on the device, and raises what it is sent.
 
@@ -193,7 +211,8 @@ class ImageLoader:
         num_workers: int,
         device: torch.device,
     ) -> None:
-        self.transform, self.device = images.transform, device
+        self.images, self.transform, self.device = images.images, images.transform, device
+        self._sampler = _ExchangeableBatches(batches)
         #: What stands for each image's raw class token, [images, D], on the device.
         self.queries: Tensor | None = None
         #: Changes the colours on the device. A run that compiles puts its compiled form here.
@@ -202,7 +221,7 @@ class ImageLoader:
         self.loader = torch.utils.data.DataLoader(
             images,
             batch_size=None,
-            sampler=batches,
+            sampler=self._sampler,
             num_workers=workers,
             persistent_workers=workers > 0,
             # Without its own generator, a loader draws from the global one.
@@ -215,6 +234,10 @@ class ImageLoader:
     def __iter__(self) -> Iterator[Batch]:
         for local in self.local_batches():
             yield self.to_batch(local)
+
+    def set_batches(self, batches: GlobalBatches | ChainedBatches) -> None:
+        """Let the next pass take other batches of the same images, with the same workers."""
+        self._sampler.batches = batches
 
     def local_batches(self) -> Iterator[LocalBatch]:
         """Yield what the workers give, on the CPU."""

@@ -45,24 +45,27 @@ class TaskBoundary:
         threaded: bool = False,
     ) -> list[Result]:
         ranks = self._passes.ranks
-        self._passes.jobs["begun"] += 1
+        self._passes.jobs_begun += 1
         threads = min(ranks.gather(torch.get_num_threads())) if threaded else 1
         size = threads * ranks.info.world_size
 
-        def mine(start: int) -> list[tuple[int, Result]]:
+        def solve(index: int) -> tuple[int, Result]:
+            return index, function(items[index])
+
+        def solve_shard(start: int) -> list[tuple[int, Result]]:
             indices = range(start, min(start + size, len(items)))
             indices = indices[ranks.info.rank :: ranks.info.world_size]
             if len(indices) < 2:
-                return [(index, function(items[index])) for index in indices]
+                return [solve(index) for index in indices]
             with ThreadPoolExecutor(threads) as pool:
-                solve = torch.no_grad()(lambda index: (index, function(items[index])))
-                return list(pool.map(solve, indices))
+                return list(pool.map(torch.no_grad()(solve), indices))
 
         results: dict[int, Result] = {}
         rounds = range(0, len(items), size)
         for start in self._passes.display.track(rounds, label, len(rounds)):
             ranks.poll()
-            results.update(x for share in ranks.each(partial(mine, start)) for x in share)
+            for shard in ranks.each(partial(solve_shard, start)):
+                results.update(shard)
         return [results[index] for index in range(len(items))]
 
     def log(self, metrics: Mapping[str, float]) -> None:

@@ -1,24 +1,25 @@
 """What an extension did to the old classes, and how well it learned the new ones."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from cl_lightning.core.task import class_names_of
-from cl_lightning.data.streams.cutting import TaskSplit, distinct_sets
-from cl_lightning.methods.bases.method import Method
-from cl_lightning.trainer.passes import Passes
+from cl_lightning.data.streams.cutting import distinct_sets
 from cl_lightning.trainer.readout_collection import ReadoutCollection
+from cl_lightning.trainer.stream_run import StreamRun
 
 OLD_BEFORE, OLD_AFTER, NEW = "old_before", "old_after", "new"
 
 
-def count(
-    method: Method, passes: Passes, splits: Sequence[TaskSplit], first_task: int, part: str
-) -> tuple[int, int]:
-    """Return (correct, total) on all held-out images of the old classes, or of the new ones."""
-    old_classes = len(class_names_of(method.tasks[:first_task]))
+def score_extension(run: StreamRun, part: str) -> None:
+    """Record (correct, total) on all held-out images of the old classes, or of the new ones.
+
+    A run that extends no other records nothing.
+    """
+    if not run.state.parent:
+        return
+    old_classes = len(class_names_of(run.method.tasks[: run.state.first_task]))
     sets = []
-    for split in distinct_sets(splits):
+    for split in distinct_sets([*run.earlier_splits, *run.partial_splits, *run.splits]):
         images = [
             (sample, label)
             for sample, label in split.evaluation
@@ -26,8 +27,9 @@ def count(
         ]
         if images:
             sets.append(replace(split, evaluation=images))
-    if not sets:
-        return 0, 0
-    activity = "new classes" if part == NEW else "old classes"
-    counts = passes.evaluate(method, sets, ReadoutCollection(), activity).counts[None]
-    return sum(correct for correct, _ in counts), sum(total for _, total in counts)
+    counts = []
+    if sets:
+        activity = "new classes" if part == NEW else "old classes"
+        counts = run.passes.evaluate(run.method, sets, ReadoutCollection(), activity).counts[None]
+    correct, total = sum(correct for correct, _ in counts), sum(total for _, total in counts)
+    run.state.extension_counts[part] = correct, total

@@ -1,15 +1,12 @@
 """Forward passes and checks under a trainer's settings, for the commands that do not train."""
 
-import logging
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from copy import deepcopy
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import torch
-
+from cl_lightning.backbone.linear import convolutions_in_tf32
 from cl_lightning.core.errors import MissingData, StaleRun, UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -23,17 +20,12 @@ from cl_lightning.runs.checkpoint import read_checkpoint, read_last
 from cl_lightning.runs.folder import LAST, RESULTS, RunFolder
 from cl_lightning.runs.results import read_results, read_results_of
 from cl_lightning.runs.staleness import RunStatus, StoredInputs, check_same_experiment
-from cl_lightning.trainer.launch.ranks import Ranks
-from cl_lightning.trainer.launch.signals import StopRequest
-from cl_lightning.trainer.novelty import novelty_images
-from cl_lightning.trainer.options import Options
 from cl_lightning.trainer.passes import Passes
 from cl_lightning.trainer.preparation import checked_splits, count_scored_copies, fit_to_data
-from cl_lightning.trainer.tracking import hardware
-from cl_lightning.trainer.tracking.progress import ProgressDisplay
+from cl_lightning.trainer.process import this_rank
+from cl_lightning.trainer.run_settings import FitArguments
+from cl_lightning.trainer.store_filling import fill_store
 from cl_lightning.trainer.trainer import StreamTrainer
-
-logger = logging.getLogger(__name__)
 
 
 class InferenceTrainer(StreamTrainer):
@@ -41,8 +33,7 @@ class InferenceTrainer(StreamTrainer):
 
     def check(self, model: Method, data: TaskStreamDataModule, seed: int) -> None:
         """Refuse what `fit` would before it trains. The images are listed, but none is decoded."""
-        model.check(data.settings.scenario)
-        self._options.check(model)
+        self._check(model, data)
         fit_to_data(model, data.pipeline)
         stream = build_stream(data.settings, seed, decode=False)
         splits = checked_splits(model, stream, validates=self._options.validates)
@@ -68,6 +59,9 @@ class InferenceTrainer(StreamTrainer):
         assert self._folder is not None, "The trainer needs a default_root_dir."
         folder = RunFolder(self._folder.absolute())
         parent = None if start_from is None else Path(start_from).expanduser().absolute()
+        arguments = FitArguments(
+            model, data, parent=parent, accept_changed_code=accept_changed_code
+        )
         if folder.is_half_replaced:
             return RunStatus("unfinished")
 
@@ -81,15 +75,11 @@ class InferenceTrainer(StreamTrainer):
             # Results without settings have no hash of their images' content either.
             stream = None if stored.settings is None else stream_if_present()
             # Results do not say where their images lay, since they travel between machines.
-            root, stored_root = (
-                data.settings.root,
-                stored.settings and stored.settings["data"]["root"],
-            )
+            root = data.settings.root
+            stored_root = stored.settings["data"]["root"] if stored.settings else None
             if stream is None and stored_root and Path(stored_root) != root:
                 raise UserError(f"The images to compare with {folder.path} are not in {root}.")
-            self._check_current(
-                stored, folder.path, model, data, stream, parent, accept_changed_code
-            )
+            self._settings.check_current(stored, folder.path, arguments, stream)
             return stream
 
         with suppress(UserError):  # It is missing or damaged, or was begun by another command.
@@ -117,22 +107,21 @@ class InferenceTrainer(StreamTrainer):
     @contextmanager
     def inference_context(self, model: Method, pipeline: ImagePipeline) -> Iterator[Passes]:
         """Set up the device, precision and cache for forward passes outside `fit`."""
-        with ExitStack() as exits:
-            display = ProgressDisplay(self._show_progress)
-            exits.enter_context(display.shown())
+        with this_rank(self, RankInfo(), self._show_progress) as process:
             fit_to_data(model, pipeline)
-            ranks = Ranks(RankInfo(), self.strategy.root_device, StopRequest())
-            yield self._passes(model.to(ranks.device), pipeline, ranks, display, exits)
+            passes = self._passes(model.to(process.ranks.device), pipeline, process)
+            with convolutions_in_tf32(passes.execution.tf32):
+                yield passes
 
     def fill_store(self, model: Method, stream: TaskStream, pipeline: ImagePipeline) -> None:
         """Compute the frozen features that `fit` will ask for."""
         with self.inference_context(model, pipeline) as passes:
             if passes.execution.cache.store:
-                _fill_store(model, stream, passes, self._options)
+                fill_store(model, stream, passes, self._options)
 
 
 def _check_scored_copies(stored: StoredInputs, folder: Path, stream: TaskStream) -> None:
-    """Raise `StaleRun` for figures that `fit` warns of, since no new run would give them."""
+    """Raise `StaleRun` for results that `fit` warns of, since no new run would give them."""
     stream = stored.cut_stream(stream)
     splits = stream.splits(stored.earlier_tasks)
     count = count_scored_copies(splits, stream.seen.with_splits(splits))
@@ -149,37 +138,3 @@ def _stream_if_present(settings: StreamSettings) -> TaskStream | None:
         return build_stream(settings, run_seed())
     except MissingData:
         return None
-
-
-@torch.no_grad()
-def _fill_store(method: Method, stream: TaskStream, passes: Passes, options: Options) -> None:
-    """Pass the images in the precision in which the run will, if it reads plain features."""
-    data, backbone, execution = passes.data, method.backbone, passes.execution
-    splits = stream.splits(method.tasks)
-    trial = deepcopy(method)
-    trial.begin_task(first := splits[0].task)
-    stages = [x for x in trial.stages_to_run(first).values() if x.data == "task"]
-    if stages and not any(x.queries for x in stages):
-        logger.info("No feature is computed: %s trains its own.", type(method).__name__)
-        return
-    trained = sum(len(x.train) * max(method.planned_epochs(x.task), 1) for x in splits)
-    if hardware.hours_beyond_reason(backbone, trained):
-        logger.info("No feature is computed: this run is one for a GPU, which has its own.")
-        return
-    logger.info("Computing frozen features. If this is stopped, fit computes the rest.")
-    for split in splits:
-        label, seen_whole = (
-            f"features of {split.task.name}",
-            options.query_once or not data.augments,
-        )
-        if not stages or seen_whole:
-            with execution.autocast() if stages else nullcontext():
-                for _, batch in passes.batches([split.train], label):
-                    backbone(batch.inputs)
-        if stages and options.novelty:
-            for _, batch in passes.batches([novelty_images(split)], label):
-                backbone(batch.inputs)
-        with execution.autocast():
-            for _, batch in passes.batches([split.evaluation], label):
-                backbone(batch.inputs)
-    hardware.report_store(execution.cache)

@@ -14,8 +14,9 @@ IMAGES = 32
 
 def novelty_images(split: TaskSplit) -> list[Labelled]:
     """Return those of a task's training images that the detector learns from."""
-    drawn = set(draw_per_class((x for x, _ in split.train), lambda _: IMAGES, 0, "novelty")[0])
-    return [x for x in split.train if x[0] in drawn]
+    samples = (sample for sample, _ in split.train)
+    drawn = set(draw_per_class(samples, lambda _: IMAGES, 0, "novelty")[0])
+    return [(sample, label) for sample, label in split.train if sample in drawn]
 
 
 def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
@@ -30,4 +31,5 @@ def learn_novelty(method: Method, split: TaskSplit, passes: Passes) -> None:
     few = replace(split, train=novelty_images(split))
     with evaluating(method):
         boundary = TaskBoundary(few, passes, lambda _: None)
-        detector.learn(boundary, *boundary.collect(method.backbone, "novelty"))
+        features, labels = boundary.collect(method.backbone, "novelty")
+        detector.learn(boundary, features, labels)

@@ -1,4 +1,4 @@
-"""The trainer's own options."""
+"""The options that `StreamTrainer` adds to Lightning's."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -52,9 +52,12 @@ class Options:
 
     def shortcuts(self, frozen_precision: FrozenPrecision | None) -> dict[str, Any]:
         """Return the settings in use that change the arithmetic, and so the results."""
-        settled = replace(self, frozen_precision=frozen_precision)
-        values = {name: getattr(settled, name) for name in settings_with(Role.SHORTCUT, Options)}
-        return {name: x for name, x in values.items() if x != getattr(Options, name)}
+        resolved = replace(self, frozen_precision=frozen_precision)
+        in_use = {}
+        for name in settings_with(Role.SHORTCUT, Options):
+            if getattr(resolved, name) != getattr(Options, name):
+                in_use[name] = getattr(resolved, name)
+        return in_use
 
     def steps_between_syncs(self, device: torch.device) -> int:
         return self.sync_every_n_steps or (10 if device.type == "cuda" else 1)
@@ -67,9 +70,8 @@ class Options:
 
     def check(self, method: Method) -> None:
         """Refuse a shortcut that the method cannot take."""
-        if (
-            self.keep_patches < 1 or self.frozen_precision
-        ) and not method.backbone.has_plain_blocks:
+        needs_plain_blocks = self.keep_patches < 1 or self.frozen_precision
+        if needs_plain_blocks and not method.backbone.has_plain_blocks:
             raise UserError(
                 f"{method.backbone.name} is no plain ViT, so trainer.keep_patches must be 1 and "
                 "trainer.frozen_precision null."
@@ -86,6 +88,7 @@ class Options:
             )
 
     def execution(self, autocast: Callable[[], AbstractContextManager[Any]]) -> Execution:
+        """Return a new execution with these options' compiler and cache."""
         compiler = "inductor" if self.compile is True else self.compile or None
         stores = self.store_megabytes and self.cache_megabytes
         store = Store(cache_folder() / FEATURES, self.store_megabytes * 2**20) if stores else None

@@ -1,9 +1,8 @@
 """Passes over images without training: for boundary work, evaluation and analyses."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -21,10 +20,13 @@ from cl_lightning.metrics.accuracy import SetAccuracy
 from cl_lightning.metrics.diagnostics import DiagnosticSums, diagnostic_means
 from cl_lightning.metrics.distances import ClassDistances
 from cl_lightning.trainer.decoded_sets import DecodedSets
+from cl_lightning.trainer.idle_loader import IdleLoader
 from cl_lightning.trainer.launch.ranks import Ranks
 from cl_lightning.trainer.readout_collection import ReadoutCollection
 from cl_lightning.trainer.tracking.progress import ProgressDisplay
 from cl_lightning.trainer.user_callbacks import UserCallbacks
+
+ImageSets = Sequence[Sequence[Labelled]]
 
 
 class Evaluation(NamedTuple):
@@ -34,7 +36,7 @@ class Evaluation(NamedTuple):
     diagnostics: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Passes:
     """Runs a method over images, shared among the ranks.
 
@@ -42,39 +44,34 @@ class Passes:
         execution: Evaluation uses its autocast; boundary work does not.
         max_batches: Cuts each pass short, for `fast_dev_run`.
         decoded: The evaluation sets that need not be read again.
-        jobs: Counts the passes, and other work that the ranks share, under "begun".
+        jobs_begun: Counts the passes, and other work that the ranks share.
     """
 
     backbone: Backbone
-    data: ImagePipeline
+    pipeline: ImagePipeline
     ranks: Ranks
     display: ProgressDisplay
     execution: Execution
     max_batches: int | None = None
     decoded: DecodedSets = field(default_factory=DecodedSets)
-    jobs: Counter[str] = field(default_factory=Counter)
+    idle_loader: IdleLoader = field(default_factory=IdleLoader)
+    jobs_begun: int = 0
 
     def batches(
-        self,
-        sets: Sequence[Sequence[Labelled]],
-        label: str | None,
-        seed: int | None = None,
-        recurring: bool = False,
+        self, sets: ImageSets, label: str | None, seed: int | None = None, recurring: bool = False
     ) -> Iterator[tuple[int, Batch]]:
         """Yield (index of the set, this rank's share of a batch). With a label, show progress.
 
         With a seed, images are shuffled and augmented as in training. `recurring` images come again
         after later tasks.
         """
-        self.jobs["begun"] += 1
+        self.jobs_begun += 1
         self.execution.begin_pass(self.backbone)
         in_memory = [self.decoded.get(images) if recurring else None for images in sets]
         to_read = [images for images, found in zip(sets, in_memory, strict=True) if found is None]
-        loader = self._loader(to_read, seed)
         lengths = self._chained(sets, seed).lengths()
 
-        def local_batches() -> Iterator[tuple[int, LocalBatch]]:
-            loaded = loader.local_batches()
+        def local_batches(loaded: Iterator[LocalBatch]) -> Iterator[tuple[int, LocalBatch]]:
             for index, images in enumerate(sets):
                 of_set: Iterable[LocalBatch] | None = in_memory[index]
                 if of_set is None:
@@ -84,27 +81,14 @@ class Passes:
                 for local in of_set:
                     yield index, local
 
-        tracked = local_batches()
-        if label:
-            tracked = self.display.track(tracked, label, sum(lengths))
-        with closing(loader):
+        with self._loader(to_read, seed) as loader:
+            tracked = local_batches(loader.local_batches())
+            if label:
+                tracked = self.display.track(tracked, label, sum(lengths))
             for index, local in tracked:
                 self.ranks.poll()
                 if local.weights.any():
                     yield index, loader.to_batch(local, recurring)
-
-    def _chained(self, sets: Sequence[Sequence[Labelled]], seed: int | None) -> ChainedBatches:
-        epoch_seed = None if seed is None else lambda: seed
-        size = self.data.batch_size
-        of_each_set = [GlobalBatches(len(images), size, epoch_seed) for images in sets]
-        return ChainedBatches(of_each_set, self.max_batches)
-
-    def _loader(self, sets: Sequence[Sequence[Labelled]], seed: int | None) -> ImageLoader:
-        """Return one loader for all the sets, so that its workers start only once."""
-        images = list(chain.from_iterable(sets))
-        dataset = self.data.sharded_images(images, self.ranks.info, augmented=seed is not None)
-        batches = self._chained(sets, seed)
-        return ImageLoader(dataset, batches, self.data.num_workers, self.ranks.device)
 
     def collect(
         self,
@@ -114,28 +98,33 @@ class Passes:
         seed: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return `function` of all images, and their labels, on every rank's CPU."""
-        mine, start = [], 0
+        local_parts, start = [], 0
         for _, batch in self.batches([images], label, seed):
-            positions = start + torch.tensor(self.ranks.info.shard(batch.global_size)[0])
-            mine.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
+            in_batch, _ = self.ranks.info.shard(batch.global_size)
+            positions = start + torch.tensor(in_batch)
+            local_parts.append((positions, function(batch.inputs).cpu(), batch.labels.cpu()))
             start += batch.global_size
-        parts = [part for share in self.ranks.gather(mine) for part in share]
+        parts = chain.from_iterable(self.ranks.gather(local_parts))
         positions, values, labels = (torch.cat(column) for column in zip(*parts, strict=True))
         order = positions.argsort()
         return values[order], labels[order]
 
+    def queries(self, images: Sequence[Labelled], label: str = "queries") -> Tensor:
+        """Return the raw class tokens of unaugmented images in the run's precision, [N, D]."""
+        with evaluating(self.backbone), self.execution.autocast():
+            tokens, _ = self.collect(images, self.backbone.raw_class_token, label)
+        return tokens
+
     def training_loader(
         self, images: Sequence[Labelled], epoch_seed: Callable[[], int], with_queries: bool
     ) -> ImageLoader:
-        """Load images for the stage that is set. `with_queries` first computes theirs, plain."""
-        backbone, device = self.backbone, self.ranks.device
-        loader = self.data.loader(images, self.ranks.info, epoch_seed, device)
+        """Load images for the stage that is set. `with_queries` first computes theirs."""
+        loader = self.pipeline.loader(images, self.ranks.info, epoch_seed, self.ranks.device)
         loader.recolour = self.execution.compiler.compiled(loader.recolour)
         self.execution.begin_pass(self.backbone)
-        if with_queries and backbone.is_fixed:
-            with evaluating(backbone), self.execution.autocast():
-                queries, _ = self.collect(images, backbone.raw_class_token, "queries")
-            loader.queries = queries.to(device)
+        if with_queries and self.backbone.is_fixed:
+            loader.queries = self.queries(images).to(self.ranks.device)
+        self.idle_loader.close()  # Its workers would hold their memory for the whole stage.
         return loader
 
     def evaluate(
@@ -148,34 +137,32 @@ class Passes:
         callbacks: UserCallbacks | None = None,
     ) -> Evaluation:
         """Score the method and the readouts on each split's set. A shared set is read once."""
-        all_tasks = [split.task for split in splits]
-        splits = distinct_sets(splits)
-        heads = [None, *readouts]
-        metric = SetAccuracy(len(heads) * len(splits)).to(self.ranks.device)
-        sums = DiagnosticSums()
-        # Marks the metric as updated on a rank that is dealt no image.
+        distinct, heads = distinct_sets(splits), [None, *readouts]
+        metric = SetAccuracy(len(heads) * len(distinct)).to(self.ranks.device)
+        # Marks the metric as updated on a rank that gets no image.
         metric.update(0, torch.zeros(0), torch.zeros(0))
-
-        sets = [split.evaluation for split in splits]
+        sums = DiagnosticSums()
+        sets = [split.evaluation for split in distinct]
         with evaluating(method), self.execution.autocast():
             for index, batch in self.batches(sets, label, recurring=True):
-                task = splits[index].task
+                task = distinct[index].task
                 if callbacks:
                     callbacks.batch_start(batch, index)
                 told = task if task.scenario == "task" else None
                 trace, readout_scores = readouts.trace(method, batch.inputs, told)
                 # The prediction is made before the method learns the labels and the true task.
-                for head, logits in enumerate([trace["logits"], *readout_scores]):
-                    metric.update(head * len(splits) + index, logits.argmax(1), batch.labels)
+                for column, logits in enumerate([trace["logits"], *readout_scores]):
+                    metric.update(column * len(sets) + index, logits.argmax(1), batch.labels)
                 # A set that several tasks share has no true task.
                 if diagnose and task.evaluation_set is None:
                     sums.update(index, method.diagnose(trace, batch, task))
                 if callbacks:
                     callbacks.batch_end(trace["logits"], batch, index)
-        rows = zip(heads, metric.compute().view(len(heads), -1, 2).tolist(), strict=True)
-        names = [split.task.set_name for split in splits]
-        places = [names.index(task.set_name) for task in all_tasks]
-        counts = {head: [(row[x][0], row[x][1]) for x in places] for head, row in rows}
+        names = [split.task.set_name for split in distinct]
+        counts: dict[str | None, list[Any]] = {}
+        for head, row in zip(heads, metric.compute().view(len(heads), -1, 2).tolist(), strict=True):
+            by_name = dict(zip(names, row, strict=True))
+            counts[head] = [tuple(by_name[split.task.set_name]) for split in splits]
         return Evaluation(counts, diagnostic_means(self.ranks.gather(sums), names))
 
     def class_distances(self, method: Method, splits: Sequence[TaskSplit]) -> dict[str, float]:
@@ -186,11 +173,41 @@ class Passes:
         with evaluating(method), self.execution.autocast():
             sets = [split.evaluation for split in splits]
             for index, batch in self.batches(sets, "class distances", recurring=True):
-                if (task := splits[index].task).scenario == "task":
+                task = splits[index].task
+                if task.scenario == "task":
                     metric.update(method.task_features(batch.inputs, task), batch.labels)
                 else:
                     metric.update(method.features(batch.inputs), batch.labels)
         return {name: float(value) for name, value in metric.compute().items()}
+
+    def _chained(self, sets: ImageSets, seed: int | None) -> ChainedBatches:
+        epoch_seed = None if seed is None else lambda: seed
+        size = self.pipeline.batch_size
+        of_each_set = [GlobalBatches(len(images), size, epoch_seed) for images in sets]
+        return ChainedBatches(of_each_set, self.max_batches)
+
+    @contextmanager
+    def _loader(self, sets: ImageSets, seed: int | None) -> Iterator[ImageLoader]:
+        """Lend one loader for all the sets: that of the last pass, if it has their images."""
+        images, batches = list(chain.from_iterable(sets)), self._chained(sets, seed)
+        is_augmented = seed is not None
+        found = None if is_augmented else self.idle_loader.take(images)
+        if found:
+            loader, indices = found
+            loader.set_batches(replace(batches, indices=indices))
+        else:
+            self.idle_loader.close()
+            dataset = self.pipeline.sharded_images(images, self.ranks.info, is_augmented)
+            loader = ImageLoader(dataset, batches, self.pipeline.num_workers, self.ranks.device)
+        try:
+            yield loader
+        except BaseException:  # Also if the caller leaves the pass before its end.
+            loader.close()
+            raise
+        if is_augmented:
+            loader.close()
+        else:
+            self.idle_loader.put(loader)
 
 
 @contextmanager

@@ -2,22 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import move_data_to_device
 
-from cl_lightning.core.errors import UserError, did_you_mean, first_line, listing
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
-from cl_lightning.core.task import Task, class_names_of
+from cl_lightning.core.task import class_names_of
 from cl_lightning.data.pipeline import ImagePipeline
-from cl_lightning.data.sources.layout_checks import (
-    warn_of_similar_names,
-)
+from cl_lightning.data.sources.layout_checks import warn_of_similar_names
 from cl_lightning.data.streams.building import stream_after
 from cl_lightning.data.streams.copies import scorable
 from cl_lightning.data.streams.cutting import TaskSplit
@@ -31,7 +28,7 @@ from cl_lightning.runs.run import Run
 from cl_lightning.runs.staleness import StoredInputs, content_hash
 from cl_lightning.trainer.launch.ranks import Ranks
 from cl_lightning.trainer.readout_collection import ReadoutCollection
-from cl_lightning.trainer.validation import check_stopping
+from cl_lightning.trainer.trial import check_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +74,7 @@ class Preparation:
         split_hash = self._agreed_split_hash()
         self.ranks.each(partial(fit_to_data, method, self.pipeline))
         # Ranks that were seeded only after the method was built have drawn different values.
-        initial = self.ranks.first(lambda: {k: v.cpu() for k, v in method.learned_state().items()})
+        initial = self.ranks.first(lambda: move_data_to_device(method.learned_state(), "cpu"))
         method.load_learned_state(initial)
         known = len(method.tasks)
         return RunState(
@@ -168,7 +165,7 @@ def checked_splits(
     if len(method.tasks) == first:
         stream.check_root(method.class_names)
         warn_of_similar_names(class_names_of(tasks), method.class_names)
-        _check_recipe(method, tasks, validates and stream.settings.has_validation)
+        check_recipe(method, tasks[first:], validates and stream.settings.has_validation)
     return splits
 
 
@@ -205,34 +202,3 @@ def _record_decoding(method: Method, pipeline: ImagePipeline) -> None:
     if not method.tasks:
         resolved = pipeline.resolve_decoding(method.reduced_decoding)
         method.reduced_decoding = resolved.reduced_decoding
-
-
-def _check_recipe(method: Method, tasks: Sequence[Task], has_validation: bool) -> None:
-    """Try `model.recipe` on a copy of the method, for the next two of its `tasks`."""
-    if not (changes := method.recipe_changes):
-        return
-    trial, names = deepcopy(method), {}
-    for task in tasks[len(method.tasks) :][:2]:
-        trial.begin_task(task)
-        try:
-            for name, stage in trial.stages_to_run(task).items():
-                names[name] = True
-                check_stopping(trial, stage, has_validation)
-                if not stage.parameters:
-                    continue
-                for parameter in stage.parameters:
-                    parameter.grad = torch.zeros_like(parameter)
-                stage.build_optimizer().step(lambda: 0.0)
-                if stage.schedule and stage.epochs:
-                    stage.schedule(stage.epochs - 1, 1e-3)
-        except (TypeError, ValueError, RuntimeError, KeyError) as error:
-            raise UserError(f"model.recipe cannot be used: {first_line(error)}") from error
-    unknown = [name for name in changes.get("stages", ()) if name not in names]
-    # An extension inherits the recipe, also for stages that only a first task has.
-    if unknown and not method.tasks:
-        raise UserError(
-            f"model.recipe.stages names {listing(unknown)}, but the stages are: "
-            f"{listing(names) or 'none'}.{did_you_mean(unknown[0], names)}"
-        )
-    if unknown or not names:
-        logger.warning("model.recipe names training that this run does not have.")

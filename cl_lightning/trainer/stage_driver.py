@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -11,44 +9,30 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from cl_lightning.core.errors import RunError
 from cl_lightning.core.seeding import derive_seed, reseed, run_seed
 from cl_lightning.core.stage import SampledData, Stage
-from cl_lightning.runs.plan import RunState
-from cl_lightning.trainer.options import Options
-from cl_lightning.trainer.passes import Passes
-from cl_lightning.trainer.validation import has_stalled
+from cl_lightning.metrics.accuracy import AccuracyMatrix
+from cl_lightning.trainer.readout_collection import ReadoutCollection
+from cl_lightning.trainer.saving import Saver, not_finite
+from cl_lightning.trainer.stream_run import StreamRun
+from cl_lightning.trainer.validation import has_stalled, validate
 
 
-@dataclass(eq=False)
 class StageDriver(Callback):
-    """Drives one stage from `state.epoch` to its end.
+    """Drives one stage from the run's present epoch to `epochs`, its length in this run."""
 
-    Attributes:
-        epochs: The stage's length in this run.
-        optimizer_state: From a checkpoint inside the stage, or None.
-        record: Logs metrics at a step. (Lightning overwrites the `log` attribute of a callback.)
-        save: Writes a checkpoint, given the optimiser's state.
-        after_step: Called with the number of optimiser steps that the stage has taken.
-        validate: Scores the validation images, if there are any.
-    """
-
-    stage: Stage
-    epochs: int
-    state: RunState
-    passes: Passes
-    optimizer_state: dict[str, Any] | None
-    record: Callable[[Mapping[str, float | None], int], None]
-    save: Callable[[dict[str, Any]], None]
-    after_step: Callable[[int], None]
-    options: Options
-    validate: Callable[[], dict[str, float]] | None = None
-    #: This rank's share of each loss that has not been read yet.
-    _unread: list[Tensor] = field(default_factory=list)
-    _base_rates: list[float] = field(default_factory=list)
-    _losses: list[float] = field(default_factory=list)
-    _epoch_start: float = 0.0
-    _epoch_images: int = 0
+    def __init__(self, run: StreamRun, stage: Stage, epochs: int, saver: Saver) -> None:
+        self.run, self.stage, self.epochs, self.saver = run, stage, epochs, saver
+        self.state, self.display = run.state, run.passes.display
+        self._on_images = not isinstance(stage.data, SampledData)
+        validates = run.options.validates and self._on_images
+        self._validation_images = run.stream.validation_images(run.split) if validates else ()
+        self._base_rates: list[float] = []
+        #: This rank's share of each loss that is still on the device.
+        self._unread_losses: list[Tensor] = []
+        self._epoch_losses: list[float] = []
+        self._epoch_start = 0.0
+        self._epoch_images = 0
 
     def epoch_seed(self) -> int:
         """Return the seed of the present epoch's order and augmentations, alike on all ranks."""
@@ -57,107 +41,106 @@ class StageDriver(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         optimizer = trainer.optimizers[0]
         self._base_rates = [group["lr"] for group in optimizer.param_groups]
-        if self.optimizer_state is not None:
-            optimizer.load_state_dict(self.optimizer_state)
+        if self.run.optimizer_state is not None:
+            optimizer.load_state_dict(self.run.optimizer_state)
+            self.run.optimizer_state = None
         batches = int(trainer.num_training_batches) * (self.epochs - self.state.epoch)
-        self.passes.display.start(self._label(), batches, ends_step=True)
+        self.display.start(self._label(), batches, ends_step=True)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         reseed(self.epoch_seed())
-        self._losses = []
+        self._epoch_losses = []
         self._epoch_start, self._epoch_images = time.monotonic(), 0
-        pl_module.stage_epoch = self.state.epoch  # type: ignore[assignment]
+        self.run.method.stage_epoch = self.state.epoch
         # The last epoch sees whole images, as evaluation will.
-        last = self.state.epoch == self.epochs - 1
-        self.passes.execution.keep_patches = 1.0 if last else self.options.keep_patches
-        if schedule := self.stage.schedule:
-            for group, rate in zip(
-                trainer.optimizers[0].param_groups, self._base_rates, strict=True
-            ):
-                group["lr"] = schedule(self.state.epoch, rate)
+        is_last = self.state.epoch == self.epochs - 1
+        self.run.passes.execution.keep_patches = 1.0 if is_last else self.run.options.keep_patches
+        if self.stage.schedule:
+            groups = trainer.optimizers[0].param_groups
+            for group, rate in zip(groups, self._base_rates, strict=True):
+                group["lr"] = self.stage.schedule(self.state.epoch, rate)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
         # Only now, so that this batch was loaded and sent while the device ran the last step.
-        if len(self._unread) >= self.options.steps_between_syncs(self.passes.ranks.device):
+        if len(self._unread_losses) >= self.run.options.steps_between_syncs(self.run.ranks.device):
             self._read_losses()
         reseed(self.epoch_seed(), batch_idx, trainer.global_rank)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        # Until an optimiser step, gradients are still accumulating.
-        step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
-        stepped = step > self.state.global_step
-        logged = stepped and every and step % every == 0
-        self._unread.append(outputs["share"])
+        self._unread_losses.append(outputs["share"])
         self._epoch_images += batch.global_size
-        if logged:
+        self.display.advance()
+        if trainer.global_step <= self.state.global_step:
+            return  # Gradients are still accumulating.
+        step, every = trainer.global_step, trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and step % every == 0:
             self._read_losses()
-            self.record({f"{self.stage.name}/loss": self._losses[-1]}, step)
-        self.passes.display.advance()
-        if stepped:
-            self.state.global_step = step
-            accumulation = trainer.accumulate_grad_batches
-            per_epoch = math.ceil(trainer.num_training_batches / accumulation)
-            self.after_step(self.state.epoch * per_epoch + batch_idx // accumulation + 1)
+            self.run.log({f"{self.stage.name}/loss": self._epoch_losses[-1]}, step)
+        self.state.global_step = step
+        accumulation = trainer.accumulate_grad_batches
+        steps_per_epoch = math.ceil(trainer.num_training_batches / accumulation)
+        self.log_stability_gap(self.state.epoch * steps_per_epoch + batch_idx // accumulation + 1)
 
-    def _read_losses(self) -> None:
-        """Wait for the device and the other ranks. Stop on a signal, or on divergence."""
-        shares, self._unread = torch.stack(self._unread), []
-        for loss in self.passes.ranks.poll(shares):
-            if not math.isfinite(loss):
-                where = f"task {self.state.task + 1}, {self._label()}"
-                raise not_finite(f"The loss became {loss} in {where}")
-            self._losses.append(loss)
+    def log_stability_gap(self, steps: int) -> None:
+        """Log the old tasks' accuracy, if it is due after so many optimiser steps of this stage."""
+        run, every = self.run, self.run.options.stability_gap_every_n_steps
+        if not every or steps % every:
+            return
+        old = run.known_splits[:-1]
+        if old:
+            evaluation = run.passes.evaluate(run.method, old, ReadoutCollection(), label=None)
+            matrix = AccuracyMatrix([evaluation.counts[None]], [split.task for split in old])
+            run.log({f"{self.stage.name}/old_task_accuracy": matrix.final_average_accuracy})
 
     def measure_epoch(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Validate and log. As in Lightning, this precedes the user's `on_train_epoch_end`."""
-        if self._unread:
+        run, state = self.run, self.state
+        if self._unread_losses:
             self._read_losses()
-        if not isinstance(self.stage.data, SampledData):
-            self.state.trained_images += self._epoch_images
-            self.state.training_seconds += time.monotonic() - self._epoch_start
-        optimizer, name = trainer.optimizers[0], self.stage.name
-        groups = zip(self.stage.groups, optimizer.param_groups, strict=True)
-        self.state.epoch += 1
-        validated = {}
-        if self.validate and self.state.epoch % (trainer.check_val_every_n_epoch or 1) == 0:
-            validated = self.validate()
-            trainer.should_stop |= has_stalled(self.stage.recipe, validated, self.state)
-        self.record(
-            {
-                f"{name}/epoch": self.state.epoch,
-                f"{name}/epoch_loss": fmean(self._losses) if self._losses else None,
-                f"{name}/lr": optimizer.param_groups[0]["lr"],
-                **{f"{name}/lr/{x}": group["lr"] for x, group in groups if group["params"]},
-                **{f"{name}/{key}": value for key, value in validated.items()},
-            },
-            self.state.global_step,
-        )
+        if self._on_images:
+            state.trained_images += self._epoch_images
+            state.training_seconds += time.monotonic() - self._epoch_start
+        state.epoch += 1
+        groups = trainer.optimizers[0].param_groups
+        metrics = {
+            "epoch": state.epoch,
+            "epoch_loss": fmean(self._epoch_losses) if self._epoch_losses else None,
+            "lr": groups[0]["lr"],
+        }
+        for name, group in zip(self.stage.groups, groups, strict=True):
+            if group["params"]:
+                metrics[f"lr/{name}"] = group["lr"]
+        if self._validation_images and state.epoch % (trainer.check_val_every_n_epoch or 1) == 0:
+            images = self._validation_images
+            scores = validate(run.method, self.stage, run.passes, images, run.callbacks)
+            trainer.should_stop |= has_stalled(self.stage.recipe, scores, state)
+            metrics |= scores
+        run.log({f"{self.stage.name}/{name}": value for name, value in metrics.items()})
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        optimizer, name = trainer.optimizers[0], self.stage.name
-        # The last epoch is saved as the end of the plan's step, without the optimiser.
-        if self.state.epoch < self.epochs and not trainer.should_stop:
-            # An epoch on sampled data takes less time than a checkpoint, or a line in a log.
-            long = not isinstance(self.stage.data, SampledData)
-            if long:
-                self.save(optimizer.state_dict())
-            self.passes.display.rename(self._label(), print_line=long)
-        elif self.state.epoch < self.epochs:
-            self.passes.display.say(f"stage {name} stops early, after epoch {self.state.epoch}")
+        if self.state.epoch >= self.epochs:
+            return  # The last epoch is saved as the end of the plan's step, without the optimiser.
+        if trainer.should_stop:
+            self.display.say(f"stage {self.stage.name} stops early, after epoch {self.state.epoch}")
+            return
+        # An epoch on sampled data takes less time than a checkpoint, or a line in a log.
+        if self._on_images:
+            self.run.book_time()
+            self.saver.save_within_task(trainer.optimizers[0].state_dict())
+        self.display.rename(self._label(), print_line=self._on_images)
+
+    def _read_losses(self) -> None:
+        """Wait for the device and the other ranks. Stop on a signal, or on divergence."""
+        shares, self._unread_losses = torch.stack(self._unread_losses), []
+        for loss in self.run.ranks.poll(shares):
+            if not math.isfinite(loss):
+                where = f"task {self.state.task + 1}, {self._label()}"
+                raise not_finite(f"The loss became {loss} in {where}")
+            self._epoch_losses.append(loss)
 
     def _label(self) -> str:
         return f"stage {self.stage.name}, epoch {self.state.epoch + 1}/{self.epochs}"
-
-
-def not_finite(what: str) -> RunError:
-    """Word a divergence that all ranks have seen."""
-    error = RunError(
-        f"{what}. The last good checkpoint is intact. A lower learning rate or "
-        "--trainer.precision 32-true may help, in a new run folder."
-    )
-    error.on_all_ranks = True
-    return error

@@ -1,80 +1,48 @@
-"""The stream trainer: launches the ranks, prepares a run, and lends it Lightning's fit."""
+"""The stream trainer: its settings, and the outline of `fit` and `test`."""
 
-import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import Precision
-from lightning.pytorch.profilers import PassThroughProfiler, Profiler
+from lightning.pytorch.profilers import Profiler
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
-from cl_lightning.backbone.execution import Execution
-from cl_lightning.backbone.linear import tensor_float_32
-from cl_lightning.core.configured import describe
-from cl_lightning.core.errors import StaleRun, UserError
+from cl_lightning.backbone.linear import convolutions_in_tf32
+from cl_lightning.core.errors import UserError
 from cl_lightning.core.seeding import run_seed
 from cl_lightning.core.store import DEFAULT_MEGABYTES
-from cl_lightning.core.task import Batch
-from cl_lightning.core.tracking import Track
 from cl_lightning.data.datamodule import TaskStreamDataModule
-from cl_lightning.data.loading import ImageLoader, RankInfo, SampledLoader
 from cl_lightning.data.pipeline import ImagePipeline
-from cl_lightning.data.sources.layout_checks import refuse_run_among_images
 from cl_lightning.data.streams.building import build_stream
-from cl_lightning.data.streams.cutting import TaskSplit, samples_of
-from cl_lightning.data.streams.stream import TaskStream
+from cl_lightning.data.streams.cutting import TaskSplit
 from cl_lightning.methods.bases.method import Method
-from cl_lightning.metrics.accuracy import AccuracyMatrix
 from cl_lightning.readouts.base import Readout
-from cl_lightning.runs.checkpoint import Checkpoint
-from cl_lightning.runs.config import run_config
-from cl_lightning.runs.folder import RESULTS, KeptCheckpoints, RunFolder
+from cl_lightning.runs.folder import RESULTS, KeptCheckpoints
 from cl_lightning.runs.results import read_results
-from cl_lightning.runs.run import checkpoint_path
-from cl_lightning.runs.staleness import StoredInputs, check_current
-from cl_lightning.runs.user_code import code_hashes
-from cl_lightning.trainer import internals
-from cl_lightning.trainer.decoded_sets import DecodedSets
+from cl_lightning.trainer import fitting, internals
 from cl_lightning.trainer.launch import cluster
-from cl_lightning.trainer.launch.ranks import Ranks
-from cl_lightning.trainer.launch.signals import StopRequest
 from cl_lightning.trainer.options import Options
-from cl_lightning.trainer.passes import Passes, evaluating
-from cl_lightning.trainer.precision import (
-    FLOAT32,
-    FrozenPrecision,
-    PrecisionRequest,
-    plugin_for,
-    resolve_frozen_precision,
-)
-from cl_lightning.trainer.preparation import Preparation, fit_to_data
+from cl_lightning.trainer.passes import Passes
+from cl_lightning.trainer.precision import FrozenPrecision, PrecisionRequest
+from cl_lightning.trainer.preparation import fit_to_data
+from cl_lightning.trainer.process import Process, launched
 from cl_lightning.trainer.readout_collection import ReadoutCollection
 from cl_lightning.trainer.recorder import Recorder
 from cl_lightning.trainer.refusals import refuse_options, refuse_setup
-from cl_lightning.trainer.stage_driver import StageDriver
-from cl_lightning.trainer.stream_run import StreamRun
-from cl_lightning.trainer.tracking.announcement import announce
-from cl_lightning.trainer.tracking.hardware import report_store
-from cl_lightning.trainer.tracking.progress import ProgressDisplay
+from cl_lightning.trainer.run_settings import NEW_RUN, FitArguments, RunSettings
+from cl_lightning.trainer.saving import Saver
+from cl_lightning.trainer.task_loop import TaskLoop
+from cl_lightning.trainer.testing import score_splits
 from cl_lightning.trainer.tracking.quiet import quiet_lightning
-from cl_lightning.trainer.tracking.wandb_run import sweep_trial
 from cl_lightning.trainer.user_callbacks import UserCallbacks
-
-log = logging.getLogger(__name__)
-
-Images = TypeVar("Images")
-Result = TypeVar("Result")
 
 
 class StreamTrainer(Trainer):
@@ -184,11 +152,15 @@ class StreamTrainer(Trainer):
                 **kwargs,
             )
         refuse_setup(self)
-        given = kwargs.get("precision") is not None or type(self.precision_plugin) is not Precision
-        self._requested_precision = PrecisionRequest(
-            self.precision if given else None, tf32, prefer_bf16
+        precision = kwargs.get("precision")
+        is_given = precision is not None or type(self.precision_plugin) is not Precision
+        self._settings = RunSettings(
+            trainer=self,
+            options=self._options,
+            readouts=self._readouts,
+            precision=PrecisionRequest(self.precision if is_given else None, tf32, prefer_bf16),
+            asks_float16=str(precision) in ("16", "16-mixed"),
         )
-        self._asks_float16 = str(kwargs.get("precision")) in ("16", "16-mixed")
         internals.keep_signal_handlers(self)
         if isinstance(self.strategy, DDPStrategy):
             internals.tune_ddp(self.strategy)
@@ -231,16 +203,42 @@ class StreamTrainer(Trainer):
                 SLURM has requeued resumes.
             accept_changed_code: Go on with a run although your own modules have been edited.
         """
-        name = experiment or type(model).__name__.lower()
-        parent = None if start_from is None else Path(start_from).expanduser().absolute()
-        overwrite = overwrite and not int(os.environ.get("SLURM_RESTART_COUNT") or 0)
-        own = name, trainer_config or {}, parent, overwrite, accept_changed_code
-
-        def list_images(track: Track) -> TaskStream:
-            return build_stream(datamodule.settings, run_seed(), track=track)
-
-        work = partial(self._fit_stream, model, datamodule, *own)
-        return self._launch(model, datamodule, list_images, work)
+        self._check(model, datamodule)
+        is_requeued = int(os.environ.get("SLURM_RESTART_COUNT") or 0) > 0
+        arguments = FitArguments(
+            method=model,
+            data=datamodule,
+            experiment=experiment or type(model).__name__.lower(),
+            trainer_config=trainer_config or {},
+            parent=None if start_from is None else Path(start_from).expanduser().absolute(),
+            overwrite=overwrite and not is_requeued,
+            accept_changed_code=accept_changed_code,
+        )
+        with launched(self, model, self._show_progress) as process:
+            ranks, settings, track = process.ranks, self._settings, process.display.track
+            stream = ranks.local(
+                partial(build_stream, datamodule.settings, run_seed(), track=track)
+            )
+            process.defer_signals()
+            passes = self._passes(model, datamodule.pipeline, process)
+            folder = self._run_folder(arguments.experiment, process)
+            recorder = Recorder(folder, self._wanted_loggers, process.exits)
+            callbacks = UserCallbacks(self, model, ranks, self._latest_metrics, recorder.log)
+            with cluster.requeueing(self, ranks):
+                checkpoint = fitting.find_checkpoint(settings, arguments, stream, ranks, recorder)
+                run = fitting.prepare_run(
+                    settings, arguments, stream, passes, recorder, callbacks, checkpoint
+                )
+                saver = Saver(run)
+                if checkpoint and run.state.finished:
+                    fitting.repair_finished_run(run, saver, arguments, checkpoint)
+                else:
+                    with convolutions_in_tf32(passes.execution.tf32):
+                        fitting.start_run(run, saver, settings, arguments, resumed=bool(checkpoint))
+                        with callbacks.fitting(checkpoint):
+                            TaskLoop(run, saver).walk()
+                    fitting.finish_run(run)
+                return ranks.first(partial(read_results, folder / RESULTS))
 
     def test(  # type: ignore[override]
         self, model: Method, datamodule: TaskStreamDataModule
@@ -248,22 +246,27 @@ class StreamTrainer(Trainer):
         """Evaluate a trained method on the stream that it learned. Nothing is written."""
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
+        self._check(model, datamodule)
+        with launched(self, model, self._show_progress) as process:
 
-        def list_images(track: Track) -> list[TaskSplit]:
-            fit_to_data(model, datamodule.pipeline)
-            return datamodule.scored_splits(model.image_record, track)
+            def list_images() -> list[TaskSplit]:
+                fit_to_data(model, datamodule.pipeline)
+                return datamodule.scored_splits(model.image_record, process.display.track)
 
-        work = partial(self._test_stream, model, datamodule)
-        return self._launch(model, datamodule, list_images, work)
+            splits = process.ranks.local(list_images)
+            process.defer_signals()
+            passes = self._passes(model, datamodule.pipeline, process)
+            model.trainer = self
+            callbacks = UserCallbacks(self, model, process.ranks, self._latest_metrics)
+            with (
+                cluster.requeueing(self, process.ranks),
+                convolutions_in_tf32(passes.execution.tf32),
+            ):
+                scores = score_splits(model, self._readouts, splits, passes, callbacks)
+        return {"evaluation_split": datamodule.settings.evaluation_split, **scores}
 
-    def _launch(
-        self,
-        model: Method,
-        data: TaskStreamDataModule,
-        list_images: Callable[[Track], Images],
-        work: Callable[[Images, Passes, ExitStack], Result],
-    ) -> Result:
-        """Start the ranks, list the images on each, and do `work` with them."""
+    def _check(self, model: Method, data: TaskStreamDataModule) -> None:
+        """Refuse what does not fit together, before any rank is started."""
         if not isinstance(data, TaskStreamDataModule):
             raise UserError(
                 f"StreamTrainer takes a TaskStreamDataModule, not a {type(data).__name__}. Give "
@@ -271,315 +274,28 @@ class StreamTrainer(Trainer):
             )
         model.check(data.settings.scenario)
         self._options.check(model)
-        cluster.check_allocation(self)
 
-        def on_each_rank() -> Result:
-            with cluster.naming_lost_processes(), ExitStack() as exits:
-                stop = StopRequest()
-                self.strategy.connect(model)
-                self.strategy.setup_environment()
-                rank_info = RankInfo(self.global_rank, self.world_size)
-                ranks = Ranks(rank_info, self.strategy.root_device, stop)
-                exits.callback(ranks.close)
-                display = ProgressDisplay(self._show_progress and ranks.is_first)
-                exits.enter_context(display.shown())
-                images = ranks.local(partial(list_images, display.track))
-                exits.enter_context(stop.listening())
-                passes = self._passes(model, data.pipeline, ranks, display, exits)
-                with cluster.requeueing(self, ranks):
-                    return work(images, passes, exits)
-
-        with quiet_lightning():
-            launcher = self.strategy.launcher
-            return launcher.launch(on_each_rank, trainer=self) if launcher else on_each_rank()
-
-    def _passes(
-        self,
-        model: Method,
-        pipeline: ImagePipeline,
-        ranks: Ranks,
-        display: ProgressDisplay,
-        exits: ExitStack,
-    ) -> Passes:
+    def _passes(self, model: Method, pipeline: ImagePipeline, process: Process) -> Passes:
+        """Give the backbone this trainer's precision and cache, until the process exits."""
         execution = self._options.execution(lambda: self.precision_plugin.forward_context())
-        exits.enter_context(execution.running(model.backbone))
-        self._set_precision(execution, began_with={})
-        most = self._options.fast_dev_run or None
-        pipeline = pipeline.resolve_decoding(model.reduced_decoding)
-        return Passes(model.backbone, pipeline, ranks, display, execution, most)
-
-    def _set_precision(self, execution: Execution, began_with: Mapping[str, Any]) -> None:
-        device = self.strategy.root_device
-        precision, execution.tf32 = self._requested_precision.resolve(device, began_with)
-        frozen = self._options.frozen_precision
-        execution.frozen_precision = resolve_frozen_precision(frozen, device, began_with)
-        if precision != self.precision:
-            self.strategy.precision_plugin = plugin_for(precision, device)
-
-    def _fit_stream(
-        self,
-        model: Method,
-        data: TaskStreamDataModule,
-        experiment: str,
-        trainer_config: Mapping[str, Any],
-        parent: Path | None,
-        overwrite: bool,
-        accept_changed_code: bool,
-        stream: TaskStream,
-        passes: Passes,
-        exits: ExitStack,
-    ) -> dict[str, Any]:
-        passes = replace(passes, decoded=DecodedSets(self._options.half_of_the_cache))
-        ranks, readouts = passes.ranks, self._readouts
-        folder = (self._folder or _default_folder(experiment)).absolute()
-        if passes.max_batches:
-            folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
-        ranks.first(partial(refuse_run_among_images, folder, samples_of(stream.tasks)))
-        recorder = Recorder(folder, self._wanted_loggers, exits)
-        if parent:
-            ranks.first(partial(_refuse_own_parent, recorder.home, parent))
-
-        def check(found: Checkpoint) -> None:
-            stored = StoredInputs.of_checkpoint(found)
-            self._check_current(stored, folder, model, data, stream, parent, accept_changed_code)
-
-        checkpoint = _checkpoint_to_resume(recorder, ranks, check, overwrite)
-        began_with = checkpoint["config"] if checkpoint else {"trainer": {}, "data": {}}
-        self._set_precision(passes.execution, began_with["trainer"])
-        pipeline = data.pipeline.resolve_augmentation(ranks.device, began_with["data"])
-        own = self._own_settings(passes.execution.tf32, passes.execution.frozen_precision)
-        config = run_config(self, model, _arguments_in_use(data, pipeline), own)
-
-        max_tasks = 2 if passes.max_batches else None
-        start = Preparation(model, readouts, stream, pipeline, ranks, config, max_tasks)
-        if checkpoint:
-            state = start.resume(checkpoint, self)
-        else:
-            state = start.start_from(parent) if parent else start.start_afresh()
-        if self._options.keep_checkpoints is not None:
-            state.keep_from_now_on(self._options.keep_checkpoints)
-        code_before = state.code
-        state.code = ranks.first(partial(self._code_hashes, model, data, config))
-        passes = replace(passes, data=pipeline.resolve_decoding(model.reduced_decoding))
-        stream, splits, earlier_splits, partial_splits = start.splits(
-            state, self._options.validates
+        process.exits.enter_context(execution.running(model.backbone))
+        self._settings.set_precision(execution, NEW_RUN)
+        passes = Passes(
+            backbone=model.backbone,
+            pipeline=pipeline.resolve_decoding(model.reduced_decoding),
+            ranks=process.ranks,
+            display=process.display,
+            execution=execution,
+            max_batches=self._options.fast_dev_run or None,
         )
-        internals.set_global_step(self, state.global_step)
-        model.to(ranks.device).set_stage(None)
-        model.trainer = self
-        readouts.to(ranks.device)
-        callbacks = UserCallbacks(self, model, ranks, self._latest_metrics, recorder.log)
-        if checkpoint:
-            callbacks.restore(checkpoint)
-        run = StreamRun(
-            trainer=self,
-            method=model,
-            readouts=readouts,
-            stream=stream,
-            splits=splits,
-            earlier_splits=earlier_splits,
-            partial_splits=partial_splits,
-            state=state,
-            config=config,
-            experiment=experiment,
-            passes=passes,
-            recorder=recorder,
-            callbacks=callbacks,
-            fit=partial(self._fit_stage, model),
-            options=self._options,
-            optimizer_state=checkpoint["training_state"]["optimizer"] if checkpoint else None,
-        )
-        if state.finished and checkpoint:
-            log.info("%s is finished already.", folder)
-            if accept_changed_code and state.code != code_before:
-                run.saver.save()
-            ranks.first(partial(run.publish_again, checkpoint))
-            ranks.first(recorder.finish)
-            return ranks.first(partial(read_results, folder / RESULTS))
-        state.experiment, state.uses_wandb = experiment, recorder.uses_wandb
-        if splits:
-            announce(run, folder, resumed=checkpoint is not None)
-        else:
-            root = stream.settings.root
-            log.warning("%s holds no new image, so %s gets the model as it is.", root, folder)
-            run.measure_as_it_is()
-        if not checkpoint:
-            ranks.first(recorder.begin)
-            run.saver.save()
-        if not (isinstance(self.profiler, PassThroughProfiler) or self.profiler.filename):
-            # Lightning would log each stage's report as a note, and those are not shown.
-            self.profiler.dirpath, self.profiler.filename = folder, "profile"
-        full: dict[str, Any] = {
-            "experiment": experiment,
-            **({"start_from": str(parent)} if parent else {}),
-            **config,
-            "trainer": config["trainer"] | _without_frozen_precision(trainer_config) | own,
-        }
-        if not state.uses_wandb:
-            full["trainer"].setdefault("logger", False)
-        ranks.first(partial(recorder.start, state, full, experiment))
-        self.loggers = recorder.loggers
-        if self._options.compile is None and not passes.max_batches:
-            steps = run.images_left() // pipeline.batch_size
-            passes.execution.compiler.start_if_it_pays(model.backbone, steps)
-        with callbacks.fitting(checkpoint):
-            run.walk()
-        report_store(passes.execution.cache)
-        ranks.first(recorder.finish)
-        if self._options.wandb_artifact:
-            recorder.upload_checkpoint()
-        return ranks.first(partial(read_results, folder / RESULTS))
+        process.exits.callback(passes.idle_loader.close)
+        return passes
 
-    def _own_settings(self, tf32: bool, frozen_precision: FrozenPrecision | None) -> dict[str, Any]:
-        """Return those of this class's settings that are in use and decide the results."""
-        in_use = {"tf32": tf32, "readouts": describe(self._readouts)}
-        own = {name: value for name, value in in_use.items() if value}
-        return own | self._options.shortcuts(frozen_precision)
-
-    def _code_hashes(
-        self, model: Method, data: TaskStreamDataModule, config: Mapping[str, Any]
-    ) -> dict[str, str]:
-        return code_hashes(
-            config, [*model.modules(), *self._readouts.values(), data.settings.source]
-        )
-
-    def _check_current(
-        self,
-        stored: StoredInputs,
-        folder: Path,
-        model: Method,
-        data: TaskStreamDataModule,
-        stream: TaskStream | None,
-        parent: Path | None,
-        accept_changed_code: bool,
-    ) -> None:
-        """Raise `StaleRun` unless `fit` would give a stored run. Nothing is changed.
-
-        What the command leaves to the device counts as the run had it, so any machine can ask.
-        """
-        began_with = stored.settings or {"trainer": {}, "data": {}}
-        device = self.strategy.root_device
-        pipeline = data.pipeline.resolve_augmentation(device, began_with["data"])
-        precision, tf32 = self._requested_precision.resolve(device, began_with["trainer"])
-        if self._asks_float16 and began_with["trainer"].get("precision") == "16-mixed":
-            precision = "16-mixed"  # On a CPU, Lightning has turned it into bf16-mixed.
-        frozen_precision = self._options.frozen_precision
-        if frozen_precision == "auto":
-            frozen_precision = began_with["trainer"].get("frozen_precision")
-        own = {"precision": precision} | self._own_settings(tf32, frozen_precision)
-        config = run_config(self, model, _arguments_in_use(data, pipeline), own)
-        check_current(
-            stored,
-            folder,
-            config=config,
-            method=model,
-            stream=stream,
-            code={} if accept_changed_code else self._code_hashes(model, data, config),
-            parent=parent,
-        )
-
-    def _fit_stage(
-        self, model: Method, loader: Iterable[Batch], epochs: int, driver: StageDriver
-    ) -> None:
-        own, accumulation = self.callbacks, self.accumulate_grad_batches
-        if model.stage and (recipe := model.stage.recipe) and recipe.accumulate_grad_batches:
-            self.accumulate_grad_batches = recipe.accumulate_grad_batches
-        elif isinstance(loader, SampledLoader):
-            # Accumulation is there to fit images into memory. A drawn batch is a whole step.
-            self.accumulate_grad_batches = 1
-        # The user's callbacks see an epoch's metrics, and its checkpoint sees their state.
-        measuring = LambdaCallback(on_train_epoch_end=driver.measure_epoch)
-        self.callbacks = [*model.boundary_callbacks, measuring, *own, driver]
-        self.fit_loop.max_epochs = self.current_epoch + epochs
-        try:
-            # Autocast's backward pass has no float32 products that TF32 would speed up.
-            with tensor_float_32(model.backbone.execution.tf32 and self.precision == FLOAT32):
-                super().fit(model, train_dataloaders=loader)
-        finally:
-            self.callbacks, self.accumulate_grad_batches = own, accumulation
-            if isinstance(loader, ImageLoader):
-                loader.close()
-        # Lightning leaves the model on the CPU.
-        model.to(self.strategy.root_device)
-
-    def _test_stream(
-        self,
-        model: Method,
-        data: TaskStreamDataModule,
-        splits: list[TaskSplit],
-        passes: Passes,
-        exits: ExitStack,
-    ) -> dict[str, Any]:
-        passes.ranks.each(partial(self._readouts.check, model))
-        self._readouts.to(passes.ranks.device)
-        model.to(passes.ranks.device).trainer = self
-        tasks = [split.task for split in splits]
-        callbacks = UserCallbacks(self, model, passes.ranks, self._latest_metrics)
-        with evaluating(model), callbacks.running("test"):
-            counts = passes.evaluate(model, splits, self._readouts, callbacks=callbacks).counts
-            own, *others = (AccuracyMatrix([row], tasks) for row in counts.values())
-            names = [f"accuracy/{name}" for name in own.sets]
-            callbacks.show(dict(zip(names, own.rows[0], strict=True)))
-            callbacks.show({"stream/final_average_accuracy": own.final_average_accuracy})
-
-        def figures(matrix: AccuracyMatrix) -> dict[str, Any]:
-            return {
-                "accuracies": matrix.rows[0],
-                "final_average_accuracy": matrix.final_average_accuracy,
-                "pooled_accuracy": matrix.pooled_accuracy,
-            }
-
-        return {
-            "evaluation_split": data.settings.evaluation_split,
-            "evaluation_sets": own.sets,
-            "evaluation_sizes": own.sizes,
-            **figures(own),
-            "readouts": dict(zip(self._readouts, map(figures, others), strict=True)),
-        }
-
-
-def _arguments_in_use(data: TaskStreamDataModule, pipeline: ImagePipeline) -> dict[str, Any]:
-    """A run stores where it augments, as the two places draw different changes."""
-    return data.recorded_arguments | {"augment_on_device": pipeline.augment_on_device}
-
-
-def _refuse_own_parent(folder: RunFolder, parent: Path) -> None:
-    if folder.holds(checkpoint_path(parent)):
-        raise UserError(
-            f"{folder.path} holds the run to extend, which stays as it is. Give another "
-            "--trainer.default_root_dir."
-        )
-
-
-def _checkpoint_to_resume(
-    recorder: Recorder, ranks: Ranks, check: Callable[[Checkpoint], None], overwrite: bool
-) -> Checkpoint | None:
-    """Lock the folder, and return the checkpoint that passes `check`, or None for a new run."""
-    replacement = ranks.first(recorder.open)
-    if replacement is not None:
-        with suppress(StaleRun):  # It was begun by another command.
-            ranks.each(partial(check, replacement))
-            ranks.first(recorder.resume_replacement)
-            return replacement
-    checkpoint = None if overwrite else ranks.first(recorder.last_checkpoint)
-    if checkpoint is not None:
-        ranks.each(partial(check, checkpoint))
-    return checkpoint
-
-
-def _default_folder(experiment: str) -> Path:
-    name = Path("-".join(filter(None, [experiment, f"seed{run_seed()}", sweep_trial()])))
-    if name.is_absolute() or ".." in name.parts or "\0" in experiment:
-        raise UserError(
-            f"experiment is {experiment!r}, which names no folder inside runs/. Give a plain name, "
-            "or choose the folder with --trainer.default_root_dir."
-        )
-    return "runs" / name
-
-
-def _without_frozen_precision(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`config.yaml` names the frozen precision that "auto" came to, if it came to any."""
-    return {name: x for name, x in settings.items() if name != "frozen_precision"}
+    def _run_folder(self, experiment: str, process: Process) -> Path:
+        folder = self._folder or fitting.default_folder(experiment)
+        if self._options.fast_dev_run:
+            return Path(process.exits.enter_context(tempfile.TemporaryDirectory()))
+        return folder.absolute()
 
 
 def _loggers(logger: bool | Logger | list[Logger]) -> list[Logger] | None:

@@ -1,4 +1,9 @@
-"""Gives `trainer.callbacks` the hooks of the work that does not run inside Lightning's fit."""
+"""Gives `trainer.callbacks` the hooks of the work that does not run inside Lightning's fit.
+
+Validation and evaluation do not use Lightning's loops. Those refuse a rank without a batch, and
+would show callbacks the filler rows that avoid one. `Trainer.test` also breaks a fit that it is
+called from, as the stability gap would need, and moves the model to the CPU after each call.
+"""
 
 import io
 from collections import Counter

@@ -56,11 +56,11 @@ def validate(
     return metrics
 
 
-def has_stalled(recipe: Recipe, figures: Mapping[str, float], state: RunState) -> bool:
+def has_stalled(recipe: Recipe, scores: Mapping[str, float], state: RunState) -> bool:
     """Note a validation in the run's state, and tell whether the patience has run out."""
     if not recipe.patience:
         return False
-    score = figures[recipe.monitor] * (-1 if recipe.monitor == "val_loss" else 1)
+    score = -scores["val_loss"] if recipe.monitor == "val_loss" else scores[recipe.monitor]
     if state.best is None or score > state.best + recipe.min_delta:
         state.best, state.waited = score, 0
     else:

@@ -15,13 +15,27 @@ from tests.helpers import assert_same_run
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
 
 
-def test_workers_start_once_for_a_stage_and_once_for_all_evaluation_sets(cli, config, monkeypatch):
+@pytest.fixture
+def starts(monkeypatch):
     starts, start = [], dataloader._MultiProcessingDataLoaderIter.__init__
     monkeypatch.setattr(
         dataloader._MultiProcessingDataLoaderIter,
         "__init__",
         lambda *arguments: starts.append(1) or start(*arguments),
     )
+    return starts
+
+
+def test_the_passes_after_a_stage_share_their_workers(cli, config, starts):
+    fit = ["fit", "--config", config, "--model.epochs=1", "--config=overlays/readouts"]
+    cli(*fit, "--data.num_workers=1", "--data.num_tasks=2").ok()
+    # Before the stage, the stage, after it, and the evaluation.
+    assert len(starts) <= 2 * 4
+    cli(*fit, "--data.num_tasks=2", "--trainer.default_root_dir=without").ok()
+    assert_same_run("run", "without")
+
+
+def test_workers_start_once_for_a_stage_and_once_for_all_evaluation_sets(cli, config, starts):
     fit = ["fit", "--config", config, "--model=VPT", "--model.epochs=3", "--data.num_tasks=3"]
     fit += ["--trainer.novelty=false", "--data.augmentation.flip=0.5"]
     before = set(multiprocessing.active_children())

@@ -74,7 +74,7 @@ def test_days_on_a_cpu_are_announced_before_any_work(config, monkeypatch, cli, m
     def stop(run):
         raise cl.RunError("stopped")
 
-    monkeypatch.setattr("cl_lightning.trainer.stream_run.StreamRun.walk", stop)
+    monkeypatch.setattr("cl_lightning.trainer.task_loop.TaskLoop.walk", stop)
     fit = ["fit", "--config", config, *flags_of(method, epochs=1000)]
     assert "days on a CPU" not in cli(*fit).err
     monkeypatch.setattr(hardware, "_seconds_per_image", lambda _: 36)
@@ -110,6 +110,19 @@ def a100(monkeypatch):
         monkeypatch.setattr(PrecisionRequest, "resolve", lambda x, _, old: resolve(x, GPU, old))
 
     return switch
+
+
+def test_without_tf32_convolutions_use_none_either(cli, config, monkeypatch):
+    seen, run_blocks = set(), vit_module.run_blocks
+
+    def noting(*arguments):
+        seen.add(torch.backends.cudnn.allow_tf32)
+        return run_blocks(*arguments)
+
+    monkeypatch.setattr(vit_module, "run_blocks", noting)
+    cli("fit", "--config", config, "--model=NME", "--trainer.precision=32-true").ok()
+    assert seen == {False}
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_the_choice_is_recorded_and_statistics_stay_in_float32(cli, config, a100, monkeypatch):

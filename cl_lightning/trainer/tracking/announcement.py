@@ -21,7 +21,7 @@ _TASKS_SHOWN = 20
 
 def announce(run: StreamRun, folder: Path, resumed: bool) -> None:
     """Say what is about to be learned, on what, and where it goes."""
-    method, data = run.method, run.passes.data
+    method, data = run.method, run.passes.pipeline
     tf32, frozen = run.passes.execution.tf32, run.passes.execution.frozen_precision
     logger.info("%s", hardware.describe_hardware(run.trainer, tf32, frozen))
     announce_stream(method, run.stream.settings, run.splits)

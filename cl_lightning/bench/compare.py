@@ -1,4 +1,4 @@
-"""Times the contenders in turns, and works out the ratios."""
+"""Times the cases in turns, and works out the ratios."""
 
 import logging
 import multiprocessing
@@ -15,15 +15,15 @@ from typing import Any
 import torch
 
 from cl_lightning.backbone.linear import uses_onednn
-from cl_lightning.bench import contenders, flagship, frozen
-from cl_lightning.bench.contenders import Contender
+from cl_lightning.bench import cases, flagship, frozen, loader
+from cl_lightning.bench.cases import BenchmarkCase
 from cl_lightning.bench.workload import SIZES, Workload, write_images
 from cl_lightning.core.processor import device_name
 from cl_lightning.trainer.precision import has_native_bfloat16, resolve_frozen_precision
 
 logger = logging.getLogger(__name__)
 
-#: Each speed-up's part, the rival and our contender in it, and the figure that is compared.
+#: Each speed-up's part, the rival and our case in it, and the figure that is compared.
 _RATIOS = {
     "exact_step": ("step", "baseline", "exact", "median"),
     "exact_run": ("run", "baseline", "exact", "median"),
@@ -32,6 +32,7 @@ _RATIOS = {
     "study": ("study", "baseline", "exact", "total"),
     "fast_study": ("study", "baseline", "fast", "total"),
     "flagship": ("flagship", "bare", "exact", "median"),
+    "host": ("host", "bare", "exact", "median"),
 }
 
 
@@ -47,27 +48,37 @@ def benchmark(
     sizes, gpu = SIZES[size], device.type == "cuda"
     if not onednn:  # A CPU's bfloat16 and int8 are oneDNN's too.
         fast = {**fast, "prefer_bf16": False, "frozen_precision": None}
-    baseline, exact = Contender("baseline", device, None), Contender("exact", device, {}, onednn)
-    field = [baseline, exact, Contender("fast", device, dict(fast), onednn)]
-    timings = {}
+    baseline, exact = (
+        BenchmarkCase("baseline", device, None),
+        BenchmarkCase("exact", device, {}, onednn),
+    )
+    rivals = [baseline, exact, BenchmarkCase("fast", device, dict(fast), onednn)]
+    timings, details = {}, {}
     # The first two steps or passes compile and fill caches.
     if "step" in parts:
-        work = partial(contenders.time_step, workload=sizes.step)
-        timings["step"] = _in_turns(field[:2], work, 2, 2 * repeats + 1)
+        work = partial(cases.time_step, workload=sizes.step)
+        timings["step"] = _in_turns(rivals[:2], work, 2, 2 * repeats + 1)
         for name, figures in timings["step"].items():
-            flop = contenders.step_flop(sizes.step, whole_last_block=name == "baseline")
+            flop = cases.step_flop(sizes.step, whole_last_block=name == "baseline")
             figures["matmul_share"] = flop / figures["median"] / figures["matmul_rate"]
     if "run" in parts:
-        with _on_images(contenders.time_run, sizes.run) as work:
-            timings["run"] = _in_turns(field, work, int(gpu), repeats)
+        with _on_images(cases.time_run, sizes.run) as work:
+            timings["run"] = _in_turns(rivals, work, int(gpu), repeats)
     if "forward" in parts:
         work = partial(frozen.time_forward, workload=sizes.step)
-        timings["forward"] = _in_turns(field[::2], work, 2, 2 * repeats + 1)
+        timings["forward"] = _in_turns(rivals[::2], work, 2, 2 * repeats + 1)
     if "study" in parts:
         with _on_images(frozen.time_study, sizes.study) as work:
-            timings["study"] = _in_turns(field, work, 0, len(frozen.STUDY))
+            timings["study"] = _in_turns(rivals, work, 0, len(frozen.STUDY))
     if "flagship" in parts:
         timings["flagship"] = _time_flagship(exact, sizes.flagship, repeats)
+        with _on_images(flagship.time_step, sizes.host) as work:
+            timings["host"] = _in_turns(
+                [replace(exact, name="bare"), exact], work, 0, 2 * repeats + 1
+            )
+        details["loader"] = loader.time_loaders(repeats)
+        with _on_images(flagship.time_run, sizes.flagship) as whole_run:
+            details["flagship_run"] = whole_run(exact)
     return {
         "device": device_name(device),
         "threads": torch.get_num_threads(),
@@ -75,8 +86,9 @@ def benchmark(
         "onednn": onednn and device.type == "cpu" and uses_onednn(),
         "fast_in_bf16": bool(fast.get("prefer_bf16")) and has_native_bfloat16(device),
         "frozen_precision": resolve_frozen_precision(fast.get("frozen_precision"), device, {}),
-        "workloads": {name: asdict(x) for name, x in sizes._asdict().items()},
+        "workloads": {name: asdict(workload) for name, workload in sizes._asdict().items()},
         **timings,
+        **details,
         "speedup": {
             name: timings[part][rival][figure] / timings[part][ours][figure]
             for name, (part, rival, ours, figure) in _RATIOS.items()
@@ -85,7 +97,9 @@ def benchmark(
     }
 
 
-def _time_flagship(ours: Contender, workload: Workload, repeats: int) -> dict[str, dict[str, Any]]:
+def _time_flagship(
+    ours: BenchmarkCase, workload: Workload, repeats: int
+) -> dict[str, dict[str, Any]]:
     with _on_images(flagship.time_step, workload) as work:
         timings = _in_turns([replace(ours, name="bare"), ours], work, 0, repeats)
     for name, figures in timings.items():
@@ -96,34 +110,34 @@ def _time_flagship(ours: Contender, workload: Workload, repeats: int) -> dict[st
 
 
 @contextmanager
-def _on_images(work: Callable[..., float], workload: Workload) -> Iterator[partial[float]]:
+def _on_images(work: Callable[..., Any], workload: Workload) -> Iterator[partial[Any]]:
     with tempfile.TemporaryDirectory() as folder:
         write_images(root := Path(folder, "images"), workload)
         yield partial(work, workload=workload, root=root)
 
 
 def _in_turns(
-    field: list[Contender], work: Callable[..., float], warmups: int, repeats: int
+    rivals: list[BenchmarkCase], work: Callable[..., float], warmups: int, repeats: int
 ) -> dict[str, dict[str, Any]]:
     """Let each do `work` once a round, so that a busy spell of the machine slows all alike."""
-    seconds: dict[str, list[float]] = {x.name: [] for x in field}
+    seconds: dict[str, list[float]] = {case.name: [] for case in rivals}
     with ExitStack() as exits:
         server = multiprocessing.get_context("forkserver")
         server.set_forkserver_preload([frozen.__name__])
-        pools = [exits.enter_context(ProcessPoolExecutor(1, server)) for _ in field]
+        pools = [exits.enter_context(ProcessPoolExecutor(1, server)) for _ in rivals]
         for turn in range(-warmups, repeats):
-            for contender, pool in zip(field, pools, strict=True):
-                taken = pool.submit(work, contender, turn).result()
+            for case, pool in zip(rivals, pools, strict=True):
+                taken = pool.submit(work, case, turn).result()
                 if turn >= 0:
-                    logger.info("%s, %d/%d: %.3g s", contender.name, turn + 1, repeats, taken)
-                    seconds[contender.name].append(taken)
+                    logger.info("%s, %d/%d: %.3g s", case.name, turn + 1, repeats, taken)
+                    seconds[case.name].append(taken)
         return {
-            contender.name: {
-                "seconds": seconds[contender.name],
-                "median": median(seconds[contender.name]),
-                "total": sum(seconds[contender.name]),
-                "peak_bytes": pool.submit(contenders.peak_bytes, contender.device).result(),
-                "matmul_rate": pool.submit(contenders.matmul_rate, contender).result(),
+            case.name: {
+                "seconds": seconds[case.name],
+                "median": median(seconds[case.name]),
+                "total": sum(seconds[case.name]),
+                "peak_bytes": pool.submit(cases.peak_bytes, case.device).result(),
+                "matmul_rate": pool.submit(cases.matmul_rate, case).result(),
             }
-            for contender, pool in zip(field, pools, strict=True)
+            for case, pool in zip(rivals, pools, strict=True)
         }

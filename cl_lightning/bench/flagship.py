@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from cl_lightning.bench.contenders import Contender, empty_model, time_fit, timed
+from cl_lightning.bench.cases import BenchmarkCase, empty_model, time_fit, timed
 from cl_lightning.bench.workload import CLASSES_PER_TASK, TASKS, Workload
 from cl_lightning.core import internals
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -24,6 +24,12 @@ from cl_lightning.methods.evoprompt.method import EvoPrompt
 HIDDEN_NODES, PROMPT_LENGTH, LR = 16, 5, 0.005
 AUGMENTATION = Augmentation(min_crop_area=0.08, flip=0.5, color_jitter=0.5, grayscale=0.2)
 CLASSES = TASKS * CLASSES_PER_TASK
+_STEP_NAMES = {
+    "start": "initialising the head",
+    "fit:train": "training",
+    "end": "attribution and fusion",
+    "evaluate": "evaluation",
+}
 
 
 class BareEvoPrompt(nn.Module):
@@ -31,8 +37,7 @@ class BareEvoPrompt(nn.Module):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
-        name, size = workload.architecture, workload.image_size
-        vit: Any = timm.create_model(name, img_size=size, num_classes=0)
+        vit = _timm_vit(workload)
         self.vit, width = vit.requires_grad_(False), vit.embed_dim
         self.memory = PromptMemory(len(vit.blocks), width, HIDDEN_NODES, PROMPT_LENGTH)
         self.head = nn.Linear(width, CLASSES)
@@ -46,14 +51,27 @@ class BareEvoPrompt(nn.Module):
         return self.head(self.vit.norm(tokens[:, 0]))
 
 
-def time_step(contender: Contender, turn: int, workload: Workload, root: Path) -> float:
+def time_step(case: BenchmarkCase, turn: int, workload: Workload, root: Path) -> float:
     """Return the seconds of a step, as the mean over a second epoch. The first warms up."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
     gc.collect()
     steps = CLASSES * workload.train_images // workload.batch_size
-    if contender.name == "bare":
-        return _time_bare_epoch(contender, workload, steps) / steps
-    return _time_our_epoch(contender, workload, root) / steps
+    if case.name == "bare":
+        return _time_bare_epoch(case, workload, steps) / steps
+    return _time_our_epoch(case, workload, root) / steps
+
+
+def time_run(case: BenchmarkCase, workload: Workload, root: Path) -> dict[str, float]:
+    """Return the seconds that a whole stream spends in each kind of step, and in anything else."""
+    method = EvoPrompt(_timm_vit(workload), epochs=workload.epochs)
+    with tempfile.TemporaryDirectory() as empty_store:
+        total, results = time_fit(
+            case, method, _data(case, workload, root, TASKS), Path(empty_store)
+        )
+    seconds = {
+        name: sum(task[step] for task in results["seconds"]) for step, name in _STEP_NAMES.items()
+    }
+    return seconds | {"other": total - sum(seconds.values())}
 
 
 def step_flop(workload: Workload, whole_last_block: bool) -> float:
@@ -77,18 +95,18 @@ def step_flop(workload: Workload, whole_last_block: bool) -> float:
     return workload.batch_size * of_one_image
 
 
-def _time_bare_epoch(contender: Contender, workload: Workload, steps: int) -> float:
+def _time_bare_epoch(case: BenchmarkCase, workload: Workload, steps: int) -> float:
     """The loop has one batch on the device already, so it pays for no loading or augmenting."""
-    device, size = contender.device, workload.image_size
+    device, size = case.device, workload.image_size
     model = BareEvoPrompt(workload).to(device)
-    parameters = [x for x in model.parameters() if x.requires_grad]
+    parameters = [tensor for tensor in model.parameters() if tensor.requires_grad]
     optimizer = torch.optim.Adam(parameters, lr=LR)
     images = torch.rand(workload.batch_size, 3, size, size, device=device)
     labels = torch.randint(CLASSES, (workload.batch_size,), device=device)
 
     def epoch() -> None:
         for _ in range(steps):
-            with torch.autocast(device.type, torch.bfloat16, enabled=contender.gpu):
+            with torch.autocast(device.type, torch.bfloat16, enabled=case.gpu):
                 loss = F.cross_entropy(model(images), labels)
             optimizer.zero_grad()
             loss.backward()
@@ -111,17 +129,30 @@ class _EpochTimer(Callback):
         self.seconds = time.perf_counter() - self.start
 
 
-def _time_our_epoch(contender: Contender, workload: Workload, root: Path) -> float:
-    data = TaskStreamDataModule(
+def _timm_vit(workload: Workload) -> Any:
+    width: dict[str, Any] = {"embed_dim": workload.width} if workload.width else {}
+    return timm.create_model(
+        workload.architecture, img_size=workload.image_size, num_classes=0, **width
+    )
+
+
+def _data(case: BenchmarkCase, workload: Workload, root: Path, tasks: int) -> TaskStreamDataModule:
+    return TaskStreamDataModule(
         root=root,
-        num_tasks=1,
+        num_tasks=tasks,
         image_size=workload.image_size,
         augmentation=AUGMENTATION,
         batch_size=workload.batch_size,
-        num_workers=4 if contender.gpu else 0,
+        # The path of a GPU on any device, so that a CPU shows what the host has to do for a step.
+        num_workers=4 if case.gpu else 1,
+        augment_on_device=True,
     )
+
+
+def _time_our_epoch(case: BenchmarkCase, workload: Workload, root: Path) -> float:
+    data = _data(case, workload, root, tasks=1)
     method = EvoPrompt(
-        f"{workload.architecture}:random",
+        _timm_vit(workload),
         hidden_nodes=HIDDEN_NODES,
         prompt_length=PROMPT_LENGTH,
         epochs=2,
@@ -130,5 +161,5 @@ def _time_our_epoch(contender: Contender, workload: Workload, root: Path) -> flo
     )
     timer = _EpochTimer()
     with tempfile.TemporaryDirectory() as empty_store:
-        time_fit(contender, method, data, Path(empty_store), [timer])
+        time_fit(case, method, data, Path(empty_store), [timer])
     return timer.seconds

@@ -16,7 +16,7 @@ from torchvision.datasets import ImageFolder
 
 from cl_lightning.backbone.execution import Execution
 from cl_lightning.backbone.loading.names import load_backbone
-from cl_lightning.bench.contenders import Contender, time_fit, timed
+from cl_lightning.bench.cases import BenchmarkCase, time_fit, timed
 from cl_lightning.bench.workload import Workload
 from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.data.datamodule import TaskStreamDataModule
@@ -39,59 +39,60 @@ _passes: dict[Workload, Callable[[Tensor], object]] = {}
 
 
 @torch.no_grad()
-def time_forward(contender: Contender, turn: int, workload: Workload) -> float:
+def time_forward(case: BenchmarkCase, turn: int, workload: Workload) -> float:
     """Return the seconds that one batch's features take. Nothing is kept between batches."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
     if workload not in _passes:
-        build = _timm_model if contender.trainer is None else _our_pass
-        _passes[workload] = build(contender, workload)
-    size, count = workload.image_size, 10 if contender.gpu else 1
-    images = torch.rand(workload.batch_size, 3, size, size, device=contender.device)
+        build = _timm_model if case.trainer is None else _our_pass
+        _passes[workload] = build(case, workload)
+    size, count = workload.image_size, 10 if case.gpu else 1
+    images = torch.rand(workload.batch_size, 3, size, size, device=case.device)
     return timed(images.device, lambda: [_passes[workload](images) for _ in range(count)]) / count
 
 
-def time_study(contender: Contender, turn: int, workload: Workload, root: Path) -> float:
-    """Return the seconds of one run of the study. A contender's runs share a store."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+def time_study(case: BenchmarkCase, turn: int, workload: Workload, root: Path) -> float:
+    """Return the seconds of one run of the study. A case's runs share a store."""
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
     gc.collect()
     make, seed = STUDY[turn]
     seed_everything(seed, verbose=False)
-    if contender.trainer is None:
-        model = _timm_model(contender, workload)
-        return timed(contender.device, lambda: _one_pass(model, contender, workload, root))
+    if case.trainer is None:
+        model = _timm_model(case, workload)
+        return timed(case.device, lambda: _one_pass(model, case, workload, root))
     data = TaskStreamDataModule(
         root=root,
         num_tasks=_STUDY_TASKS,
         image_size=workload.image_size,
         batch_size=workload.batch_size,
-        num_workers=4 if contender.gpu else 0,
+        num_workers=4 if case.gpu else 0,
     )
     method = make(f"{workload.architecture}:random")
-    return time_fit(contender, method, data, root.with_name(f"store-{contender.name}"))
+    seconds, _ = time_fit(case, method, data, root.with_name(f"store-{case.name}"))
+    return seconds
 
 
-def _timm_model(contender: Contender, workload: Workload) -> Callable[[Tensor], Tensor]:
+def _timm_model(case: BenchmarkCase, workload: Workload) -> Callable[[Tensor], Tensor]:
     model = timm.create_model(workload.architecture, img_size=workload.image_size, num_classes=0)
-    return model.to(contender.device).eval()
+    return model.to(case.device).eval()
 
 
 @torch.no_grad()
 def _one_pass(
-    model: Callable[[Tensor], Tensor], contender: Contender, workload: Workload, root: Path
+    model: Callable[[Tensor], Tensor], case: BenchmarkCase, workload: Workload, root: Path
 ) -> list[Tensor]:
     """Compute each image's feature once. The baseline is not charged for fitting a head."""
     resize = transforms.Resize(workload.image_size, transforms.InterpolationMode.BICUBIC)
-    prepare, workers = transforms.Compose([resize, transforms.ToTensor()]), 4 * contender.gpu
+    prepare, workers = transforms.Compose([resize, transforms.ToTensor()]), 4 * case.gpu
     sets = (ImageFolder(root / split, prepare) for split in ("train", "test"))
     loaders = (DataLoader(x, workload.batch_size, num_workers=workers) for x in sets)
-    return [model(x.to(contender.device)).cpu() for loader in loaders for x, _ in loader]
+    return [model(x.to(case.device)).cpu() for loader in loaders for x, _ in loader]
 
 
-def _our_pass(contender: Contender, workload: Workload) -> Callable[[Tensor], object]:
-    backbone = load_backbone(f"{workload.architecture}:random").to(contender.device)
+def _our_pass(case: BenchmarkCase, workload: Workload) -> Callable[[Tensor], object]:
+    backbone = load_backbone(f"{workload.architecture}:random").to(case.device)
     backbone.set_image_size(workload.image_size)
-    execution, requested = Execution(), contender.settings.get("frozen_precision")
-    execution.frozen_precision = resolve_frozen_precision(requested, contender.device, {})
+    execution, requested = Execution(), case.settings.get("frozen_precision")
+    execution.frozen_precision = resolve_frozen_precision(requested, case.device, {})
     backbone.execution = execution
     execution.begin_pass(backbone)
 

@@ -48,12 +48,12 @@ def print_test_results(results: Mapping[str, Any]) -> None:
 
 
 def print_benchmark(figures: Mapping[str, Any]) -> None:
-    """Print each contender's times and memory, and the speed-ups."""
+    """Print each case's times and memory, and the speed-ups."""
     library = ", oneDNN" if figures["onednn"] else ""
     narrow = f"; fast is in {x}" if (x := figures["frozen_precision"]) else ""
     print(f"{figures['device']}, {figures['threads']} thread(s){library}{narrow}")
     rows = [["", "median (s)", "least", "most", "peak (GB)", "of matmul rate"]]
-    for part in ("step", "run", "forward", "study", "flagship"):
+    for part in ("step", "run", "forward", "study", "flagship", "host"):
         for name, own in figures.get(part, {}).items():
             times = [f"{pick(own['seconds']):.3f}" for pick in (median, min, max)]
             share = f"{own['matmul_share']:.0%}" if "matmul_share" in own else "-"
@@ -62,6 +62,11 @@ def print_benchmark(figures: Mapping[str, Any]) -> None:
     print()
     for name, own in figures.get("flagship", {}).items():
         print(f"flagship, {name}: {own['images_per_second']:,.0f} images a second")
+    for name, seconds in figures.get("loader", {}).items():
+        print(f"loader, {name}: {1000 * seconds:.2f} ms of processor time for an image")
+    for name, seconds in figures.get("flagship_run", {}).items():
+        share = seconds / sum(figures["flagship_run"].values())
+        print(f"a whole run, {name}: {seconds:.1f} s, {share:.0%}")
     _print_table([[name, _number(ratio)] for name, ratio in figures["speedup"].items()])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from lightning_utilities.core.apply_func import apply_to_collection
@@ -26,6 +27,9 @@ from cl_lightning.data.images.device_augmentation import DeviceTransform, Drawn,
 from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import Transform, to_unit_range
 from cl_lightning.data.streams.cutting import Labelled
+
+#: From this size on, shared memory is the quicker way from a worker.
+_SHARED_MEMORY_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -224,6 +228,7 @@ class ImageLoader:
             sampler=self._sampler,
             num_workers=workers,
             persistent_workers=workers > 0,
+            collate_fn=_small_tensors_as_arrays,
             # Without its own generator, a loader draws from the global one.
             generator=torch.Generator(),
         )
@@ -244,7 +249,7 @@ class ImageLoader:
         for local in self.loader:
             if isinstance(local, CLLightningError):
                 raise local
-            yield local
+            yield apply_to_collection(local, np.ndarray, torch.from_numpy)
 
     def to_batch(self, local: LocalBatch, recurring: bool = False) -> Batch:
         """Finish a batch on the device. `recurring` images come again after later tasks."""
@@ -256,8 +261,7 @@ class ImageLoader:
         if sent.hashes or self.queries is not None:
             queries = None if self.queries is None else self.queries[sent.indices]
             images = KeyedImages.wrap(images, sent.hashes, recurring, queries)
-        # Passes keep the labels, and a tensor from a worker holds a file open while it lives.
-        return Batch(images, sent.labels.clone(), sent.weights, sent.global_size)
+        return Batch(images, sent.labels, sent.weights, sent.global_size)
 
     def close(self) -> None:
         """End the workers. Lightning holds on to a loader after its fit."""
@@ -269,6 +273,15 @@ class ImageLoader:
             # leaks two file descriptors for each lasting worker (pytorch/pytorch#91252).
             local = apply_to_collection(local, Tensor, Tensor.pin_memory)
         return move_data_to_device(local, self.device)
+
+
+def _small_tensors_as_arrays(local: LocalBatch | CLLightningError) -> Any:
+    """A worker hands each tensor over on a connection of its own, and all arrays in one message."""
+
+    def as_array_if_small(tensor: Tensor) -> Tensor | np.ndarray:
+        return tensor.numpy() if tensor.nbytes < _SHARED_MEMORY_BYTES else tensor
+
+    return apply_to_collection(local, Tensor, as_array_if_small)
 
 
 def usable_workers(wanted: int) -> int:

@@ -10,9 +10,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cl_lightning as cl
-from cl_lightning.bench import compare, contenders, flagship, frozen
+from cl_lightning.bench import cases, compare, flagship, frozen, loader
 from cl_lightning.bench.baseline import PlainDualPrompt
-from cl_lightning.bench.contenders import step_flop
+from cl_lightning.bench.cases import step_flop
 from cl_lightning.bench.workload import SIZES, TASKS, write_images
 from cl_lightning.cli.printing import print_benchmark
 from tests.helpers import command
@@ -75,19 +75,21 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
     steps = {"baseline": [99, 99, 8, 6, 70], "exact": [99, 99, 2, 1, 3]}
     runs, settings = {"baseline": [30], "exact": [20], "fast": [6]}, {}
 
-    def time_run(contender, turn, workload, root):
-        settings[contender.name] = contender.trainer
+    def time_run(case, turn, workload, root):
+        settings[case.name] = case.trainer
         assert len(list(root.glob("train/*/*.png"))) == 2 * TASKS * workload.train_images
-        return runs[contender.name].pop(0)
+        return runs[case.name].pop(0)
 
     monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-    monkeypatch.setattr(contenders, "time_step", lambda x, _, workload: steps[x.name].pop(0))
-    monkeypatch.setattr(contenders, "time_run", time_run)
+    monkeypatch.setattr(cases, "time_step", lambda x, _, workload: steps[x.name].pop(0))
+    monkeypatch.setattr(cases, "time_run", time_run)
     forward, study = {"baseline": 6, "fast": 3}, {"baseline": 10, "exact": 1, "fast": 0}
     monkeypatch.setattr(frozen, "time_forward", lambda x, _, workload: forward[x.name])
     monkeypatch.setattr(frozen, "time_study", lambda x, turn, **_: study[x.name] if turn else 10)
     monkeypatch.setattr(flagship, "time_step", lambda x, _, **__: {"bare": 6, "exact": 2}[x.name])
-    monkeypatch.setattr(contenders, "matmul_rate", lambda _: 1e9)
+    monkeypatch.setattr(flagship, "time_run", lambda *_, **__: {"training": 1})
+    monkeypatch.setattr(loader, "time_loaders", lambda _: {"pillow": 2, "device": 1})
+    monkeypatch.setattr(cases, "matmul_rate", lambda _: 1e9)
     figures = compare.benchmark(torch.device("cpu"), "tiny", 1, {"query_once": True}, onednn=True)
     assert figures["speedup"] == {
         "exact_step": 4,
@@ -97,6 +99,7 @@ def test_speedups_are_the_baselines_median_over_ours_without_the_warm_ups(monkey
         "study": 5,
         "fast_study": 9,
         "flagship": 3,
+        "host": 3,
     }
     assert figures["flagship"]["exact"]["images_per_second"] == 5
     assert settings == {"baseline": None, "exact": {}, "fast": {"query_once": True}}
@@ -114,14 +117,14 @@ def test_both_sides_train_on_every_image_in_every_epoch(monkeypatch):
     monkeypatch.setattr(PlainDualPrompt, "step", counted("baseline", step, lambda *x: len(x[2])))
     monkeypatch.setattr(cl.DualPrompt, "loss", counted("ours", loss, lambda *x: len(x[1].labels)))
     for settings in (None, {}):
-        contender = contenders.Contender("", torch.device("cpu"), settings)
-        contenders.time_run(contender, 0, workload, Path("images"))
+        case = cases.BenchmarkCase("", torch.device("cpu"), settings)
+        cases.time_run(case, 0, workload, Path("images"))
     assert trained == dict.fromkeys(["baseline", "ours"], 2 * TASKS * 2 * workload.epochs)
 
 
 @pytest.mark.slow
 def test_our_study_passes_each_image_once_and_nothing_else_is_spared():
-    workload, ours = SIZES["tiny"].study, contenders.Contender("ours", torch.device("cpu"), {})
+    workload, ours = SIZES["tiny"].study, cases.BenchmarkCase("ours", torch.device("cpu"), {})
     write_images(images := Path("study/images"), workload)
     with counted_passes() as passes:
         for turn in (0, 1, 3, 6):
@@ -135,10 +138,12 @@ def test_our_study_passes_each_image_once_and_nothing_else_is_spared():
 
 
 @pytest.mark.slow
-def test_the_command_reports_on_each_contender(capsys):
+def test_the_command_reports_on_each_case(capsys):
     figures = json.loads(command("bench", "--json", "--size=tiny", "--repeats=1").ok().out)
     assert list(figures["run"]) == ["baseline", "exact", "fast"]
-    assert list(figures["flagship"]) == ["bare", "exact"]
+    assert list(figures["flagship"]) == list(figures["host"]) == ["bare", "exact"]
+    assert list(figures["loader"]) == ["pillow", "device"]
+    assert len(figures["flagship_run"]) == 5 and min(figures["flagship_run"].values()) > 0
     assert len(figures["step"]["exact"]["seconds"]) == 3
     assert all(x["peak_bytes"] > 1e8 for x in figures["run"].values())
     print_benchmark(figures)

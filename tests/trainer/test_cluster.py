@@ -79,6 +79,8 @@ def test_the_survivor_names_a_dead_rank(config, dead):
 @pytest.mark.parametrize("kill", ["kill_workers", "kill_workers_unnoticed"])
 def test_a_dead_loader_worker_is_named(config, kill):
     fit = ["fit", "--config", config, "--data.num_workers=1", "--data.batch_size=2"]
+    # Images of this size come through shared memory.
+    fit += ["--data.image_size=224", "--data.augment_on_device=false"]
     forked(*fit, fault(1, kill)).refused("loader worker has died", status=1)
 
 

@@ -1,4 +1,4 @@
-"""The work that is timed. Each contender lives in a process of its own, which gives its memory."""
+"""The work that is timed. Each case lives in a process of its own, which gives its memory."""
 
 import gc
 import sys
@@ -28,7 +28,7 @@ from cl_lightning.trainer.trainer import StreamTrainer
 
 
 @dataclass(frozen=True)
-class Contender:
+class BenchmarkCase:
     """The baseline, or this package under some settings.
 
     Attributes:
@@ -52,25 +52,25 @@ class Contender:
         return (path if self.gpu else {}) | (self.trainer or {})
 
 
-def time_step(contender: Contender, turn: int, workload: Workload) -> float:
+def time_step(case: BenchmarkCase, turn: int, workload: Workload) -> float:
     """Return the seconds of a training step. A process builds its model only once."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
     if workload not in _steps:
-        build = _baseline_step if contender.trainer is None else _our_step
-        _steps[workload] = build(contender, workload)
-    count = 10 if contender.gpu else 1
-    return timed(contender.device, lambda: [_steps[workload]() for _ in range(count)]) / count
+        build = _baseline_step if case.trainer is None else _our_step
+        _steps[workload] = build(case, workload)
+    count = 10 if case.gpu else 1
+    return timed(case.device, lambda: [_steps[workload]() for _ in range(count)]) / count
 
 
 _steps: dict[Workload, Callable[[], object]] = {}
 
 
-def time_run(contender: Contender, turn: int, workload: Workload, root: Path) -> float:
+def time_run(case: BenchmarkCase, turn: int, workload: Workload, root: Path) -> float:
     """Return the seconds of a whole stream, from a model that has been built."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
     gc.collect()  # The model of the last repeat would count towards this one's memory.
-    device, workers = contender.device, 4 if contender.gpu else 0
-    if contender.trainer is None:
+    device, workers = case.device, 4 if case.gpu else 0
+    if case.trainer is None:
         plain = PlainDualPrompt(workload).to(device)
         return timed(device, lambda: run_stream(plain, workload, root, device, workers))
     data = TaskStreamDataModule(
@@ -82,29 +82,32 @@ def time_run(contender: Contender, turn: int, workload: Workload, root: Path) ->
         num_workers=workers,
     )
     with tempfile.TemporaryDirectory() as empty_store:
-        return time_fit(contender, _method(workload), data, Path(empty_store))
+        seconds, _ = time_fit(case, _method(workload), data, Path(empty_store))
+    return seconds
 
 
 def time_fit(
-    contender: Contender,
+    case: BenchmarkCase,
     method: Method,
     data: TaskStreamDataModule,
     store: Path,
     callbacks: Sequence[Callback] = (),
-) -> float:
-    """Return the seconds of one of our runs, which has this cache folder and not the user's."""
+) -> tuple[float, dict[str, Any]]:
+    """Return the seconds and results of a run, which has this cache folder and not the user's."""
     with tempfile.TemporaryDirectory() as folder, cache_in(store):
         trainer = StreamTrainer(
             novelty=False,  # The baseline has none.
             default_root_dir=folder,
-            accelerator=contender.device.type,
+            accelerator=case.device.type,
             devices=1,
             logger=False,
             callbacks=list(callbacks),
             enable_progress_bar=False,
-            **contender.settings,
+            **case.settings,
         )
-        return timed(contender.device, lambda: trainer.fit(method, data))
+        results: dict[str, Any] = {}
+        seconds = timed(case.device, lambda: results.update(trainer.fit(method, data)))
+    return seconds, results
 
 
 def peak_bytes(device: torch.device) -> int:
@@ -120,14 +123,14 @@ def peak_bytes(device: torch.device) -> int:
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def matmul_rate(contender: Contender) -> float:
-    """Return the FLOP/s of a ViT-B's widest layer, in the contender's precision and library."""
-    torch.backends.mkldnn.enabled = contender.onednn  # type: ignore[assignment]
-    ours, rows = contender.trainer is not None, 197 * (64 if contender.gpu else 8)
-    dtype = torch.bfloat16 if ours and contender.gpu else torch.float32
-    x, weight = (torch.randn(n, 768, device=contender.device, dtype=dtype) for n in (rows, 3072))
+def matmul_rate(case: BenchmarkCase) -> float:
+    """Return the FLOP/s of a ViT-B's widest layer, in the case's precision and library."""
+    torch.backends.mkldnn.enabled = case.onednn  # type: ignore[assignment]
+    ours, rows = case.trainer is not None, 197 * (64 if case.gpu else 8)
+    dtype = torch.bfloat16 if ours and case.gpu else torch.float32
+    x, weight = (torch.randn(n, 768, device=case.device, dtype=dtype) for n in (rows, 3072))
     multiply = linear if ours else torch.nn.functional.linear
-    count = 50 if contender.gpu else 1
+    count = 50 if case.gpu else 1
     times = [
         timed(x.device, lambda: sum(len(multiply(x, weight)) for _ in range(count)))
         for _ in range(5)
@@ -169,20 +172,20 @@ def _inputs(workload: Workload, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.rand(count, 3, size, size, device=device), labels
 
 
-def _baseline_step(contender: Contender, workload: Workload) -> Callable[[], object]:
-    model = PlainDualPrompt(workload).to(contender.device)
-    optimizer, (images, labels) = model.new_optimizer(), _inputs(workload, contender.device)
+def _baseline_step(case: BenchmarkCase, workload: Workload) -> Callable[[], object]:
+    model = PlainDualPrompt(workload).to(case.device)
+    optimizer, (images, labels) = model.new_optimizer(), _inputs(workload, case.device)
     return lambda: model.step(optimizer, images, labels, 0)
 
 
-def _our_step(contender: Contender, workload: Workload) -> Callable[[], object]:
-    method, device = _method(workload), contender.device
+def _our_step(case: BenchmarkCase, workload: Workload) -> Callable[[], object]:
+    method, device = _method(workload), case.device
     method.backbone.set_image_size(workload.image_size)
     classes = tuple(range(CLASSES_PER_TASK))
     method.to(device).begin_task(task := Task(0, "0", "class", classes, tuple(map(str, classes))))
     method.set_stage(stage := method.stages(task)[0])
-    autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=contender.gpu)
-    execution = Execution(2**30, "inductor" if contender.gpu else None, autocast)
+    autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=case.gpu)
+    execution = Execution(2**30, "inductor" if case.gpu else None, autocast)
     method.backbone.execution = execution
     execution.begin_pass(method.backbone)
     optimizer, (images, labels) = method.configure_optimizers(), _inputs(workload, device)

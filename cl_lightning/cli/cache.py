@@ -27,7 +27,8 @@ def cache(
 
     # By their names, as the folder may be one in which the user keeps other things.
     feature_files = store.files_of(folder / store.FEATURES)
-    record_files = list((folder / store.CHECKED).glob("[0-9a-f]" * 32 + "*"))
+    record_files = store.files_of(folder / store.CHECKED)
+    record_files += (folder / store.CHECKED).glob("[0-9a-f]" * 32 + "*")
     try:
         feature_size, record_size = _megabytes(feature_files), _megabytes(record_files)
         if clear:

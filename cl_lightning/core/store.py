@@ -66,10 +66,13 @@ def cache_in(folder: Path) -> Iterator[None]:
 
 
 class Store:
-    """An SQLite database in `folder` that drops its oldest entries beyond `max_bytes`."""
+    """An SQLite database in `folder` that drops its oldest entries beyond `max_bytes`.
 
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        self.folder, self.max_bytes = folder, max_bytes
+    `holds` names the entries in a warning.
+    """
+
+    def __init__(self, folder: Path, max_bytes: int, holds: str = "features") -> None:
+        self.folder, self.max_bytes, self._holds = folder, max_bytes, holds
         self._database: sqlite3.Connection | None = None
         self._usable = self._writable = True
 
@@ -126,7 +129,8 @@ class Store:
                     for file in files_of(self.folder):
                         file.unlink()
             logger.warning(
-                "This run keeps no more features in %s (%s), which costs only time. %s",
+                "This run keeps no more %s in %s (%s), which costs only time. %s",
+                self._holds,
                 self.folder,
                 first_line(error),
                 "The next starts a new store." if damaged else f"{VARIABLE} names another folder.",

@@ -154,7 +154,12 @@ class Catalog:
             for sample in self.test
             if sample.key not in keys and sample.domain not in emptied
         ]
-        return replace(self, train=train, test=test).only(sample.class_name for sample in train)
+        return replace(self, train=train, test=test).only(class_names_in(train))
+
+
+def class_names_in(samples: Iterable[Sample]) -> set[str]:
+    """Return the classes that some images belong to."""
+    return {sample.class_name for sample in samples}
 
 
 def renamed(samples: Iterable[Sample], names: Mapping[str, str | None]) -> list[Sample]:

@@ -54,7 +54,7 @@ class LabelledData(TaskStreamDataModule):
         samples, duplicates = drop_duplicates(with_content(samples, root, track))
         listed = TaskSamples(domain=None, class_names=[], train=[], evaluation=samples)
         unlearned, learned = drop_learned([listed], record)
-        [scored], _ = readable(unlearned, settings, duplicates, track)
+        [scored] = readable(unlearned, settings, duplicates, track).tasks
         report_edits(edited_classes, can_restore=False)
         (duplicates | learned).report()
         if not scored.evaluation and learned.unscored:

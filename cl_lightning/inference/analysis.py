@@ -4,6 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -40,19 +41,19 @@ def examine(
 ) -> Findings:
     """Score the data module's images. `readouts` are the run's own."""
     splits = data.scored_splits(method.image_record, passes.display.track)
-    sets = [x for x in distinct_sets(splits) if x.evaluation]
+    sets = [split for split in distinct_sets(splits) if split.evaluation]
     if not sets:
         raise UserError(f"There is no image to analyse in {data.settings.root}.")
     columns: dict[str, list[Tensor]] = defaultdict(list)
     sums = DiagnosticSums()
     with evaluating(method), passes.execution.autocast():
-        heads = {f"{key}, stored": x for key, x in readouts.items()}
-        heads |= {f"{key}, refitted": x for key, x in _refitted(method, passes, splits).items()}
+        refitted = _refitted(method, passes, splits)
+        heads = {f"{key}, stored": readout for key, readout in readouts.items()}
+        heads |= {f"{key}, refitted": readout for key, readout in refitted.items()}
         collection = ReadoutCollection(heads)
         collection.to(passes.ranks.device)
-        for index, batch in passes.batches(
-            [x.evaluation for x in sets], "analysis", recurring=True
-        ):
+        images = [split.evaluation for split in sets]
+        for index, batch in passes.batches(images, "analysis", recurring=True):
             task = sets[index].task
             trace, scores = collection.trace(method, batch.inputs, _told(task))
             logits = trace["logits"].float()
@@ -62,8 +63,9 @@ def examine(
                 "predictions": chosen,
                 "confidences": method.confidences(logits).gather(1, chosen[:, None])[:, 0],
                 "sets": torch.full_like(chosen, index),
-                **{key: x.argmax(1) for key, x in zip(heads, scores, strict=True)},
             }
+            for key, head_scores in zip(heads, scores, strict=True):
+                found[key] = head_scores.argmax(1)
             for key, values in found.items():
                 columns[key].append(values.cpu())
             if _has_true_task(method, sets[index]):
@@ -71,7 +73,7 @@ def examine(
     joined: dict[str, Any] = {key: torch.cat(parts).numpy() for key, parts in columns.items()}
     wrong = (joined["labels"] != joined["predictions"]).nonzero()[0]
     worst = wrong[(-joined["confidences"][wrong]).argsort(kind="stable")][:_MISTAKES]
-    samples = [sample for split in sets for sample, _ in split.evaluation]
+    samples = [sample for sample, _ in chain.from_iterable(images)]
     names = [split.task.set_name for split in sets]
     return Findings(
         name=name,
@@ -100,14 +102,16 @@ def _has_true_task(method: Method, split: TaskSplit) -> bool:
 
 def _refitted(method: Method, passes: Passes, splits: Sequence[TaskSplit]) -> dict[str, Readout]:
     """Fit readouts on the final features of all tasks' training images, if those are at hand."""
-    if [x.task for x in splits] != method.tasks or not all(x.train for x in splits):
+    if [split.task for split in splits] != method.tasks or not all(split.train for split in splits):
         return {}
     parts = []
     for split in splits:
         by_class = defaultdict(list)
-        for image in split.train:
-            by_class[image[1]].append(image)
-        images = [x for own in by_class.values() for x in own[:REFIT_IMAGES]]
+        for sample, label in split.train:
+            by_class[label].append((sample, label))
+        images = []
+        for of_class in by_class.values():
+            images += of_class[:REFIT_IMAGES]
         task = _told(split.task)
         compute = partial(method.task_features, task=task) if task else method.features
         parts.append(passes.collect(images, compute, f"features of {split.task.name}"))

@@ -44,7 +44,7 @@ def data_to_score(
     stored = latest["data"]
     as_flagged = latest.copy()
     as_flagged["data"] = stored | dict(flags)
-    if "source" in flags or ("root" in flags and not _is_own_source(as_flagged, record)):
+    if "source" in flags or ("root" in flags and not _is_the_runs_source(as_flagged, record)):
         inherited = keys_with(Role.LEARNED) + keys_with(Role.LOADING)
         settings = {key: value for key, value in stored.items() if f"data.{key}" in inherited}
         labelled = LabelledData(**settings | dict(flags))
@@ -73,7 +73,7 @@ def data_to_score(
     return data
 
 
-def _is_own_source(stream: StreamRecord, record: ImageRecord) -> bool:
+def _is_the_runs_source(stream: StreamRecord, record: ImageRecord) -> bool:
     """Tell whether the stream's root holds the run's own data, and not other labelled images."""
     source = stream["data"]["source"]
     if source in ("folder", "manifest"):

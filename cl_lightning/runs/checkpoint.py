@@ -61,9 +61,17 @@ def make_checkpoint(
         state_dict={key: tensor.cpu() for key, tensor in method.learned_state().items()},
         run_state=dict(vars(state)),
         training_state=move_data_to_device(training_state, "cpu"),
-        readouts={k: {"width": method.feature_width, "state_dict": x} for k, x in readouts.items()},
+        readouts=stored_readouts(method, readouts),
         novelty=stored_detector(method),
     )
+
+
+def stored_readouts(
+    method: Method, states: Mapping[str, Mapping[str, Tensor]]
+) -> dict[str, dict[str, Any]]:
+    """Return each readout's state dict, with the width of the features that it reads."""
+    width = method.feature_width
+    return {name: {"width": width, "state_dict": state} for name, state in states.items()}
 
 
 def stored_detector(method: Method) -> dict[str, Any]:
@@ -79,7 +87,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(f"{path} is not a cl-lightning checkpoint: it has no format_version.")
     try:
         content = upgrade_checkpoint(content, path)
-        if missing := sorted(Checkpoint.__required_keys__ - content.keys()):
+        missing = sorted(Checkpoint.__required_keys__ - content.keys())
+        if missing:
             raise UserError(f"{path} is damaged: it lacks {listing(missing)}.")
         RunState(**content["run_state"])
     except KeyError as error:

@@ -15,14 +15,22 @@ START, END, READOUTS, EVALUATE = "start", "end", "readouts", "evaluate"
 FIT, AFTER = "fit", "after"
 
 
-def steps_of(own: Sequence[Stage], added: Sequence[Stage], readouts: bool) -> list[str]:
+def steps_of(stages: Sequence[Stage], added: Sequence[Stage], readouts: bool) -> list[str]:
     """Return the names of a task's steps, given the method's stages and its callbacks'."""
-    names = [stage.name for stage in (*own, *added)]
+    names = [stage.name for stage in (*stages, *added)]
     if len(set(names)) < len(names):
         raise UserError(f"The stages of a task need different names, but are called {names}.")
-    steps = [f"{kind}:{name}" for name in names for kind in (FIT, AFTER)]
-    last = [READOUTS, EVALUATE] if readouts else [EVALUATE]
-    return [START, *steps[: 2 * len(own)], END, *steps[2 * len(own) :], *last]
+    steps = [START, *_stage_steps(stages), END, *_stage_steps(added)]
+    if readouts:
+        steps.append(READOUTS)
+    return [*steps, EVALUATE]
+
+
+def _stage_steps(stages: Sequence[Stage]) -> list[str]:
+    steps = []
+    for stage in stages:
+        steps += [f"{FIT}:{stage.name}", f"{AFTER}:{stage.name}"]
+    return steps
 
 
 @dataclass

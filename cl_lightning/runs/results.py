@@ -1,12 +1,7 @@
 """The content of `results.json`."""
 
 import json
-import platform
-import subprocess
-import sys
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +16,7 @@ from cl_lightning.runs.checkpoint import Checkpoint
 from cl_lightning.runs.config import without_places
 from cl_lightning.runs.migrations import FORMAT_VERSION, upgrade_results
 from cl_lightning.runs.plan import RunState
-
-_PACKAGES = (
-    "cl-lightning",
-    "torch",
-    "torchvision",
-    "lightning",
-    "timm",
-    "POT",
-    "pillow",
-    "numpy",
-    "scikit-learn",
-)
+from cl_lightning.runs.versions import code_commit, package_commit, package_versions
 
 
 def make_results(
@@ -46,7 +30,9 @@ def make_results(
     """Collect the results after the method's latest task. A run of `edit` has no `stream`."""
     data = config["data"]
     matrix = AccuracyMatrix(state.counts, method.tasks)
-    readouts = {name: AccuracyMatrix(x, method.tasks) for name, x in state.readout_counts.items()}
+    readouts = {
+        name: AccuracyMatrix(rows, method.tasks) for name, rows in state.readout_counts.items()
+    }
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
@@ -62,7 +48,10 @@ def make_results(
         **matrix.summary(),
         "pooled_curve": matrix.pooled_curve,
         "forgetting_released": matrix.forgetting_released,
-        "readouts": {k: {"accuracy_matrix": x.square, **x.summary()} for k, x in readouts.items()},
+        "readouts": {
+            name: {"accuracy_matrix": readout.square, **readout.summary()}
+            for name, readout in readouts.items()
+        },
         **(
             {"extension": _extension(state.extension_counts)}
             if state.extension_counts.get("new")
@@ -71,7 +60,7 @@ def make_results(
         "diagnostics": state.diagnostics[-1] | method.diagnostics(),
         "diagnostics_per_task": state.diagnostics,
         "trainable_parameters": state.trainable_parameters,
-        "stored_parameters": sum(x.numel() for x in method.learned_state().values()),
+        "stored_parameters": sum(tensor.numel() for tensor in method.learned_state().values()),
         "seconds": [{} for _ in range(state.first_task)] + state.seconds,
         "train_images_per_second": (
             state.trained_images / state.training_seconds if state.training_seconds else None
@@ -87,11 +76,10 @@ def make_results(
             "class_order": method.class_names,
             "online": data["online"],
             "seed": config["seed_everything"],
-            "versions": {"python": platform.python_version()}
-            | {name: _version(name) for name in _PACKAGES},
-            "commit": _commit(),
+            "versions": package_versions(),
+            "commit": package_commit(),
             "code": state.code,
-            "code_commit": _code_commit(*state.code),
+            "code_commit": code_commit(*state.code),
             **arithmetic,
             "parent": state.parent,
             "settings": without_places(config),
@@ -120,7 +108,7 @@ def read_results_of(checkpoint: Checkpoint, path: Path) -> dict[str, Any] | None
     }
     with suppress(UserError, KeyError, TypeError):
         results = read_results(path)
-        stored = {name: own["accuracy_matrix"] for name, own in results["readouts"].items()}
+        stored = {name: readout["accuracy_matrix"] for name, readout in results["readouts"].items()}
         if (
             results["finished"] == state.finished
             and results["method"] == checkpoint["config"]["model"]["class_path"]
@@ -134,56 +122,10 @@ def read_results_of(checkpoint: Checkpoint, path: Path) -> dict[str, Any] | None
 
 
 def _extension(counts: dict[str, tuple[int, int]]) -> dict[str, Any]:
-    before, after, new = (counts.get(x, (0, 0)) for x in ("old_before", "old_after", "new"))
+    before, after, new = (counts.get(part, (0, 0)) for part in ("old_before", "old_after", "new"))
     # A run that was resumed after some of the old images had gone has scored others before.
     comparable = percent(*before) if before[1] == after[1] else None
     return {
         "old_classes": {"images": after[1], "before": comparable, "after": percent(*after)},
         "new_classes": {"images": new[1], "before": None, "after": percent(*new)},
     }
-
-
-@cache
-def _version(package: str) -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-    return None
-
-
-@cache
-def _commit() -> str | None:
-    """Return the commit of the checkout or git URL that the package comes from, if any."""
-    checkout = Path(__file__).parents[2]
-    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
-        if (checkout / ".git").exists():
-            return _describe(checkout)
-        origin = metadata.distribution("cl-lightning").read_text("direct_url.json")
-        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
-    return None
-
-
-@cache
-def _code_commit(*modules: str) -> str | None:
-    """Return the commit of the repository that holds the user's code, if any does."""
-    for name in modules:
-        # Looking for a module would run its package, which the user may not have allowed.
-        module = sys.modules.get("__main__" if name.startswith("__main__.") else name)
-        source = getattr(module, "__file__", None)
-        if source is None:
-            continue
-        file = Path(source)
-        with suppress(OSError, subprocess.SubprocessError):
-            _git(file.parent, "ls-files", "--error-unmatch", "--", file.name)
-            return _describe(file.parent)
-    return None
-
-
-def _describe(folder: Path) -> str:
-    return _git(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    done = subprocess.run(
-        ["git", *arguments], cwd=folder, capture_output=True, text=True, check=True
-    )
-    return done.stdout.strip()

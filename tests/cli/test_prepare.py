@@ -12,7 +12,7 @@ import timm
 
 from cl_lightning.data.images import checked
 from tests.forking import start_ranks
-from tests.helpers import command, results
+from tests.helpers import ROOT, command, results
 
 MODEL = "test_vit.r160_in1k"
 
@@ -58,8 +58,8 @@ def images(colours):
 @pytest.fixture
 def decoded(monkeypatch):
     """The files that are decoded to check them."""
-    files, find_faults = [], checked.find_faults
-    monkeypatch.setattr(checked, "find_faults", lambda x: find_faults(files.extend(x) or x))
+    files, inspect_files = [], checked.inspect_files
+    monkeypatch.setattr(checked, "inspect_files", lambda x: inspect_files(files.extend(x) or x))
     return files
 
 
@@ -88,7 +88,7 @@ def test_after_prepare_the_flagship_asks_no_host_and_checks_no_image(hub, colour
         "sys.addaudithook(refuse)\n"
         "open('asked', 'a').close()\n"
     )
-    done = command("fit", *flags, env={"PYTHONPATH": str(Path.cwd())}).ok()
+    done = command("fit", *flags, env={"PYTHONPATH": f"{Path.cwd()}{os.pathsep}{ROOT}"}).ok()
     assert (hub, Path("asked").read_text()) == ([], "")
     assert "checking images" not in done.err
     assert results("runs/evoprompt_cifar-seed1")["finished"]
@@ -126,20 +126,20 @@ def test_only_new_changed_and_broken_images_are_checked_again(cli, config, image
 
 def test_a_damaged_or_unwritable_record_costs_only_time(cli, config, decoded, monkeypatch):
     cli("prepare", "--config", config).ok()
-    [record] = (x for x in Path(".cache/checked").iterdir() if not x.suffix)
+    record = Path(".cache/checked/cache.db")
     record.write_bytes(record.read_bytes()[: 8 * 70 + 3])
     cli("prepare", "--config", config).ok()
     assert len(decoded) == 2 * 81
     monkeypatch.setenv("CL_LIGHTNING_CACHE", str(config / "below_a_file"))
-    assert "checked again at each start" in cli("fit", "--config", config).ok().err
+    assert "keeps no more checks of images" in cli("fit", "--config", config).ok().err
     assert len(decoded) == 3 * 81
 
 
 def fit_and_count_the_checks():
     from cl_lightning.cli.main import run
 
-    find_faults = checked.find_faults
-    checked.find_faults = lambda files: print("checked", len(files)) or find_faults(files)
+    inspect_files = checked.inspect_files
+    checked.inspect_files = lambda files: print("checked", len(files)) or inspect_files(files)
     run()
 
 

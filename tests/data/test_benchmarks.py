@@ -34,7 +34,7 @@ def test_core50_trains_eight_domains_and_tests_the_other_three(core50):
         assert task.evaluation == found[0].evaluation
     assert {x.domain for x in found[0].evaluation} == {"s3", "s7", "s10"}
     assert labelled(found[0].train)[9] == ("C_01_10_000.png", "mobile phone 5")
-    assert found[0].class_names[::49] == ["plug adapter 1", "remote control 5"]
+    assert found[0].class_names[::49] == ("plug adapter 1", "remote control 5")
 
 
 @pytest.mark.slow
@@ -55,12 +55,12 @@ def test_domainnet_is_cut_by_domain_or_by_class():
     layouts.write_domainnet(Path("root/domainnet"))
     by_domain = task_samples("domainnet", scenario="domain")
     assert [x.domain for x in by_domain][::5] == ["clipart", "sketch"]
-    assert by_domain[1].class_names == ["zebra", "The_Eiffel_Tower"]
+    assert by_domain[1].class_names == ("zebra", "The_Eiffel_Tower")
     assert [x.key for x in by_domain[1].evaluation][:1] == [
         "infograph/zebra/infograph_001_000001.jpg"
     ]
     by_class = task_samples("domainnet", num_tasks=2)
-    assert [(x.class_names, len(x.train)) for x in by_class][:1] == [(["zebra"], 6)]
+    assert [(x.class_names, len(x.train)) for x in by_class][:1] == [(("zebra",), 6)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_places365_is_read_in_torchvisions_layout(monkeypatch):
     # torchvision compares the lists with the checksums of the real ones.
     monkeypatch.setattr(datasets.Places365, "_check_integrity", lambda *_: True)
     [places] = task_samples("places365", num_tasks=1)
-    assert places.class_names == ["airfield", "bakery/shop"]
+    assert places.class_names == ("airfield", "bakery/shop")
     assert labelled(places.evaluation)[0] == ("Places365_val_00000001.jpg", "airfield")
 
 
@@ -166,7 +166,7 @@ def test_meat_runs_on_its_six_data_sets(cli, vit, order, first, last):
 def test_a_data_set_may_lie_in_class_folders_of_its_own_name():
     layouts.write_class_folders(Path("root/cars"), "val")
     [cars] = task_samples("datasets", datasets=[DatasetSpec("cars", "cars")])
-    assert cars.class_names == ["cars/one", "cars/two"]
+    assert cars.class_names == ("cars/one", "cars/two")
     layouts.write_class_folders(Path("root/wikiart"))
     assert task_samples("wikiart", num_tasks=2) == task_samples(
         "wikiart", "root/wikiart", num_tasks=2

@@ -8,7 +8,7 @@ from PIL import Image, PngImagePlugin
 
 from cl_lightning import Augmentation
 from cl_lightning.data.images import decoding
-from cl_lightning.data.images.decoding import find_faults, read_image
+from cl_lightning.data.images.decoding import inspect_files, read_image
 from cl_lightning.data.images.device_augmentation import can_run_on_device
 from cl_lightning.data.images.reading import Reading
 from cl_lightning.data.images.transforms import make_transform
@@ -63,7 +63,7 @@ def test_heic_is_read_with_the_extra_and_else_names_it(monkeypatch):
     pillow_heif.from_pillow(Image.new("RGB", (64, 48), (200, 0, 0))).save("phone.HEIC")
     assert read_image("phone.HEIC").getpixel((9, 9)) == pytest.approx((200, 0, 0), abs=6)
     monkeypatch.setattr(decoding, "_formats", lambda: decoding._FORMATS)
-    assert "[heic]" in next(find_faults(["phone.HEIC"]))
+    assert "[heic]" in next(inspect_files(["phone.HEIC"])).fault
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_only_deep_images_that_would_be_lost_are_stretched(values, flat):
         write_deep_colour(Path("deep"), values)
     else:
         Image.fromarray(values).save("deep", "TIFF")
-    assert list(find_faults(["deep"])) == [decoding.FLAT if flat else None]
+    assert next(inspect_files(["deep"]))[:2] == (None, flat)
     stretched = np.asarray(read_image("deep", stretch=True))[..., 0]
     wanted = RAMP * 255 if flat else np.asarray(read_image("deep"))[..., 0]
     assert np.abs(stretched - wanted).max() <= (17 if values.ndim == 3 else 2)
@@ -96,7 +96,7 @@ def test_a_photo_of_200_megapixels_is_read_at_a_reduced_scale(monkeypatch):
     assert read_image("phone.jpg", 448).size == (2040, 1530)
     assert read_image("phone.jpg").size == (8160, 6120)
     monkeypatch.setattr(decoding, "MAX_JPEG_PIXELS", 150_000_000)
-    assert list(find_faults(["phone.jpg"])) == ["more than 150,000,000 pixels"]
+    assert next(inspect_files(["phone.jpg"])).fault == "more than 150,000,000 pixels"
 
 
 def test_pad_and_squash_keep_both_ends():
@@ -118,7 +118,7 @@ def test_faults_are_found_before_training(monkeypatch):
     Image.new("L", (100, 100)).save("huge.png")
     monkeypatch.setattr(decoding, "MAX_PIXELS", 5000)
     names = ["good.jpg", "cut.jpg", "empty.png", "huge.png", "gone.png"]
-    good, cut, empty, huge, gone = find_faults([Path(name) for name in names])
+    good, cut, empty, huge, gone = (found.fault for found in inspect_files(names))
     assert good is None
     assert "truncated" in cut
     assert "empty" in empty

@@ -21,3 +21,26 @@ def learned(tmp_path_factory, vit):
 @pytest.fixture
 def run(learned):
     return Path(shutil.copytree(learned, "run"))
+
+
+@pytest.fixture
+def add_photos(colours):
+    """Copy training images, given as {class: numbers}, into class folders."""
+
+    def copy(folder, classes):
+        for label, numbers in classes.items():
+            (target := Path(folder, f"class0{label}")).mkdir(parents=True, exist_ok=True)
+            for number in numbers:
+                shutil.copy(colours / f"train/class0{label}/{number}.png", target)
+        return folder
+
+    return copy
+
+
+@pytest.fixture
+def fit_photos(cli, vit):
+    def run(root, *flags, to="run"):
+        tiny = [f"--model.backbone={vit}", "--data.image_size=16", f"--data.root={root}"]
+        return cli("fit", "--config=photos", *tiny, f"--trainer.default_root_dir={to}", *flags).ok()
+
+    return run

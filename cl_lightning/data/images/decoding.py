@@ -8,17 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from cl_lightning.core.errors import RunError, UserError, first_line
-from cl_lightning.data.images.depth import comes_out_flat, in_eight_bits
+from cl_lightning.data.images.depth import assumed_white, comes_out_flat, in_eight_bits
 
 #: A JPEG of more than `MAX_PIXELS` is decoded at a reduced scale, which other formats lack.
 MAX_PIXELS, MAX_JPEG_PIXELS = 100_000_000, 250_000_000
-#: What `find_faults` says of a deep image that can be read, but is hardly visible unstretched.
-FLAT = "flat"
 
 # Pillow can also hand files to other programs, such as Ghostscript; those formats stay out.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000")
@@ -58,22 +57,36 @@ def read_image(
         return _as_seen(image, stretch)
 
 
-def find_faults(paths: Sequence[str | Path]) -> Iterator[str | None]:
-    """Decode each file, and yield what is wrong with it, or `FLAT`, or None."""
+class Inspection(NamedTuple):
+    """What decoding a file has shown.
 
-    def fault(path: str | Path) -> str | None:
-        try:
-            with _opened(path, least_side=1) as image:
-                flat = comes_out_flat(image)
-                _as_seen(image, stretch=False)
-        except UnreadableImage as error:
-            return error.reason
-        return FLAT if flat else None
+    Attributes:
+        fault: Why it cannot be read, or None if it can.
+        flat: Whether it is a deep image that is hardly visible unless it is stretched.
+        white: Its `assumed_white`.
+    """
 
+    fault: str | None = None
+    flat: bool = False
+    white: int = 0
+
+
+def inspect_files(paths: Sequence[str | Path]) -> Iterator[Inspection]:
+    """Decode each file, on several threads."""
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as pool:
         # In chunks, so that a future for each image of a large data set is never held at once.
         for start in range(0, len(paths), 1024):
-            yield from pool.map(fault, paths[start : start + 1024])
+            yield from pool.map(_inspect, paths[start : start + 1024])
+
+
+def _inspect(path: str | Path) -> Inspection:
+    try:
+        with _opened(path, least_side=1) as image:
+            inspection = Inspection(flat=comes_out_flat(image), white=assumed_white(image))
+            _as_seen(image, stretch=False)
+    except UnreadableImage as error:
+        return Inspection(fault=error.reason)
+    return inspection
 
 
 def starts_as_image(path: str) -> bool:
@@ -88,14 +101,14 @@ def _opened(source: _Encoded, least_side: int | None) -> Iterator[Image.Image]:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "given as bytes"
     is_jpeg = False
     try:
-        named = isinstance(source, str | os.PathLike)
-        with Path(name).open("rb") if named else io.BytesIO(source) as file:  # type: ignore[arg-type]
+        with _binary_file(source) as file:
             is_jpeg = file.read(3) == b"\xff\xd8\xff"
             file.seek(0)
             # `Image.open` has a limit of its own, which the largest phone photos pass.
             opener = JpegImagePlugin.JpegImageFile
             image = opener(file) if is_jpeg else Image.open(file, formats=_formats())
-            if (pixels := image.width * image.height) > _most_pixels(is_jpeg):
+            pixels = image.width * image.height
+            if pixels > _most_pixels(is_jpeg):
                 raise Image.DecompressionBombError
             if pixels > MAX_PIXELS:
                 least_side = min(least_side or pixels, min(image.size) // 2)
@@ -104,6 +117,12 @@ def _opened(source: _Encoded, least_side: int | None) -> Iterator[Image.Image]:
             yield image
     except Exception as error:  # Pillow's decoders raise many types.
         raise UnreadableImage(name, _reason(error, name, is_jpeg)) from error
+
+
+def _binary_file(source: _Encoded) -> BinaryIO:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).open("rb")
+    return io.BytesIO(source)
 
 
 def _most_pixels(is_jpeg: bool) -> int:

@@ -10,30 +10,49 @@ _LEVELS, _CLIPPED = 32, 0.01
 def comes_out_flat(image: Image.Image) -> bool:
     """Tell whether a deep image's picture would be lost in 8 bits. Ask before it is loaded."""
     # Pillow keeps only the upper byte of 16-bit colour, so only the file's layout shows its depth.
-    layouts = (str(tile.args) for tile in getattr(image, "tile", ()))
-    if not (_is_wide(image) or any("RGB;16" in x for x in layouts)):
+    is_deep_colour = any("RGB;16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    if not (_is_deep_grey(image) or is_deep_colour):
         return False
     levels = _levels(image)
-    return bool(0 < np.ptp(levels) < _LEVELS or ((levels < -1) | (levels > 256)).mean() > _CLIPPED)
+    clipped = (levels < -1) | (levels > 256)
+    return bool(0 < np.ptp(levels) < _LEVELS or clipped.mean() > _CLIPPED)
+
+
+def assumed_white(image: Image.Image) -> int:
+    """Return which value of a float image is read as white: 1, or 255 if any is far above 1.
+
+    It is 0 where nothing is assumed: for a black image, and for one of whole numbers.
+    """
+    if image.mode != "F":
+        return 0
+    brightest = _values(image).max()
+    if brightest <= 0:
+        return 0
+    return 1 if brightest <= 2 else 255
 
 
 def in_eight_bits(image: Image.Image, stretch: bool) -> Image.Image:
     """Scale a deep image. `stretch` makes its darkest value black, and its brightest white."""
-    if not (stretch or _is_wide(image)):
+    if not (stretch or _is_deep_grey(image)):
         return image
     levels = _levels(image)
-    if stretch and (span := np.ptp(levels)):
+    span = np.ptp(levels)
+    if stretch and span:
         levels = (levels - levels.min()) * (255 / span)
     return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
-def _is_wide(image: Image.Image) -> bool:
+def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
+def _values(image: Image.Image) -> np.ndarray:
+    return np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+
+
 def _levels(image: Image.Image) -> np.ndarray:
-    """Return values on the scale from 0 to 255. A float's white is 1 if none is far above that."""
-    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    """Return values on the scale from 0 to 255."""
+    values = _values(image)
     if image.mode == "F":
-        return values * 255 if values.max() <= 2 else values
-    return values / 257 if _is_wide(image) else values
+        return values if assumed_white(image) == 255 else values * 255
+    return values / 257 if _is_deep_grey(image) else values

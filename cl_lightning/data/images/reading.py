@@ -31,10 +31,11 @@ class Reading:
         if self.framing == "squash":
             return image.resize((side, side), resampling)
         if self.framing == "pad":
-            width, height = (max(round(side * x / max(image.size)), 1) for x in image.size)
-            small, image = (
-                image.resize((width, height), resampling),
-                Image.new("RGB", (side, side), _GREY),
-            )
-            image.paste(small, ((side - width) // 2, (side - height) // 2))
+            longer = max(image.size)
+            width = max(round(side * image.width / longer), 1)
+            height = max(round(side * image.height / longer), 1)
+            square = Image.new("RGB", (side, side), _GREY)
+            corner = (side - width) // 2, (side - height) // 2
+            square.paste(image.resize((width, height), resampling), corner)
+            return square
         return image

@@ -96,8 +96,9 @@ def make_transform(
     else:
         mode = InterpolationMode(augmentation.crop_interpolation)
         steps = [v2.RandomResizedCrop(size, (augmentation.min_crop_area, 1), interpolation=mode)]
-    if pixels := round(augmentation.shift * size):
-        steps.append(v2.RandomCrop(size, pixels, padding_mode="reflect"))
+    shift = round(augmentation.shift * size)
+    if shift:
+        steps.append(v2.RandomCrop(size, shift, padding_mode="reflect"))
     if augmentation.flip:
         steps.append(v2.RandomHorizontalFlip(augmentation.flip))
     if augmentation.rand_augment:
@@ -144,7 +145,7 @@ def _rand_augment(policy: str, size: int, interpolation: Interpolation) -> Any:
     """Set timm's RandAugment up as its `create_transform` does."""
     settings = {
         "translate_const": int(size * 0.45),
-        "img_mean": tuple(round(255 * x) for x in IMAGENET_DEFAULT_MEAN),
+        "img_mean": tuple(round(255 * mean) for mean in IMAGENET_DEFAULT_MEAN),
         "interpolation": str_to_pil_interp(interpolation),
     }
     return rand_augment_transform(policy, settings)

@@ -69,8 +69,10 @@ def read_custom(source: ImageSource, root: Path) -> Listing:
                 continue
             key = f"{number:09d}"
             stored = image if isinstance(image, np.ndarray) else np.asarray(picture)
-        label, task, domain = (
-            None if x is None else str(x) for x in (listed.label, listed.task, listed.domain)
-        )
-        rows.append(Row(number, key, Sample(key, stored, label or "", domain), listed.split, task))
+        sample = Sample(key, stored, _text(listed.label) or "", _text(listed.domain))
+        rows.append(Row(number, key, sample, listed.split, _text(listed.task)))
     return check_rows(name, rows, faults)
+
+
+def _text(value: str | int | None) -> str | None:
+    return None if value is None else str(value)

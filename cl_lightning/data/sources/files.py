@@ -9,13 +9,13 @@ from pathlib import Path
 from cl_lightning.core.errors import UserError
 from cl_lightning.core.text import composed
 from cl_lightning.data.images.decoding import starts_as_image
-from cl_lightning.data.sources.own_output import holds_output, own_pictures
+from cl_lightning.data.sources.output_folders import holds_output, output_pictures
 
 #: Such a file counts as an image unopened, so that it is reported if it cannot be read.
 IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
-    *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
-)
+    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm",
+    ".heic", ".heif", ".avif", ".jxl", ".jp2",
+)  # fmt: skip
 _RAW = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".orf", ".pef", ".rw2", ".srw", ".thm")
 #: The most folders that may lie inside each other.
 MAX_DEPTH = 64
@@ -52,34 +52,41 @@ def walk(
         on_other: Is told of each file that is neither an image nor clutter.
         above: The folders that led here.
     """
-    if (real := os.path.realpath(folder)) in above:
+    real = os.path.realpath(folder)
+    if real in above:
         return
     if len(above) > MAX_DEPTH:
         raise UserError(
             f"More than {MAX_DEPTH} folders lie inside each other in {min(above, key=len)}."
         )
     try:
-        found = entries(folder)
-        while run := sorted(islice(found, run_length), key=_name):
-            for entry in run:
-                if entry.is_dir():
-                    yield from walk(entry.path, run_length, on_error, on_other, above | {real})
-                elif is_image(entry):
-                    yield entry.path
-                else:
-                    on_other(entry.path)
+        for entry in _sorted_in_runs(entries(folder), run_length):
+            if entry.is_dir():
+                yield from walk(entry.path, run_length, on_error, on_other, above | {real})
+            elif is_image(entry):
+                yield entry.path
+            else:
+                on_other(entry.path)
     except OSError as error:
         if on_error is None:
             raise
         on_error(error)
 
 
+def _sorted_in_runs(
+    found: Iterator[os.DirEntry[str]], run_length: int | None
+) -> Iterator[os.DirEntry[str]]:
+    while run := list(islice(found, run_length)):
+        yield from sorted(run, key=_name)
+
+
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
     """Yield a folder's entries in no order, without hidden ones, clutter and our own pictures."""
-    ours = own_pictures(folder)
+    pictures = output_pictures(folder)
     with os.scandir(folder) as found:
         for entry in found:
-            if not _CLUTTER.fullmatch(entry.name) and not (ours and ours.fullmatch(entry.name)):
+            is_output = pictures and pictures.fullmatch(entry.name)
+            if not (is_output or _CLUTTER.fullmatch(entry.name)):
                 yield entry
 
 

@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed
-from cl_lightning.data.catalog import Sample
+from cl_lightning.data.catalog import Sample, class_names_in
 from cl_lightning.data.sources.files import entries, is_image, subfolders, walk
 from cl_lightning.data.sources.split_names import split_mentioned
 
@@ -19,35 +19,37 @@ logger = logging.getLogger(__name__)
 
 def manifest_hint(*folders: Path) -> str:
     """Return a sentence that names a manifest in these folders, or nothing if there is none."""
-    files = [
-        Path(x) for y in folders for x in entries(y) if x.name.lower().endswith((".csv", ".tsv"))
-    ]
-    files.sort(
-        key=lambda x: (
-            split_mentioned(f"{x.parent.name} {x.stem}") != "train",
-            "label" not in x.name,
-            x,
-        )
-    )
+    files = []
+    for folder in folders:
+        for entry in entries(folder):
+            if entry.name.lower().endswith((".csv", ".tsv")):
+                files.append(Path(entry))
+
+    def unlikeliness(file: Path) -> tuple[bool, bool, Path]:
+        names_training = split_mentioned(f"{file.parent.name} {file.stem}") == "train"
+        return not names_training, "label" not in file.name, file
+
+    files.sort(key=unlikeliness)
     return f" If {files[0]} has the labels, give that file as data.root." if files else ""
 
 
 def refuse_splits_as_classes(folder: Path) -> None:
     """Refuse `train/*.jpg` with `test/*.jpg`, whose labels are elsewhere."""
     children = subfolders(folder)
-    splits = {split_mentioned(x.name) for x in children}
+    splits = {split_mentioned(child.name) for child in children}
     if "train" in splits and None not in splits and len(splits) > 1:
         raise UserError(
-            f"{listing(x.name for x in children)} in {folder} are splits, but hold no class "
-            "folders. Sort their images into a folder for each class, or list them in a manifest."
-            + manifest_hint(folder, *children)
+            f"{listing(child.name for child in children)} in {folder} are splits, but hold no "
+            "class folders. Sort their images into a folder for each class, or list them in a "
+            "manifest." + manifest_hint(folder, *children)
         )
 
 
 def warn_of_inner_classes(folder: Path, pairs: Collection[tuple[str, str]]) -> None:
     """Name sub-folders that classes have in common. `pairs` are (class, sub-folder or "")."""
     counts = Counter(inner for _, inner in pairs)
-    if "" not in counts and (shared := sorted(x for x in counts if counts[x] > 1)):
+    shared = sorted(inner for inner, count in counts.items() if count > 1)
+    if shared and "" not in counts:
         logger.warning(
             "The classes in %s are %s, and their sub-folders (%s) are pooled. If those are the "
             "classes, set data.scenario to 'domain', or give one folder as data.root.",
@@ -59,11 +61,12 @@ def warn_of_inner_classes(folder: Path, pairs: Collection[tuple[str, str]]) -> N
 
 def refuse_parent_folder(root: Path, samples: Sequence[Sample], known: Collection[str]) -> None:
     """Refuse a folder's only class if it is new, and seems to be a folder around the classes."""
-    name, *others = {composed(x.class_name) for x in samples}
+    name, *others = {composed(name) for name in class_names_in(samples)}
     if others or name in map(composed, known):
         return
-    paths = [posixpath.dirname(str(x.stored)) for x in samples]
-    if 2 * sum(composed(posixpath.basename(x)) == name for x in paths) < len(paths):
+    paths = [posixpath.dirname(str(sample.stored)) for sample in samples]
+    in_class_folder = [path for path in paths if composed(posixpath.basename(path)) == name]
+    if 2 * len(in_class_folder) < len(paths):
         common = root / posixpath.commonpath(paths)
         likely = common if len(set(paths)) > 1 else common.parent
         raise UserError(
@@ -72,7 +75,8 @@ def refuse_parent_folder(root: Path, samples: Sequence[Sample], known: Collectio
         )
     if known:
         return
-    if (hint := manifest_hint(root, root / paths[0])) or split_mentioned(name):
+    hint = manifest_hint(root, root / paths[0])
+    if hint or split_mentioned(name):
         raise UserError(
             f"The only class in {root} would be '{name}'. Each class needs a folder.{hint}"
         )
@@ -106,12 +110,19 @@ def warn_of_similar_names(names: Iterable[str], known: Collection[str]) -> None:
     """Name new classes that differ from another only by case, spacing or a last dot."""
     alike = defaultdict(list)
     for name in dict.fromkeys([*known, *names]):
-        plain = "".join(x for x in normalize("NFKC", name) if x.isprintable() or x.isspace())
-        alike[" ".join(plain.casefold().split()).rstrip(".")].append(name)
-    twins = [(x[0], y) for x in alike.values() for y in x[1:] if y not in known]
-    if twins:
+        alike[_simplified(name)].append(name)
+    pairs = []
+    for first, *others in alike.values():
+        pairs += [f"{other!r} and {first!r}" for other in others if other not in known]
+    if pairs:
         logger.warning(
             "These classes differ only by case, spaces or the like, and are learned apart: %s. If "
             "they are the same, spell them alike and start again, or merge them with `edit`.",
-            listing(f"{new!r} and {old!r}" for old, new in twins),
+            listing(pairs),
         )
+
+
+def _simplified(name: str) -> str:
+    normal = normalize("NFKC", name)
+    visible = "".join(letter for letter in normal if letter.isprintable() or letter.isspace())
+    return " ".join(visible.casefold().split()).rstrip(".")

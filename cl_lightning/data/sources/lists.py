@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.core.text import decode
-from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.catalog import Catalog, Sample, class_names_in, renamed
 from cl_lightning.data.sources.files import folder_in
 
 DOMAINNET_URL = "https://ai.bu.edu/M3SDA/"
@@ -38,7 +38,8 @@ def read_list(path: Path, images: Path) -> list[Sample]:
 def read_pair(train_list: Path, test_list: Path, images: Path) -> tuple[list[Sample], list[Sample]]:
     """Read a training list and a test list, which must not share an image."""
     train, test = read_list(train_list, images), read_list(test_list, images)
-    if both := {x.key for x in train} & {x.key for x in test}:
+    both = {sample.key for sample in train} & {sample.key for sample in test}
+    if both:
         raise UserError(f"{train_list} and {test_list.name} both list: {listing(sorted(both))}.")
     return train, test
 
@@ -57,7 +58,8 @@ def read_lists(root: Path) -> Catalog:
 def read_domainnet(root: Path) -> Catalog:
     """List DomainNet (Peng et al., 2019), where `root` is the folder `domainnet` or its parent."""
     folder = folder_in(root, "domainnet")
-    if absent := [x for x in DOMAINNET_DOMAINS if not (folder / f"{x}_train.txt").is_file()]:
+    absent = [name for name in DOMAINNET_DOMAINS if not (folder / f"{name}_train.txt").is_file()]
+    if absent:
         raise MissingData(
             f"DomainNet's {listing(absent)} is not in {folder}.\nFetch the cleaned version from "
             f"{DOMAINNET_URL}. Expected: DOMAIN/CLASS/image.jpg, DOMAIN_train.txt and "
@@ -66,18 +68,21 @@ def read_domainnet(root: Path) -> Catalog:
     train: list[Sample] = []
     test: list[Sample] = []
     for domain in DOMAINNET_DOMAINS:
-        pair = read_pair(folder / f"{domain}_train.txt", folder / f"{domain}_test.txt", folder)
-        for samples, listed in zip((train, test), pair, strict=True):
-            samples += [replace(x, domain=domain) for x in listed]
-    names = {x.class_name: Path(x.key).parent.name for x in train}
+        domain_train, domain_test = read_pair(
+            folder / f"{domain}_train.txt", folder / f"{domain}_test.txt", folder
+        )
+        train += [replace(sample, domain=domain) for sample in domain_train]
+        test += [replace(sample, domain=domain) for sample in domain_test]
+    # The lists number the classes, and the folders name them.
+    names = {sample.class_name: Path(sample.key).parent.name for sample in train}
     classes = [names[number] for number in _trained_classes(train, test, folder)]
-    train, test = ([replace(x, class_name=names[x.class_name]) for x in y] for y in (train, test))
-    return Catalog(classes, train, test)
+    return Catalog(classes, renamed(train, names), renamed(test, names))
 
 
 def _trained_classes(train: list[Sample], test: list[Sample], folder: Path) -> list[str]:
-    classes = {x.class_name for x in train}
-    if untrained := {x.class_name for x in test} - classes:
+    classes = class_names_in(train)
+    untrained = class_names_in(test) - classes
+    if untrained:
         raise UserError(
             f"The lists in {folder} test classes that they do not train: "
             f"{listing(sorted(untrained, key=int))}."

@@ -16,9 +16,9 @@ logger = logging.getLogger(__name__)
 COLUMNS = ("path", "label", "split", "task", "domain")
 #: Other names for two of them, without case and separators. Of paths, the first is preferred.
 _PATHS = (
-    *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagename", "imagefile"),
-    *("image", "img", "imageid", "imgid", "id"),
-)
+    "path", "filepath", "imagepath", "imgpath", "filename", "file", "imagename", "imagefile",
+    "image", "img", "imageid", "imgid", "id",
+)  # fmt: skip
 _LABELS = ("class", "classname", "category", "labels", "labelname", "target")
 #: Names that mean the label if the manifest has no other column that could.
 _KINDS = ("breed", "species", "diagnosis", "classid", "labelid", "categoryid", "categoryname")
@@ -65,50 +65,40 @@ class ManifestLayout:
 
     def header_rank(self, cells: Sequence[str]) -> int:
         """Say how much a row looks like the header: 0 if it has no column of paths."""
-        names = [_plain(x) for x in cells if x]
+        names = [_plain(cell) for cell in cells if cell]
         paths = [_plain(self.path_column)] if self.path_column else _PATHS
         labels = [_plain(self.label_column)] if self.label_column else ["label", *_LABELS]
         if len(names) < 2 or not set(paths) & set(names):
             return 0
-        return 1 + 2 * bool(set(labels) & set(names)) + (paths[0] in names)
+        rank = 1
+        if set(labels) & set(names):
+            rank += 2
+        if paths[0] in names:
+            rank += 1
+        return rank
 
 
 class Columns:
-    """Reads a row's cells by their meaning, as settled from the header and all the `rows`."""
+    """Reads a row's cells by their meaning, as found from the header and all the `rows`."""
 
     def __init__(
         self, file: Path, header: list[str], rows: Sequence[list[str]], layout: ManifestLayout
     ) -> None:
         self.file, self.header, self.rows = file, header, rows
         self.strict = layout.strict_manifest
-        self.names = names = [_plain(x) for x in header]
-        if twice := [name for name in COLUMNS if names.count(name) > 1]:
-            raise UserError(f"{file} has two columns called '{twice[0]}'.")
-        self.places = {name: names.index(name) for name in COLUMNS if name in names}
-        without_split = layout.split_column == NO_COLUMN and NO_COLUMN not in names
-        named = {"path": layout.path_column, "label": layout.label_column}
-        if without_split:
-            self.places.pop("split", None)
-        else:
-            named["split"] = layout.split_column
-        for name, given in named.items():
-            if given:
-                self.places = {k: x for k, x in self.places.items() if names[x] != _plain(given)}
-                self.places[name] = self._place_of(given, name)
-        if "path" not in self.places:
-            self.places["path"] = next(names.index(x) for x in _PATHS if x in names)
-        # Passed over as an extra column, a misspelt `split` would train on test images.
-        optional = ("task", "domain") if without_split else ("split", "task", "domain")
-        for name in (x for x in optional if x not in self.places):
-            if near := [header[x] for x in self._others() if _is_slip(names[x], name)]:
-                raise UserError(
-                    f"{file} has a column '{near[0]}'.{did_you_mean(near[0], [name])} "
-                    "If not, give it a name that differs more."
-                )
+        self.names = [_plain(cell) for cell in header]
+        #: Where each of `COLUMNS` stands.
+        self.places: dict[str, int] = {}
+        #: The columns of a one-hot label.
+        self.one_hot: list[int] = []
+        without_split = layout.split_column == NO_COLUMN and NO_COLUMN not in self.names
+        self._place_by_name(layout, without_split)
+        if not without_split:
+            self._refuse_misspelt("split")
+        self._refuse_misspelt("task")
+        self._refuse_misspelt("domain")
         if "split" not in self.places and not without_split:
             self._find_split()
-        #: The columns of a one-hot label.
-        self.hot: list[int] = []
         if "label" not in self.places:
             self._find_label()
         self.rows = ()  # They are freed one by one as they are read.
@@ -116,17 +106,59 @@ class Columns:
     def read(self, cells: list[str]) -> dict[str, str]:
         """Return a row's cells under the names of `COLUMNS`. A one-hot row may have "labels"."""
         row = {name: cells[place] for name, place in self.places.items() if place < len(cells)}
-        if hot := [self.header[x] for x in self.hot if cells[x : x + 1] == ["1"]]:
-            row["labels" if hot[1:] else "label"] = listing(hot)
-        if (truth := _TRUTHS.get(row.get("split", "").lower())) is not None and (
-            split := split_mentioned(self.header[self.places["split"]])
-        ):
-            row["split"] = split if truth else "test" if split == "train" else "train"
-        if self.strict and _DECIMAL.fullmatch(task := row.get("task", "")):
+        labels = [self.header[place] for place in self.one_hot if _cell(cells, place) == "1"]
+        if labels:
+            row["label" if len(labels) == 1 else "labels"] = listing(labels)
+        if row.get("split", "").lower() in _TRUTHS:
+            row["split"] = self._split_of_flag(row["split"])
+        if self.strict and _DECIMAL.fullmatch(row.get("task", "")):
             # Table libraries write whole numbers so, in a column that once had a gap.
-            number = float(task)
-            row["task"] = str(int(number)) if number.is_integer() else task
+            number = float(row["task"])
+            if number.is_integer():
+                row["task"] = str(int(number))
         return row
+
+    def _split_of_flag(self, cell: str) -> str:
+        """Read true or false under a header such as `is_valid`."""
+        split = split_mentioned(self.header[self.places["split"]])
+        if split is None:
+            return cell
+        if _TRUTHS[cell.lower()]:
+            return split
+        return "test" if split == "train" else "train"
+
+    def _place_by_name(self, layout: ManifestLayout, without_split: bool) -> None:
+        """Find the columns that have their usual names, or those that the settings give."""
+        for name in COLUMNS:
+            if self.names.count(name) > 1:
+                raise UserError(f"{self.file} has two columns called '{name}'.")
+            if name in self.names and not (name == "split" and without_split):
+                self.places[name] = self.names.index(name)
+        given_names = {
+            "path": layout.path_column,
+            "label": layout.label_column,
+            "split": None if without_split else layout.split_column,
+        }
+        for name, given in given_names.items():
+            if given:
+                place = self._place_of(given, name)
+                self.places = {other: at for other, at in self.places.items() if at != place}
+                self.places[name] = place
+        if "path" not in self.places:
+            name = next(name for name in _PATHS if name in self.names)
+            self.places["path"] = self.names.index(name)
+
+    def _refuse_misspelt(self, name: str) -> None:
+        """Passed over as an extra column, a misspelt `split` would train on test images."""
+        if name in self.places:
+            return
+        for place in self._others():
+            if _is_slip(self.names[place], name):
+                typed = self.header[place]
+                raise UserError(
+                    f"{self.file} has a column '{typed}'.{did_you_mean(typed, [name])} "
+                    "If not, give it a name that differs more."
+                )
 
     def _place_of(self, given: str, name: str) -> int:
         if _plain(given) not in self.names:
@@ -137,10 +169,12 @@ class Columns:
         return self.names.index(_plain(given))
 
     def _others(self) -> list[int]:
-        return [x for x, name in enumerate(self.header) if name and x not in self.places.values()]
+        """Return the places of the named columns that have no meaning so far."""
+        taken = self.places.values()
+        return [place for place, name in enumerate(self.header) if name and place not in taken]
 
     def _values(self, place: int) -> set[str]:
-        return {cells[place] for cells in self.rows if cells[place : place + 1]} - {""}
+        return {_cell(cells, place) for cells in self.rows} - {""}
 
     def _find_split(self) -> None:
         """Read the one column that holds only names of splits. Ask about any that comes close."""
@@ -159,7 +193,7 @@ class Columns:
         if len(values) > _MOST_SPLITS:
             return False
         if self.names[place] in _SPLITS:
-            # The name settles it, so a stray value is a fault of its row.
+            # The name decides, so a stray value is a fault of its row.
             return _are_mostly_splits([split_mentioned(value) for value in values])
         splits = [split_called(value) for value in values]
         if not self.strict:
@@ -188,11 +222,11 @@ class Columns:
     def _find_label(self) -> None:
         others = self._others()
         named = [place for place in others if self.names[place] in _LABELS]
-        hot = [] if named else self._one_hot_columns(others)
+        one_hot = [] if named else self._one_hot_columns(others)
         if len(others) == 1 and (self.names[others[0]] in _KINDS or not self.strict):
             named = others
-        if hot:
-            self.hot = hot
+        if one_hot:
+            self.one_hot = one_hot
         elif len(named) == 1:
             self.places["label"] = named[0]
             logger.info("The column '%s' is read as the label.", self.header[named[0]])
@@ -217,15 +251,15 @@ class Columns:
             return binary
         # Beside other columns, flags count as a label only if each row sets exactly one.
         for cells in self.rows:
-            if sum(cells[place : place + 1] == ["1"] for place in binary) != 1:
+            if sum(_cell(cells, place) == "1" for place in binary) != 1:
                 return []
         for place in others:
             groups_rows = 1 < len(self._values(place)) < len(self.rows)
             if self.strict and place not in binary and groups_rows:
-                name = self.header[place]
+                name, flags = self.header[place], listing(self.header[flag] for flag in binary)
                 raise UserError(
                     f"{self.file} has no column 'label'. The classes may be in '{name}', or be the "
-                    f"columns {listing(self.header[x] for x in binary)}. For the first, pass "
+                    f"columns {flags}. For the first, pass "
                     f"--data.label_column '{name}'; for the second, --data.strict_manifest false."
                 )
         return binary
@@ -235,6 +269,11 @@ def _are_mostly_splits(splits: Sequence[Split | None]) -> bool:
     """Tell whether a column's distinct values are few, mostly splits, and hold some rows out."""
     holds_out = any(split in HELD_OUT for split in splits)
     return holds_out and len(splits) <= _MOST_SPLITS and 2 * splits.count(None) < len(splits)
+
+
+def _cell(cells: Sequence[str], place: int) -> str:
+    """A row may end early."""
+    return cells[place] if place < len(cells) else ""
 
 
 def _plain(name: str) -> str:

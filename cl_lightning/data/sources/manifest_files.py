@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.text import composed
@@ -13,8 +14,13 @@ from cl_lightning.data.sources.files import IMAGE_SUFFIXES, walk
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.split_names import split_mentioned
 
-#: A file's key, its path, and what all its names and links have in common.
-Found = tuple[str, str, object]
+
+class Found(NamedTuple):
+    """A row's file. All its names and links have the same `identity`."""
+
+    key: str
+    path: str
+    identity: object
 
 
 class Finder:
@@ -27,13 +33,10 @@ class Finder:
         self._suffix = f".{layout.image_suffix.lstrip('.')}" if layout.image_suffix else ""
         self._split = split_mentioned(manifest.stem)
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        names = [x + self._suffix for x in names if x]
-        if all(map(_is_partial, names)) and not any(_as_path(self.folder, x) for x in names):
-            for file in walk(self.folder, on_error=lambda _: None) if names else ():
-                path = os.path.relpath(file, self.folder).replace(os.sep, "/")
-                stem = os.path.splitext(path)[0]
-                for name in {os.path.basename(path), os.path.basename(stem), stem}:
-                    self._by_name[composed(name)].append(path)
+        names = [name + self._suffix for name in names if name]
+        all_partial = bool(names) and all(map(_is_partial, names))
+        if all_partial and not any(_as_path(self.folder, name) for name in names):
+            self._index_files()
 
     def find(self, name: str, split: str | None) -> Found | str:
         """Return a row's file, or what is wrong with the row."""
@@ -41,12 +44,26 @@ class Finder:
             return "no path"
         name += self._suffix
         paths = self._by_name.get(composed(name.replace("\\", "/")), [name])
-        if paths[1:] and (wanted := split_mentioned(split or "") or self._split):
-            paths = [x for x in paths if split_mentioned(os.path.dirname(x)) == wanted] or paths
-        if paths[1:]:
+        if len(paths) > 1:
+            paths = self._of_split(paths, split) or paths
+        if len(paths) > 1:
             choice = "--data.image_folder or --data.image_suffix chooses"
             return f"'{name}' may be {listing(paths, limit=3)}; {choice}"
         return _as_path(self.folder, paths[0]) or f"no file '{name}'"
+
+    def _index_files(self) -> None:
+        for file in walk(self.folder, on_error=lambda _: None):
+            path = os.path.relpath(file, self.folder).replace(os.sep, "/")
+            stem = os.path.splitext(path)[0]
+            for name in {os.path.basename(path), os.path.basename(stem), stem}:
+                self._by_name[composed(name)].append(path)
+
+    def _of_split(self, paths: list[str], split: str | None) -> list[str]:
+        """Return the paths whose folder names the row's split, or else the manifest's."""
+        wanted = split_mentioned(split or "") or self._split
+        if wanted is None:
+            return []
+        return [path for path in paths if split_mentioned(os.path.dirname(path)) == wanted]
 
 
 def _is_partial(name: str) -> bool:
@@ -66,5 +83,5 @@ def _as_path(folder: str, typed: str) -> Found | None:
             key = composed(os.path.normpath(name).replace(os.sep, "/"))
             # Some network file systems number no files.
             identity = status.st_ino << 64 | status.st_dev if status.st_ino else key
-            return key, file, identity
+            return Found(key, file, identity)
     return None

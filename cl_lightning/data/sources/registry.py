@@ -10,7 +10,7 @@ from cl_lightning.core.tracking import Track, untracked
 from cl_lightning.data.catalog import Catalog
 from cl_lightning.data.sources import lists
 from cl_lightning.data.sources.custom import ImageSource, read_custom
-from cl_lightning.data.sources.folder import has_training_folder, read_folder
+from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.manifest import read_manifest
 from cl_lightning.data.sources.manifest_columns import ManifestLayout
 from cl_lightning.data.sources.named import class_folders, fine_grained, packed
@@ -20,6 +20,7 @@ from cl_lightning.data.sources.named.digits import read_digits
 from cl_lightning.data.sources.named.five_datasets import read_five_datasets, read_not_mnist
 from cl_lightning.data.sources.named.imagenet_r import read_imagenet_r
 from cl_lightning.data.sources.named.vtab import VTABSplit, read_vtab
+from cl_lightning.data.sources.split_folders import has_training_folder
 from cl_lightning.data.sources.torch_dataset import DatasetSource
 
 Reader = Literal[
@@ -51,7 +52,13 @@ Reader = Literal[
 LAYOUTS = ("folder", "manifest", "lists", "vtab")
 #: Sources that bring their own images if data.root has none.
 SELF_SUPPLYING = (
-    *("cifar10", "cifar100", "digits", "fashion_mnist", "five_datasets", "mnist", "svhn"),
+    "cifar10",
+    "cifar100",
+    "digits",
+    "fashion_mnist",
+    "five_datasets",
+    "mnist",
+    "svhn",
 )
 
 _NAMED: dict[str, Callable[[Path], Catalog]] = {
@@ -115,9 +122,9 @@ def locate(source: Reader, root: Path, name: str, path: str | None) -> tuple[Rea
 
     A named data set may also lie in its own folder as `train/CLASS/` with `test/` or `val/`.
     """
-    own = root / Path(path or name).expanduser()
+    folder = root / Path(path or name).expanduser()
     if source in LAYOUTS:
-        return source, own
-    if source != "imagenet" and has_training_folder(own):
-        return "folder", own
-    return source, own if path else root
+        return source, folder
+    if source != "imagenet" and has_training_folder(folder):
+        return "folder", folder
+    return source, folder if path else root

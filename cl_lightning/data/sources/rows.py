@@ -9,7 +9,7 @@ from cl_lightning.core.errors import UserError, did_you_mean, listing
 from cl_lightning.core.faults import fault_lines
 from cl_lightning.core.task import Scenario
 from cl_lightning.core.text import composed
-from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.catalog import Catalog, Sample, class_names_in
 from cl_lightning.data.sources.split_names import HELD_OUT, split_mentioned
 
 logger = logging.getLogger(__name__)
@@ -37,22 +37,19 @@ class Listing:
         train, test = self._samples("train", scenario), self._held_out(scenario)
         if not train:
             raise UserError(f"{self.source} has no row whose split is 'train'.")
-        parts = {x.domain for x in train}
-        if unknown := {x.class_name for x in test} - {x.class_name for x in train}:
+        classes = class_names_in(train)
+        untrained = class_names_in(test) - classes
+        if untrained:
             raise UserError(
-                f"{self.source} tests classes that it never trains: {listing(sorted(unknown))}."
-                + did_you_mean(min(unknown), {x.class_name for x in train})
+                f"{self.source} tests classes that it never trains: {listing(sorted(untrained))}."
+                + did_you_mean(min(untrained), classes)
             )
-        # Domains may be tested on classes that others teach, or all on one set of unseen domains.
-        if scenario != "domain":
-            strays = {_place(x) for x in test} - {_place(x) for x in train}
-        else:
-            tested = {x.domain for x in test}
-            strays = {str(x) for x in tested - parts} if tested & parts else set()
-        if strays:
-            raise UserError(f"{self.source} tests but never trains: {listing(sorted(strays))}.")
-        classes = sorted({x.class_name for x in train}, key=composed)
-        return Catalog(classes, train, test or None, lists_tasks=self._by_task(scenario))
+        untrained = _tested_but_not_trained(train, test, scenario)
+        if untrained:
+            raise UserError(f"{self.source} tests but never trains: {listing(sorted(untrained))}.")
+        return Catalog(
+            sorted(classes, key=composed), train, test or None, lists_tasks=self._by_task(scenario)
+        )
 
     def test_images(self) -> list[Sample]:
         """Return the held-out images if there are any, and else all."""
@@ -60,7 +57,7 @@ class Listing:
 
     def _held_out(self, scenario: Scenario) -> list[Sample]:
         present = [name for name in HELD_OUT if any(row.split == name for row in self.rows)]
-        if present[1:]:
+        if len(present) > 1:
             logger.info(
                 "Evaluating on the split '%s'; %s is not read.", present[0], listing(present[1:])
             )
@@ -73,7 +70,7 @@ class Listing:
     def _samples(self, split: str, scenario: Scenario) -> list[Sample]:
         """Return a split in the order of class folders, with the name of its task as `domain`."""
         rows = [row for row in self.rows if (row.split or "train") == split]
-        rows.sort(key=lambda x: (composed(x.sample.class_name), x.sample.key.split("/")))
+        rows.sort(key=lambda row: (composed(row.sample.class_name), row.sample.key.split("/")))
         if self._by_task(scenario):
             order = list(dict.fromkeys(row.task or "" for row in self.rows))
             if all(name.isdecimal() and len(name) < 20 for name in order):
@@ -81,9 +78,10 @@ class Listing:
             place = {name: index for index, name in enumerate(order)}
             rows.sort(key=lambda row: place[row.task or ""])
             return [replace(row.sample, domain=row.task) for row in rows]
+        samples = [row.sample for row in rows]
         if scenario == "class":
-            return [replace(x, domain=None) if x.domain else x for _, _, x, _, _ in rows]
-        return sorted((row.sample for row in rows), key=lambda x: composed(x.domain or ""))
+            return [replace(sample, domain=None) if sample.domain else sample for sample in samples]
+        return sorted(samples, key=lambda sample: composed(sample.domain or ""))
 
 
 def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str]] = ()) -> Listing:
@@ -95,16 +93,17 @@ def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str
         "task": any(row.task for row in rows),
         "domain": any(row.sample.domain for row in rows),
     }
-    splits = {x: split_mentioned(x) for x in {row.split for row in rows} if x}
+    splits = {name: split_mentioned(name) for name in {row.split for row in rows} if name}
     spellings: dict[str, str] = {}
 
     def spelt(name: str | None) -> str | None:
         return spellings.setdefault(composed(name), name) if name else None
 
-    kept: dict[object, Row] = {}
+    by_identity: dict[object, Row] = {}
     for number, identity, sample, split, task in rows:
         cells = {"label": sample.class_name, "split": split, "task": task, "domain": sample.domain}
-        if blank := [name for name, cell in cells.items() if used[name] and not cell]:
+        blank = [name for name, cell in cells.items() if used[name] and not cell]
+        if blank:
             faults.append((number, f"no {' and no '.join(blank)}"))
             continue
         if split and not splits[split]:
@@ -115,18 +114,20 @@ def check_rows(source: str, rows: Sequence[Row], faults: Sequence[tuple[int, str
             sample.key, sample.image, spelt(sample.class_name) or "", spelt(sample.domain)
         )
         row = Row(number, identity, sample, splits[split] if split else None, spelt(task))
-        if (first := kept.setdefault(identity, row)) is not row and (clash := _clash(first, row)):
+        first = by_identity.setdefault(identity, row)
+        clash = None if first is row else _clash(first, row)
+        if clash:
             faults.append((number, f"{sample.key} is in row {first.number} too, with {clash}"))
     if faults:
         lines = fault_lines([f"row {number}: {fault}" for number, fault in sorted(faults)])
         raise UserError(f"{source} has {len(faults)} faulty row(s):{lines}")
-    if not kept:
+    if not by_identity:
         raise UserError(f"{source} lists no images.")
-    if len(kept) < len(rows):
+    if len(by_identity) < len(rows):
         logger.warning(
-            "%s repeats %d row(s); each image counts once.", source, len(rows) - len(kept)
+            "%s repeats %d row(s); each image counts once.", source, len(rows) - len(by_identity)
         )
-    return Listing(source, list(kept.values()))
+    return Listing(source, list(by_identity.values()))
 
 
 def _clash(first: Row, second: Row) -> str | None:
@@ -137,9 +138,23 @@ def _clash(first: Row, second: Row) -> str | None:
         "task": (first.task, second.task),
         "domain": (first.sample.domain, second.sample.domain),
     }
-    return next(
-        (f"the {name} '{x}' and not '{y}'" for name, (x, y) in pairs.items() if x != y), None
-    )
+    for name, (earlier, later) in pairs.items():
+        if earlier != later:
+            return f"the {name} '{earlier}' and not '{later}'"
+    return None
+
+
+def _tested_but_not_trained(
+    train: Sequence[Sample], test: Sequence[Sample], scenario: Scenario
+) -> set[str]:
+    if scenario != "domain":
+        return set(map(_place, test)) - set(map(_place, train))
+    # Domains may be tested on classes that others teach, or all on one set of unseen domains.
+    trained = {sample.domain for sample in train}
+    tested = {sample.domain for sample in test}
+    if trained.isdisjoint(tested):
+        return set()
+    return {str(domain) for domain in tested - trained}
 
 
 def _place(sample: Sample) -> str:

@@ -75,7 +75,8 @@ class DatasetSource(ImageSource):
         if self.test is None:
             return Catalog(classes, train, None)
         test, tested = _listed(self.test, "test", track)
-        if untrained := tested.keys() - labels.keys():
+        untrained = tested.keys() - labels.keys()
+        if untrained:
             raise UserError(
                 f"The test Dataset has classes that the other lacks: {listing(sorted(untrained))}."
             )

@@ -17,7 +17,7 @@ from cl_lightning.data.streams.cutting import TaskSamples, cut_by_class, cut_by_
 from cl_lightning.data.streams.dataset_spec import DatasetSpec
 from cl_lightning.data.streams.edited_classes import check_restored, present_names
 from cl_lightning.data.streams.hashing import tasks_with_content
-from cl_lightning.data.streams.readable import of_unreadable_classes, readable
+from cl_lightning.data.streams.readable import Readable, of_unreadable_classes, readable
 from cl_lightning.data.streams.record import ImageRecord
 from cl_lightning.data.streams.splitting import Splitter
 from cl_lightning.data.streams.stream import TaskStream
@@ -52,20 +52,22 @@ def build_stream(
     if settings.task_name and len(cut.tasks) > 1:
         raise UserError(f"data.task_name names one task, but there are {len(cut.tasks)}.")
     tasks = splitter.finish(cut.tasks)
-    unreadable = 0
     if decode:
-        tasks, unreadable = readable(tasks, settings, splitter.copies, track)
+        checked = readable(tasks, settings, splitter.copies, track)
+    else:
+        checked = Readable(tasks, skipped=0, float_whites={})
     return TaskStream(
         settings=settings,
         seed=seed,
         seen=seen,
         split_by_content=split_by_content,
-        tasks=tuple(_frozen(task, settings) for task in tasks),
+        tasks=tuple(_frozen(task, settings) for task in checked.tasks),
         test_split="seeded" if splitter.drew_test_images else "source",
         copies=splitter.copies,
         repeated=tuple(cut.repeated.values()),
         edited_classes=cut.edited_classes,
-        skipped_images=unreadable + len(cut.unreadable),
+        skipped_images=checked.skipped + len(cut.unreadable),
+        float_whites=checked.float_whites,
     )
 
 

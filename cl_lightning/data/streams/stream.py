@@ -19,6 +19,7 @@ from cl_lightning.data.streams.cutting import (
     split_hash,
 )
 from cl_lightning.data.streams.edited_classes import report_edits
+from cl_lightning.data.streams.readable import refuse_mixed_float_scales
 from cl_lightning.data.streams.record import Entry, ImageRecord, changed_images
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class TaskStream:
         repeated: The images that are left out because the model has had them.
         edited_classes: The classes that `edit` has renamed, by their old names. None if removed.
         skipped_images: How many images are left out because they cannot be read.
+        float_whites: The value that is read as white in each float image, by its key.
     """
 
     settings: StreamSettings
@@ -48,6 +50,7 @@ class TaskStream:
     repeated: tuple[Sample, ...]
     edited_classes: Mapping[str, str | None]
     skipped_images: int
+    float_whites: Mapping[str, int]
 
     def splits(self, earlier: Sequence[Task] = ()) -> list[TaskSplit]:
         """Number the tasks and their classes, going on from the `earlier` tasks of a model."""
@@ -81,13 +84,15 @@ class TaskStream:
         return list(dict.fromkeys(sample.key for sample in changed))
 
     def check_root(self, known_classes: Sequence[str]) -> None:
-        """Refuse a `data.root` that is unlikely to be what the user has meant."""
+        """Refuse, for a new run, images that would not be read as the user has meant them."""
         settings = self.settings
         in_part = settings.class_order.limit or self.repeated or self.edited_classes
         if settings.source == "folder" and not in_part and settings.root.is_dir():
             refuse_parent_folder(settings.root, self._training_images(), known_classes)
         if settings.source == "digits" and settings.given_root is not None:
             refuse_unread_images(settings.root)
+        if not settings.stretch_deep_images:
+            refuse_mixed_float_scales(self.tasks, self.float_whites)
 
     def report_left_out(self) -> None:
         """Say which images and classes of the source are not used as they are listed."""

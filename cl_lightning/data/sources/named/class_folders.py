@@ -7,8 +7,9 @@ from torchvision import datasets
 from cl_lightning.core.errors import MissingData, UserError
 from cl_lightning.data.catalog import Catalog, Sample
 from cl_lightning.data.sources.files import image_files
-from cl_lightning.data.sources.folder import has_training_folder, read_folder
+from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.named.fine_grained import Listed, read_listed
+from cl_lightning.data.sources.split_folders import has_training_folder
 
 PIGGYBACK_URL = "https://github.com/arunmallya/piggyback"
 
@@ -29,30 +30,32 @@ def read_places365(root: Path) -> Catalog:
     folder = _named("places365", root)
     if has_training_folder(folder):
         return read_folder(folder, "class")
-    mend = (
+    advice = (
         "Fetch it from http://places2.csail.mit.edu/download.html. Expected in places365/: "
         "train/CLASS/ with val/CLASS/, or what torchvision's Places365 downloads there."
     )
     if not (folder / "categories_places365.txt").is_file():
-        raise MissingData(f"Places365 is not in {root}.\n{mend}")
+        raise MissingData(f"Places365 is not in {root}.\n{advice}")
 
     def load(split: str) -> Listed:
         dataset = datasets.Places365(folder, split, small=(folder / "val_256").is_dir())
         return [name.split("/", 2)[2] for name in dataset.classes], dataset.imgs
 
-    return read_listed("Places365", folder, load, ("train-standard", "val"), mend)
+    return read_listed("Places365", folder, load, ("train-standard", "val"), advice)
 
 
 def read_imagenet(root: Path) -> Catalog:
     """List `val/WORDNET_ID/` of ImageNet-1k (Russakovsky et al., 2015). Nothing trains on it."""
     folder = _named("imagenet", root) / "val"
-    mend = "Expected: imagenet/val/WORDNET_ID/*.JPEG, from https://image-net.org."
+    advice = "Expected: imagenet/val/WORDNET_ID/*.JPEG, from https://image-net.org."
     if not folder.is_dir():
-        raise MissingData(f"ImageNet's validation images are not in {root}.\n{mend}")
-    classes = sorted(x.name for x in folder.glob("n" + "[0-9]" * 8))
-    test = [Sample(f"{y}/{x.name}", x, y) for y in classes for x in image_files(folder / y)]
+        raise MissingData(f"ImageNet's validation images are not in {root}.\n{advice}")
+    classes = sorted(child.name for child in folder.glob("n" + "[0-9]" * 8))
+    test = []
+    for name in classes:
+        test += [Sample(f"{name}/{file.name}", file, name) for file in image_files(folder / name)]
     if not test:
-        raise UserError(f"{folder} has no images in class folders.\n{mend}")
+        raise UserError(f"{folder} has no images in class folders.\n{advice}")
     return Catalog(classes, [], test, pretrained=True)
 
 

@@ -19,13 +19,18 @@ def read_cub200(root: Path) -> Catalog:
             for name in ("classes", "images", "image_class_labels", "train_test_split")
         )
     except (OSError, ValueError) as error:
-        raise (UserError if (folder / "images.txt").exists() else MissingData)(
+        kind = UserError if (folder / "images.txt").exists() else MissingData
+        raise kind(
             f"CUB-200-2011 is damaged or not in {root} ({first_line(error)}).\n"
             f"Fetch {URL} and unpack it there."
         ) from error
-    odd = [x for x in files if labels.get(x) not in classes or in_train.get(x) not in ("0", "1")]
-    if odd := odd or sorted((labels.keys() | in_train.keys()) - files.keys()):
-        raise UserError(f"The lists in {folder} disagree about the image ids {listing(odd)}.")
+    faulty = []
+    for image in files:
+        if labels.get(image) not in classes or in_train.get(image) not in ("0", "1"):
+            faulty.append(image)
+    faulty += sorted((labels.keys() | in_train.keys()) - files.keys())
+    if faulty:
+        raise UserError(f"The lists in {folder} disagree about the image ids {listing(faulty)}.")
     splits: dict[str, list[Sample]] = {"0": [], "1": []}
     for image, file in files.items():
         splits[in_train[image]].append(

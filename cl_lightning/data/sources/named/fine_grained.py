@@ -24,12 +24,12 @@ def read_cars(root: Path) -> Catalog:
         dataset = datasets.StanfordCars(root, split)
         return dataset.classes, internals.labelled_files(dataset)
 
-    mend = (
+    advice = (
         "Its first home is gone; https://github.com/pytorch/vision/issues/7545 lists copies. "
         "Expected: stanford_cars/ with cars_train/, cars_test/, devkit/cars_train_annos.mat, "
         "devkit/cars_meta.mat and cars_test_annos_withlabels.mat."
     )
-    return read_listed("Stanford Cars", root / "stanford_cars", load, ("train", "test"), mend)
+    return read_listed("Stanford Cars", root / "stanford_cars", load, ("train", "test"), advice)
 
 
 def read_aircraft(root: Path) -> Catalog:
@@ -39,20 +39,20 @@ def read_aircraft(root: Path) -> Catalog:
         dataset = datasets.FGVCAircraft(root, split, "variant")
         return dataset.classes, internals.labelled_files(dataset)
 
-    mend = (
+    advice = (
         f"Fetch {AIRCRAFT_URL} and unpack it in {root}. Expected: "
         "fgvc-aircraft-2013b/data/ with images/, variants.txt and images_variant_SPLIT.txt."
     )
     folder = root / "fgvc-aircraft-2013b"
-    return read_listed("FGVC-Aircraft", folder, load, ("trainval", "test"), mend)
+    return read_listed("FGVC-Aircraft", folder, load, ("trainval", "test"), advice)
 
 
 def read_listed(
-    title: str, folder: Path, load: Callable[[str], Listed], splits: tuple[str, str], mend: str
+    title: str, folder: Path, load: Callable[[str], Listed], splits: tuple[str, str], advice: str
 ) -> Catalog:
     """List the training and test splits of a torchvision data set that keeps image files."""
     if not folder.is_dir():
-        raise MissingData(f"{title} is not in {folder}.\n{mend}")
+        raise MissingData(f"{title} is not in {folder}.\n{advice}")
 
     def samples(split: str) -> tuple[list[str], list[Sample]]:
         classes, files = load(split)
@@ -65,6 +65,6 @@ def read_listed(
         (classes, train), (_, test) = map(samples, splits)
     except Exception as error:  # Missing and damaged lists show as nearly any type.
         raise UserError(
-            f"{title} in {folder} is damaged or incomplete ({first_line(error)}).\n{mend}"
+            f"{title} in {folder} is damaged or incomplete ({first_line(error)}).\n{advice}"
         ) from error
     return Catalog(classes, train, test)

@@ -1,12 +1,11 @@
 """5-datasets (Ebrahimi et al., 2020): five data sets of ten classes, in HiDe-Prompt's order."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 from cl_lightning.core.errors import MissingData, UserError, listing
 from cl_lightning.core.tracking import untracked
-from cl_lightning.data.catalog import Catalog, Sample
+from cl_lightning.data.catalog import Catalog
 from cl_lightning.data.images.checked import check_files
 from cl_lightning.data.sources.folder import read_folder
 from cl_lightning.data.sources.named.packed import (
@@ -34,15 +33,13 @@ def read_five_datasets(root: Path) -> Catalog:
         "not_mnist": not_mnist,
         "fashion_mnist": read_fashion_mnist(root),
     }
-
-    def named(part: str, samples: list[Sample] | None) -> list[Sample]:
-        return [replace(x, class_name=f"{part}/{x.class_name}") for x in samples or ()]
-
-    return Catalog(
-        classes=[f"{name}/{label}" for name, part in parts.items() for label in part.classes],
-        train=[x for name, part in parts.items() for x in named(name, part.train)],
-        test=[x for name, part in parts.items() for x in named(name, part.test)],
-    )
+    classes, train, test = [], [], []
+    for name, part in parts.items():
+        prefixed = part.renamed({label: f"{name}/{label}" for label in part.classes})
+        classes += prefixed.classes
+        train += prefixed.train
+        test += prefixed.test or []
+    return Catalog(classes, train, test)
 
 
 def read_not_mnist(root: Path) -> Catalog:
@@ -50,15 +47,16 @@ def read_not_mnist(root: Path) -> Catalog:
     folder = root / "notMNIST"
     catalog = read_folder(folder, "class") if folder.is_dir() else None
     if catalog is None or catalog.test is None or catalog.classes != list("ABCDEFGHIJ"):
-        raise (UserError if catalog else MissingData)(
+        kind = UserError if catalog else MissingData
+        raise kind(
             f"5-datasets needs the folders A to J in {folder}/Train and {folder}/Test.\n"
             f"Fetch {NOT_MNIST_URL} and unpack it in {root}."
         )
     keys = [sample.key for sample in (*catalog.train, *catalog.test)]
     files = [str(sample.image) for sample in (*catalog.train, *catalog.test)]
-    if broken := {keys[position] for position in check_files(files, root, untracked).faults}:
+    broken = {keys[position] for position in check_files(files, root, untracked).faults}
+    if broken:
         logger.info("notMNIST's broken files are left out: %s", listing(sorted(broken)))
-    train, test = (
-        [x for x in part if x.key not in broken] for part in (catalog.train, catalog.test)
-    )
+    train = [sample for sample in catalog.train if sample.key not in broken]
+    test = [sample for sample in catalog.test if sample.key not in broken]
     return Catalog(catalog.classes, train, test)

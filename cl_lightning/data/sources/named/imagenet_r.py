@@ -22,7 +22,8 @@ def read_imagenet_r(root: Path) -> Catalog:
     )
     classes = sorted({class_name for class_name, _ in names})
     if (len(names), len(classes)) != (IMAGES, CLASSES):
-        raise (UserError if names else MissingData)(
+        kind = UserError if names else MissingData
+        raise kind(
             f"ImageNet-R's split needs {IMAGES:,} images in {CLASSES} folders such as "
             f"imagenet-r/n01443537/, but {folder} has {len(names):,} in {len(classes)}.\n"
             f"Fetch {URL} and unpack it in {root}. For a copy that has been split into train/ and "

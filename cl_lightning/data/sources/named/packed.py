@@ -49,11 +49,11 @@ def _read_cifar(name: str, dataset: Any, root: Path) -> Catalog:
             _fetch_cifar(dataset, CIFAR_MIRRORS[name], root / dataset.filename)
         return dataset(root, split == "train", download=download)
 
-    mend = (
+    advice = (
         f"Fetch {dataset.url} or {CIFAR_MIRRORS[name]} and put it, packed or unpacked, in that "
         "folder."
     )
-    return _read(name, root, load, mend)
+    return _read(name, root, load, advice)
 
 
 def _fetch_cifar(dataset: Any, mirror: str, archive: Path) -> None:
@@ -99,11 +99,11 @@ def _read_idx(name: str, dataset: Any, root: Path) -> Catalog:
                 extract_archive(raw / file)
         return dataset(root, split == "train", download=download)
 
-    mend = f"Fetch {', '.join(files)} from {dataset.mirrors[0]} and put them in {raw}."
-    return _read(name, root, load, mend)
+    advice = f"Fetch {', '.join(files)} from {dataset.mirrors[0]} and put them in {raw}."
+    return _read(name, root, load, advice)
 
 
-def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) -> Catalog:
+def _read(name: str, root: Path, load: Callable[[str, bool], Any], advice: str) -> Catalog:
     """List the official split. `load(split, download)` returns torchvision's data set."""
     # torchvision raises these for files that are missing, cut short, or fail their checksum.
     failures = (OSError, EOFError, RuntimeError, ValueError, AssertionError, HTTPException)
@@ -118,14 +118,17 @@ def _read(name: str, root: Path, load: Callable[[str, bool], Any], mend: str) ->
         except failures as error:
             raise MissingData(
                 f"The data set {name} is damaged or not in {root}, and could not be downloaded "
-                f"({first_line(error)}).\n{mend}"
+                f"({first_line(error)}).\n{advice}"
             ) from error
     return Catalog(train.classes, _samples(train, f"{name}/train"), _samples(test, f"{name}/test"))
 
 
 def _samples(dataset: Any, prefix: str) -> list[Sample]:
     pairs = zip(np.asarray(dataset.data), np.asarray(dataset.targets), strict=True)
-    return [Sample(f"{prefix}/{i}", x, dataset.classes[y]) for i, (x, y) in enumerate(pairs)]
+    return [
+        Sample(f"{prefix}/{index}", pixels, dataset.classes[label])
+        for index, (pixels, label) in enumerate(pairs)
+    ]
 
 
 #: CIFAR (Krizhevsky, 2009), MNIST (LeCun et al., 1998) and Fashion-MNIST (Xiao et al., 2017).

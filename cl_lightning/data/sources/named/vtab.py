@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from cl_lightning.core.errors import MissingData, UserError, did_you_mean, listing
-from cl_lightning.data.catalog import Catalog
+from cl_lightning.data.catalog import Catalog, class_names_in
 from cl_lightning.data.sources.lists import read_pair
 
 VTABSplit = Literal["val200", "test"]
@@ -41,7 +41,8 @@ def read_vtab(folder: Path, split: VTABSplit) -> Catalog:
     if name not in CLASSES:
         hint = did_you_mean(name, CLASSES) or f" There are: {listing(CLASSES, len(CLASSES))}."
         raise UserError(f"'{name}' is not the folder of a VTAB data set.{hint}")
-    if (nested := folder.parent / "vtab-1k" / name).is_dir():
+    nested = folder.parent / "vtab-1k" / name
+    if nested.is_dir():
         folder = nested
     if not (folder / "train800.txt").is_file():
         raise MissingData(
@@ -51,9 +52,10 @@ def read_vtab(folder: Path, split: VTABSplit) -> Catalog:
         )
     train, test = read_pair(folder / "train800.txt", folder / f"{split}.txt", folder)
     classes = [str(label) for label in range(CLASSES[name])]
-    if odd := {x.class_name for x in (*train, *test)} - set(classes):
+    unknown = class_names_in(train + test) - set(classes)
+    if unknown:
         raise UserError(
             f"{name} has the classes 0 to {classes[-1]}, but the lists in {folder} also name "
-            f"{listing(sorted(odd, key=int))}."
+            f"{listing(sorted(unknown, key=int))}."
         )
     return Catalog(classes, train, test)

@@ -1,4 +1,4 @@
-"""Ordinary folders and manifests, through the command."""
+"""`fit` and `extend` on ordinary folders, manifests and image files."""
 
 from pathlib import Path
 
@@ -59,7 +59,7 @@ def test_a_wrapping_folder_is_no_class(fit, wrapper):
     assert not Path("run/last.ckpt").exists()
 
 
-def test_a_delivery_may_be_one_known_class_in_sub_folders_but_no_wrapper(cli, fit):
+def test_an_extension_may_be_one_known_class_in_sub_folders_but_no_wrapper(cli, fit):
     write("in/{}/{}.jpg")
     fit().ok()
     write("more/june/{}/{}.jpg", [5, 6], ["mug"])
@@ -77,7 +77,7 @@ def test_near_class_names(cli, fit):
 
 
 @pytest.mark.parametrize("twin", ["MUG", "mug.", "ｍｕｇ", "mu\u200bg"])
-def test_twins_within_one_folder(fit, twin):
+def test_near_class_names_within_one_folder(fit, twin):
     write("in/{}/{}.jpg")
     Path("in/vase").rename(f"in/{twin}")
     [warning] = (x for x in fit().ok().err.splitlines() if "learned apart" in x)
@@ -102,6 +102,16 @@ def test_float_tiffs(fit):
     write_patterns(lambda x: x.astype(np.float32))
     assert_learned(done := fit(), 12, 3)
     assert "flat" not in done.err
+
+
+def test_a_dark_float_image_is_not_read_on_a_scale_of_its_own(fit):
+    write_patterns(lambda x: (255 * x).astype(np.float32))
+    save(Image.fromarray(np.zeros((8, 8), np.float32)), "in/mug/black.tif")
+    fit().ok()
+    save(Image.fromarray((1.5 * RAMP).astype(np.float32)), "in/mug/night.tif")
+    for _ in range(2):  # The second start decodes nothing to check it.
+        fit().refused("white would be 1 in mug/night.tif", "--data.stretch_deep_images")
+    fit("--data.stretch_deep_images=true").ok()
 
 
 def test_deep_images_of_a_narrow_range(fit):

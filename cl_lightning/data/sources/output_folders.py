@@ -1,4 +1,4 @@
-"""Recognises what our own commands write, so that it is never read as data."""
+"""Recognises what our commands write, so that it is never read as data."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _PICTURES = {
 _SIGNS = (*_PICTURES, (".lock",), (".study",), ("last.ckpt",))
 
 
-def own_pictures(folder: str | Path) -> re.Pattern[str] | None:
+def output_pictures(folder: str | Path) -> re.Pattern[str] | None:
     """Return a pattern for the names of our pictures in a folder, if it holds any output."""
     patterns = [pattern for signs, pattern in _PICTURES.items() if _has_all(folder, signs)]
     return re.compile("|".join(patterns)) if patterns else None
@@ -28,7 +28,11 @@ def own_pictures(folder: str | Path) -> re.Pattern[str] | None:
 
 def holds_output(folder: str | Path) -> bool:
     """Tell whether a run, a study, a report or an analysis lies in a folder, or below it."""
-    return any(_has_all(below, signs) for below, _, _ in os.walk(folder) for signs in _SIGNS)
+    return any(_is_output(below) for below, _, _ in os.walk(folder))
+
+
+def _is_output(folder: str) -> bool:
+    return any(_has_all(folder, signs) for signs in _SIGNS)
 
 
 def _has_all(folder: str | Path, names: tuple[str, ...]) -> bool:

@@ -244,9 +244,9 @@ class StreamTrainer(Trainer):
         self, model: Method, datamodule: TaskStreamDataModule
     ) -> dict[str, Any]:
         """Evaluate a trained method on the stream that it learned. Nothing is written."""
+        self._check(model, datamodule)
         if not model.tasks:
             raise UserError("This model has not learned any task yet.")
-        self._check(model, datamodule)
         with launched(self, model, self._show_progress) as process:
 
             def list_images() -> list[TaskSplit]:

@@ -84,6 +84,18 @@ def test_an_extension_is_tested_on_the_images_that_its_run_held_out(vit, colours
     assert accuracies(found) == pytest.approx(expected["accuracy_matrix"][-1], abs=1e-3)
 
 
+def test_a_task_without_test_images_keeps_its_place(vit, colours):
+    root = shutil.copytree(colours, "photos")
+    for name in ("class00", "class01"):
+        shutil.rmtree(f"photos/test/{name}")
+    data = cl.TaskStreamDataModule(root=root, image_size=16, num_tasks=3, scenario="task")
+    unmeasured, *expected = fit(method := cl.NME(str(vit)), data)["accuracy_matrix"][-1]
+    found = stock().test(method, datamodule=data, verbose=False)
+    assert unmeasured is None
+    assert accuracies(found) == pytest.approx(expected, abs=1e-3)
+    assert list(found[-1]) == ["test_accuracy/dataloader_idx_2"]
+
+
 def test_the_training_loader_is_one_tasks():
     data = digits(batch_size=9)
     [(images, labels)] = data.train_dataloader(1)

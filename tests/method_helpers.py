@@ -37,3 +37,8 @@ class GivenBoundary:
 def shaped(width):
     """Stands in for a backbone, where only its sizes matter."""
     return SimpleNamespace(width=width, linear_shape=lambda _: (width, width))
+
+
+def unchanged(before, after, *prefixes):
+    keys = [key for key in before if key.startswith(prefixes)]
+    return keys and all(torch.equal(before[x], after[x][: len(before[x])]) for x in keys)

@@ -111,11 +111,11 @@ def probe(method: Method) -> Tensor:
 def accuracy_on(method: Method, folder: Path) -> float:
     """Return the accuracy in percent on class folders of the first task."""
     files, task = sorted(folder.glob("*/*.png")), method.tasks[0]
-    images = torch.stack([make_transform(IMAGE_SIZE, 1)(read_image(x)) for x in files])
+    images = torch.stack([make_transform(IMAGE_SIZE, 1)(read_image(file)) for file in files])
     with torch.no_grad():
         logits = method.predict(images, task if task.scenario == "task" else None)
-    names = (method.class_names[x] for x in logits.argmax(1).tolist())
-    return 100 * sum(x.parent.name == y for x, y in zip(files, names, strict=True)) / len(files)
+    labels = torch.tensor([method.class_names.index(file.parent.name) for file in files])
+    return 100 * int((logits.argmax(1).cpu() == labels).sum()) / len(files)
 
 
 def run_in_new_processes(jobs: Sequence[Job], scratch: Path) -> list[list[Outcome]]:

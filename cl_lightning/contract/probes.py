@@ -97,7 +97,7 @@ class OptimizerOptions(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         for group in trainer.optimizers[0].param_groups:
-            group.update({name: x for name, x in self.options.items() if name in group})
+            group.update({name: value for name, value in self.options.items() if name in group})
 
 
 class ParameterWatch(Callback):
@@ -107,13 +107,18 @@ class ParameterWatch(Callback):
         self.stages: list[tuple[set[str], set[str]]] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._before = {name: x.detach().clone() for name, x in pl_module.named_parameters()}
+        self._before = {
+            name: parameter.detach().clone() for name, parameter in pl_module.named_parameters()
+        }
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         listed = {id(parameter) for parameter in pl_module.stage.parameters}
-        named = dict(pl_module.named_parameters())
-        claimed = {name for name, x in named.items() if id(x) in listed}
-        changed = {name for name, x in named.items() if not torch.equal(x, self._before[name])}
+        claimed, changed = set(), set()
+        for name, parameter in pl_module.named_parameters():
+            if id(parameter) in listed:
+                claimed.add(name)
+            if not torch.equal(parameter, self._before[name]):
+                changed.add(name)
         self.stages.append((claimed, changed))
 
 

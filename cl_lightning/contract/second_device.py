@@ -21,18 +21,23 @@ _NEED_THE_HOST = ("numpy", "__array__")
 
 
 class SecondDevice(TorchFunctionMode):
-    """While this is entered, `DEVICE` is apart from the CPU, by CUDA's rules."""
+    """While this is entered, `DEVICE` is apart from the CPU, by CUDA's rules.
+
+    Like Apple's GPU, it also has no float64.
+    """
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        kwargs = kwargs or {}
+        name = getattr(function, "__name__", "")
         if name == "__get__":
             return _attribute(function.__self__.__name__, args[0], function(*args))  # type: ignore[attr-defined]
         if name in ("__set__", "untyped_storage", *_MAY_MIX):
             return function(*args, **kwargs)
         inputs = list(tensors_in([args, kwargs]))
-        if (target := _target(name, args, kwargs)) is None:
+        target = _target(name, args, kwargs)
+        if target is None:
             target = any(map(is_on_device, inputs))
             if target:
                 _check(name, args, kwargs, inputs)
@@ -42,7 +47,12 @@ class SecondDevice(TorchFunctionMode):
         if name == "_parse_to":
             return result
         for output in tensors_in(result):
-            if not any(_share_storage(output, x) for x in inputs):
+            if target and output.dtype == torch.float64:
+                raise AssertionError(
+                    f"{name} makes a float64 tensor on the device, which Apple's GPU cannot hold. "
+                    "Call .cpu() before .double(), and .float() before going back."
+                )
+            if not any(_share_storage(output, tensor) for tensor in inputs):
                 setattr(output.untyped_storage(), _MARK, target)
             elif output is result and is_on_device(output) != target:
                 result = output.clone()
@@ -94,18 +104,19 @@ def _check(name: str, args: Any, kwargs: Mapping[str, Any], inputs: list[Tensor]
     if name in _NEED_THE_HOST:
         raise AssertionError("A tensor on the device cannot become a NumPy array. Call .cpu().")
     if name == "scaled_dot_product_attention":
-        wanted = [x.requires_grad for x in inputs]
+        wanted = [tensor.requires_grad for tensor in inputs]
         if any(wanted[3:]) and not any(wanted[:3]):
             raise AssertionError("Fused attention cannot give a gradient of its mask alone.")
     if name in _INDEXING:
         parts = args[1] if isinstance(args[1], tuple) else args[1:2]
-        if name == "__setitem__" and not any(isinstance(x, Tensor | list) for x in parts):
+        if name == "__setitem__" and not any(isinstance(part, Tensor | list) for part in parts):
             return  # To assign to a slice is to copy.
         inputs = list(tensors_in([args[0], args[2:]]))  # The device takes indices from the CPU.
     # A single number on the CPU may take part, but cannot take the result.
     written = name.endswith("_") and not name.endswith("__") and isinstance(args[0], Tensor)
-    stray = [x for x in inputs if not is_on_device(x) and (x.ndim or (written and x is args[0]))]
-    if stray:
-        raise AssertionError(
-            f"{name} mixes devices: a tensor of shape {list(stray[0].shape)} is on the CPU."
-        )
+    for tensor in inputs:
+        takes_result = written and tensor is args[0]
+        if not is_on_device(tensor) and (tensor.ndim > 0 or takes_result):
+            raise AssertionError(
+                f"{name} mixes devices: a tensor of shape {list(tensor.shape)} is on the CPU."
+            )

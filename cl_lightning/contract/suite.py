@@ -122,7 +122,8 @@ class Contract:
                         rtol=1e-4,
                         msg=lambda details: f"An image's logits depend on its batch.\n{details}",
                     )
-            if task is None and (routes := method.trace(images).get("routes")) is not None:
+            routes = method.trace(images).get("routes") if task is None else None
+            if routes is not None:
                 assert len(routes.unique(dim=0)) > 1, "All probe images take the same route."
 
     def test_no_image_leaks_into_another_in_training(self, tmp_path: Path) -> None:
@@ -158,8 +159,7 @@ class Contract:
         many = self._job(tmp_path / "many", images={"train_images": 48}, **brief).run()
         sizes = [outcome.results["stored_parameters"] for outcome in (few, many)]
         assert sizes[0] == sizes[1], f"The state grows with the number of images: {sizes}"
-        training = {(task, key) for task, key in few.reads if "train" in Path(key).parts}
-        readers = Counter(key for _, key in training)
+        readers = Counter(key for _, key in _training_reads(few))
         assert readers, "No training image was read."
         assert self.method.rehearses or max(readers.values()) == 1, "A task read an old image."
 
@@ -186,7 +186,8 @@ class Contract:
     def test_frozen_means_frozen_under_weight_decay(self, tmp_path: Path) -> None:
         watch = ParameterWatch()
         job = replace(self._job(tmp_path), callbacks=[OptimizerOptions(weight_decay=0.1), watch])
-        job.run(method := job.build())
+        method = job.build()
+        job.run(method)
         for claimed, changed in watch.stages:
             assert changed <= claimed, f"These should be frozen: {sorted(changed - claimed)}"
         if not self.tunes_backbone:
@@ -202,7 +203,9 @@ class Contract:
             callbacks=[OptimizerOptions(eps=1.0)],
             draws=True,
         )
-        paired = [replace(x, devices=2, folder=x.folder.with_name("two")) for x in (whole, brief)]
+        paired = [
+            replace(job, devices=2, folder=job.folder.with_name("two")) for job in (whole, brief)
+        ]
         whole_ranks, brief_ranks = run_in_new_processes(paired, tmp_path)
         for first, second in (whole_ranks, brief_ranks):
             _assert_identical(first.state, second.state, "The ranks differ")
@@ -210,15 +213,17 @@ class Contract:
         assert whole_ranks[0].results["provenance"]["world_size"] == 2
         assert whole_ranks[0].results["evaluation_sizes"] == single.results["evaluation_sizes"]
         # A test image is read again only if its features are not kept.
-        paired_reads, single_reads = (
-            Counter(x for x in reads if "train" in Path(x[1]).parts)
-            for reads in (whole_ranks[0].reads + whole_ranks[1].reads, single.reads)
-        )
+        paired_reads = _training_reads(whole_ranks[0]) + _training_reads(whole_ranks[1])
+        single_reads = _training_reads(single)
         assert paired_reads == single_reads, "Two ranks did not count each image as one does."
         paired_brief, single_brief = brief_ranks[0], brief.run()
         torch.testing.assert_close(paired_brief.state, single_brief.state, atol=1e-5, rtol=1e-5)
-        diagnostics = [x.results["diagnostics_per_task"] for x in (paired_brief, single_brief)]
-        torch.testing.assert_close(diagnostics[0], diagnostics[1], atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(
+            paired_brief.results["diagnostics_per_task"],
+            single_brief.results["diagnostics_per_task"],
+            atol=1e-3,
+            rtol=1e-3,
+        )
 
     def test_resumes_exactly_from_every_checkpoint(self, tmp_path: Path) -> None:
         job = self._job(tmp_path, tasks=range(2))
@@ -240,7 +245,9 @@ class Contract:
             job = self._job(tmp_path / scenario, scenario, range(2), images, batch_size=32)
             with copied_checkpoints(tmp_path / scenario) as copies:
                 run(replace(job, draws=True))
-        within_a_stage = [x for x in copies if read_checkpoint(x / LAST)["run_state"]["epoch"]]
+        within_a_stage = [
+            copy for copy in copies if read_checkpoint(copy / LAST)["run_state"]["epoch"]
+        ]
         run(replace(job, folder=(within_a_stage or copies[:-1])[-1]))
         with on_a_second_device():
             probe(replace(job, model=job.folder).build().to(DEVICE))
@@ -263,10 +270,12 @@ class Contract:
         """Return the usual run in a scenario. The first test that needs it trains it."""
         scenario = scenario or self.method.scenarios[0]
         settings = self.method, describe(self.arguments), self.depth, self.trainer, self.data
-        if (key := (type(self), repr((scenario, settings)))) not in _WATCHED:
+        key = (type(self), repr((scenario, settings)))
+        if key not in _WATCHED:
             watch = ParameterWatch()
             job = replace(self._job(folder / scenario, scenario), callbacks=[watch], draws=True)
-            with recorded_traces(method := job.build()) as traced:
+            method = job.build()
+            with recorded_traces(method) as traced:
                 outcome = job.run(method)
             _WATCHED[key] = _Watched(job, method, outcome, watch.stages, traced)
         return _WATCHED[key]
@@ -289,8 +298,8 @@ class Contract:
             else:
                 write_colours(root, range(task * per_task, (task + 1) * per_task), **images or {})
         arguments = self.arguments | (self.noiseless_arguments if noiseless else {})
-        callbacks = [x for x in (arguments.get("callbacks") or {}).values() if x is not None]
-        classes = [self.method, *map(type, [*self.method.default_callbacks().values(), *callbacks])]
+        callbacks = self.method.default_callbacks() | (arguments.get("callbacks") or {})
+        classes = [self.method, *(type(callback) for callback in callbacks.values() if callback)]
         backbone = write_tiny_vit(folder / "vit", depth=self.depth)
         return Job(
             model={
@@ -303,6 +312,11 @@ class Contract:
             folder=folder / "run",
             draws=False,
         )
+
+
+def _training_reads(outcome: Outcome) -> Counter[tuple[int, str]]:
+    """Count how often each task read each training image."""
+    return Counter((task, key) for task, key in outcome.reads if "train" in Path(key).parts)
 
 
 def _assert_identical(first: Mapping[str, Tensor], second: Mapping[str, Tensor], what: str) -> None:

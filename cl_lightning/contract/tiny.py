@@ -54,7 +54,8 @@ def write_colours(
             ("train", train_images + label % 2, 0),
             ("test", 5, 1 + test_seed),
         ):
-            (target := folder / split / f"class{label:02d}").mkdir(parents=True, exist_ok=True)
+            target = folder / split / f"class{label:02d}"
+            target.mkdir(parents=True, exist_ok=True)
             noise = np.random.default_rng([label, seed]).normal(0, 25, (count, 20, 20, 3))
             for index, pixels in enumerate((colour + noise).clip(0, 255).astype(np.uint8)):
                 Image.fromarray(pixels).save(target / f"{index}.png")

@@ -4,7 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import cl_lightning as cl
 from cl_lightning.backbone.attachment import attend
+from cl_lightning.contract.probes import on_a_second_device
 from cl_lightning.contract.second_device import DEVICE, SecondDevice
 
 CPU = torch.device("cpu")
@@ -64,3 +66,26 @@ def test_attention_gives_a_lone_mask_the_same_gradient_without_asking_for_it_alo
             F.scaled_dot_product_attention(*arguments)
         attend(*arguments).sum().backward()
     assert torch.equal(mask.grad, wanted)
+
+
+def test_float64_stays_on_the_cpu(pair):
+    there, here = pair
+    assert there.cpu().double().device == CPU
+    for work in (there.double, lambda: here.double().to(DEVICE)):
+        with pytest.raises(AssertionError, match="float64 tensor on the device"):
+            work()
+
+
+@pytest.mark.slow
+def test_each_readout_is_fitted_there(vit, colours):
+    readouts = {
+        "ridge": cl.Ridge(50),
+        "discriminant": cl.Discriminant(),
+        "mahalanobis": cl.Mahalanobis(),
+        "whitened": cl.WhitenedMeans(),
+        "aligned": cl.GaussianAlignment(centroids=2, epochs=1),
+    }
+    data = cl.TaskStreamDataModule(root=colours, num_tasks=2, image_size=16)
+    with on_a_second_device() as there:
+        trainer = cl.StreamTrainer(logger=False, readouts=readouts, **there)
+        assert trainer.fit(cl.NME(str(vit)), data)["readouts"].keys() == readouts.keys()

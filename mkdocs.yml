@@ -34,8 +34,8 @@ plugins:
             show_bases: false
             merge_init_into_class: true
             separate_signature: true
+            show_signature_annotations: true
             members_order: source
-            filters: ["!^_"]
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Home: index.md
@@ -43,6 +43,7 @@ nav:
       - reproduce.md
       - writing-a-method.md
       - tutorial.md
+      - notebook.md
   - Evidence:
       - methods.md
       - results.md

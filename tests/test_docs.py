@@ -1,5 +1,7 @@
 """The code in the docs runs as printed."""
 
+import doctest
+import importlib
 import os
 import re
 import shlex
@@ -25,6 +27,11 @@ from tests.helpers import COMMAND, ROOT, checkpoint, command, logged, results
 from tests.odd_images import write_odd_images
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts)
+    for file in sorted((ROOT / "cl_lightning").rglob("*.py"))
+    if ">>> " in file.read_text()
+]
 
 
 def blocks(page, language):
@@ -125,6 +132,8 @@ def test_the_site_has_an_entry_for_every_name_command_and_setting():
     settings = Path("site/reference/settings.html").read_text()
     for key in section_parser(["data"]).get_defaults().keys():  # noqa: SIM118
         assert f"<code>{key}</code>" in settings
+    parts = Path("site/reference/parts.html").read_text()
+    assert "Method.default_recipe" in parts and "Method.begin_task" not in parts
     assert "63.05" in Path("site/methods.html").read_text()
 
 
@@ -136,17 +145,43 @@ def test_the_recipe_of_the_manual_changes_an_alignment(cli, config):
 
 
 @pytest.mark.slow
-def test_the_python_example_runs_in_a_notebook(vit):
+def test_the_python_examples_run_in_a_notebook(vit):
     [example] = blocks("using-a-run.md", "python")
     example = example.replace("facebook/dinov2-small", str(vit)).replace("size=56", "size=16")
-    cell = nbformat.v4.new_code_cell(example)
-    notebook = nbformat.v4.new_notebook(cells=[cell])
+    dataset, on_a_resnet, on_a_vit = blocks("notebook.md", "python")
+    sources = [
+        example,
+        dataset.replace("size=64", "size=16"),
+        on_a_resnet.replace('"resnet18", pretrained=True', '"test_resnet"'),
+        on_a_vit.replace("epochs=3", "epochs=1").replace(
+            '"vit_tiny_patch16_224", pretrained=True',
+            '"test_vit", img_size=16, patch_size=4, depth=2',
+        ),
+    ]
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
     os.environ |= {"IPYTHONDIR": "ipython", "JUPYTER_RUNTIME_DIR": "jupyter"}
+    notebook = nbformat.v4.new_notebook(cells=cells)
     NotebookClient(notebook, kernel_name="python3", timeout=600).execute()
-    assert {output.output_type for output in cell.outputs} == {"stream"}
-    accuracy, label = "".join(x.text for x in cell.outputs if x.name == "stdout").split()
+
+    def printed(cell):
+        assert {output.output_type for output in cell.outputs} == {"stream"}
+        return "".join(x.text for x in cell.outputs if x.name == "stdout").splitlines()
+
+    accuracy, label = printed(cells[0])
     assert float(accuracy) == results("runs/digits")["final_average_accuracy"]
     assert label in list("0123456789")
+    [accuracy] = printed(cells[2])
+    assert float(accuracy) == results("runs/nme")["final_average_accuracy"] > 40
+    accuracy, class_names = printed(cells[3])
+    assert float(accuracy) == results("runs/evoprompt")["final_average_accuracy"]
+    assert class_names == str(list("0123456789"))
+    assert len(logged("train/epoch", "runs/evoprompt")) == 5
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_examples_in_docstrings_run(module):
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted and not failed
 
 
 @pytest.mark.slow

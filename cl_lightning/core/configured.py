@@ -48,11 +48,11 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
                 )
         if "init_args" not in vars(self):
             bound.apply_defaults()
-            names = list(bound.arguments)[1 : len(bound.args)]
-            given = {name: bound.arguments[name] for name in names} | bound.kwargs
-            vars(self)["init_args"] = given | {
-                name: value for name, value in defaults_of(type(self)).items() if name not in given
-            }
+            positional = list(bound.arguments)[1 : len(bound.args)]  # Without `self`.
+            init_args = {name: bound.arguments[name] for name in positional} | bound.kwargs
+            for name, default in defaults_of(type(self)).items():
+                init_args.setdefault(name, default)
+            vars(self)["init_args"] = init_args
         init(self, *args, **kwargs)
 
     return wrapper

@@ -32,6 +32,11 @@ class Schedule:
         min_lr: The rate that "cosine" and "linear" aim at.
         milestones: Epochs, from 0. If null, every 30th.
         lag: Run so many epochs behind, as code does that steps its scheduler late.
+
+    Examples:
+        >>> schedule = Schedule("step", milestones=(2,))
+        >>> [schedule.rate(epochs=3, epoch=epoch, base=1.0) for epoch in range(3)]
+        [1.0, 1.0, 0.1]
     """
 
     shape: Shape = "constant"

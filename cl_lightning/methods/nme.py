@@ -17,6 +17,11 @@ class NME(ReadoutMethod):
 
     Args:
         epochs: Has no effect. Accepted so that one command line fits all methods.
+
+    Examples:
+        >>> import timm
+        >>> NME(timm.create_model("test_resnet")).feature_width
+        96
     """
 
     def __init__(

@@ -114,12 +114,13 @@ class AccuracyMatrix:
     @property
     def forgetting(self) -> float | None:
         """The mean over old sets of the best accuracy before the last task minus the final one."""
-        return mean([max(x[:-1]) - x[-1] if x else None for x in self._old_columns()])
+        columns = self._old_columns()
+        return mean([max(column[:-1]) - column[-1] if column else None for column in columns])
 
     @property
     def backward_transfer(self) -> float | None:
         """The mean over old sets of the final accuracy minus that right after the set's task."""
-        return mean([x[-1] - x[0] if x else None for x in self._old_columns()])
+        return mean([column[-1] - column[0] if column else None for column in self._old_columns()])
 
     @property
     def forgetting_released(self) -> float | None:
@@ -154,9 +155,8 @@ class AccuracyMatrix:
     def _distinct(self, row: Sequence[Cell]) -> Sequence[Cell]:
         if not self.tasks:
             return row
-        return list(
-            {task.set_name: cell for task, cell in zip(self.tasks, row, strict=False)}.values()
-        )
+        by_set = {task.set_name: cell for task, cell in zip(self.tasks, row, strict=False)}
+        return list(by_set.values())
 
     def _old_columns(self) -> list[list[float] | None]:
         """For each task but the last, its set's history from that task on; None if it has a gap."""

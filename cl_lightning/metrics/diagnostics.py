@@ -35,10 +35,12 @@ def diagnostic_means(ranks: Sequence[DiagnosticSums], set_names: Sequence[str]) 
 
     means = {}
     for name in dict.fromkeys(name for rank in ranks for name in rank.batches):
-        batches = [batch for rank in ranks for batch in rank.batches.get(name, ())]
+        batches = []
+        for rank in ranks:
+            batches += rank.batches.get(name, [])
         if batches[0][1].ndim == 0:
             means[name] = mean(batches)
         else:
             sets = groupby(sorted(batches, key=itemgetter(0)), itemgetter(0))
-            means[name] = {set_names[index]: mean(list(own)) for index, own in sets}
+            means[name] = {set_names[index]: mean(list(of_set)) for index, of_set in sets}
     return means

@@ -20,6 +20,7 @@ class WeightSet(nn.Module):
             self.register_parameter(name.replace(".", "/"), nn.Parameter(tensor.detach().clone()))
 
     def tensors(self) -> dict[str, nn.Parameter]:
+        """Return the copies, under the names that they were given."""
         return {name.replace("/", "."): tensor for name, tensor in self.named_parameters()}
 
 
@@ -40,7 +41,15 @@ class RunningAverage(nn.Module):
 
 
 class ModuleBank(nn.Module):
-    """Modules of one kind, as a rule one for each task. Old ones can stay frozen."""
+    """Modules of one kind, as a rule one for each task. Old ones can stay frozen.
+
+    Examples:
+        >>> bank = ModuleBank()
+        >>> bank.append({"prompt": torch.zeros(5, 8)})
+        >>> bank.append({"prompt": torch.ones(5, 8)})
+        >>> bank.gather(routes=torch.tensor([1, 0, 1]))["prompt"][:, 0, 0].tolist()
+        [1.0, 0.0, 1.0]
+    """
 
     def __init__(self) -> None:
         super().__init__()

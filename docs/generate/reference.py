@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout, suppress
 from io import StringIO
+from typing import Annotated, get_args, get_origin
 
 import cl_lightning as cl
 from cl_lightning.cli.commands import COMMANDS
 from cl_lightning.cli.listing import shipped_methods
 from cl_lightning.cli.main import main
 from cl_lightning.config.files import bundled_configs, bundled_studies, summary_of
+from cl_lightning.core import settings as core_settings
 from cl_lightning.reporting.runs import label_of
 from cl_lightning.studies.spec import read_study
 
@@ -33,6 +35,35 @@ SECTIONS = {
         {"Training": "trainer", "Data": "data", "Inference": "inference|runs", "Errors": "core"},
     ),
 }
+#: The members that users call or define. Other classes show their constructors alone.
+MEMBERS = {
+    "Method": """scenarios default_callbacks default_recipe add_task stages forward predict trace
+        features task_features feature_width confidences on_task_start on_stage_end on_task_end
+        diagnose diagnostics planned_epochs predicts_during needs_all_patches tasks class_names
+        stage_epoch load_learned_state load_from_checkpoint""",
+    "HeadMethod": "head tuned loss cross_entropy default_recipe classify query reads_queries",
+    "RoutedMethod": "initial_module attachment route",
+    "BoundaryCallback": """needs scenarios check check_tasks add_task on_task_start on_stage_end
+        on_task_end stages""",
+    "Readout": "add_task fit scores grow classes remove merge move drop_class",
+    "Drift": "begin_task remember carry",
+    "Attachment": "tokenwise tokens norm linear attention branch",
+    "BlockModule": "draw fresh using per_image",
+    "GrowingHead": "add_rows parameters_of forward loss",
+    "ModuleBank": "append stacked gather",
+    "WeightSet": "tensors",
+    "Boundary": "batches collect sum map log",
+    "StreamTrainer": "fit test",
+    "TaskStreamDataModule": "setup train_dataloader val_dataloader test_dataloader",
+    "ImageSource": "images",
+    "Predictor": "class_names classify classify_files prepare confidences",
+    "Prediction": "label confidence",
+}
+#: Bases that are not exported, but whose arguments several methods take.
+SHARED_SETTINGS = {
+    "MEAT and its baselines": "cl_lightning.methods.bases.task_method.TaskMethod",
+    "S-iPrompts and S-liPrompts": "cl_lightning.methods.s_prompts.base.SPrompts",
+}
 
 
 def pages() -> dict[str, str]:
@@ -47,23 +78,54 @@ def pages() -> dict[str, str]:
 
 
 def api() -> dict[str, str]:
-    modules = {x: getattr(cl, x).__module__.partition(".")[2] for x in sorted(cl.__all__)}
+    """Return the pages of classes and functions. Each exported name stands on one of them."""
+    unplaced = {name: getattr(cl, name).__module__ for name in sorted(cl.__all__)}
 
-    def entry(name: str, **options: object) -> str:
-        lines = "".join(f"\n        {key}: {x}" for key, x in options.items())
-        return f"::: cl_lightning.{modules.pop(name)}.{name}\n    options:{lines}"
+    def entry(name: str, heading_level: int) -> str:
+        members = MEMBERS.get(name, "").split()
+        path = f"{unplaced.pop(name)}.{name}"
+        return _directive(path, heading_level=heading_level, members=members or "false")
 
-    intro = "Each is `cl_lightning.NAME`, and its arguments are its `model` settings."
-    entries = (entry(x.__name__, heading_level=2, members="false") for x in shipped_methods())
-    found = {"reference/methods.md": ["# Methods' settings", intro, *entries]}
-    for path, (title, sections) in SECTIONS.items():
-        found[path] = [f"# {title}", "Each is `cl_lightning.NAME`. What is not listed may move."]
+    methods = [
+        "# Methods' settings",
+        "Each is `cl_lightning.NAME`, and its arguments are its `model` settings. "
+        "[`Method`](parts.md#bases) and `HeadMethod` describe those that most methods share, "
+        "such as `backbone`, `lr` and `recipe`.",
+        _ranges(),
+    ]
+    methods += [entry(method.__name__, heading_level=2) for method in shipped_methods()]
+    for users, path in SHARED_SETTINGS.items():
+        methods.append(f"## Shared by {users}")
+        methods.append(_directive(path, heading_level=3, members="false"))
+    found = {"reference/methods.md": methods}
+    for page, (title, sections) in SECTIONS.items():
+        found[page] = [f"# {title}", "Each is `cl_lightning.NAME`. What is not listed may move."]
         for heading, pattern in sections.items():
-            names = [name for name, module in modules.items() if re.match(pattern, module)]
-            found[path] += [f"## {heading}", *(entry(x, heading_level=3) for x in names)]
-    if modules:
-        raise ValueError(f"No section of the reference takes {', '.join(modules)}.")
-    return {path: "\n\n".join(parts) for path, parts in found.items()}
+            found[page].append(f"## {heading}")
+            for name, module in list(unplaced.items()):
+                if re.match(pattern, module.removeprefix("cl_lightning.")):
+                    found[page].append(entry(name, heading_level=3))
+    if unplaced:
+        raise ValueError(f"No section of the reference takes {', '.join(unplaced)}.")
+    return {page: "\n\n".join(parts) for page, parts in found.items()}
+
+
+def _directive(path: str, **options: object) -> str:
+    """Ask mkdocstrings for the entry of a class or a function."""
+    lines = [f"::: {path}", "    options:"]
+    lines += [f"        {key}: {value}" for key, value in options.items()]
+    return "\n".join(lines)
+
+
+def _ranges() -> str:
+    """Explain the types of settings, such as `Count`, which signatures show by name."""
+    kinds = {int: "a whole number", float: "a number", tuple: "a list of blocks, from 0, of length"}
+    rows = []
+    for name, hint in vars(core_settings).items():
+        if get_origin(hint) is Annotated:
+            kind, bounds = get_args(hint)
+            rows.append([f"`{name}`", f"{kinds[get_origin(kind) or kind]} {bounds}"])
+    return _table(["type", "is"], rows)
 
 
 def commands() -> str:

@@ -57,8 +57,7 @@ def test_a_changed_default_does_not_change_an_old_run(cli, monkeypatch):
     shutil.copytree(STORED / "78421ef/finished/SLCA", "run")
     inputs.write_tasks("images", "class", range(2))
     constructor = cl.TaskStreamDataModule.__init__.__wrapped__
-    defaults = ["pad" if value == "crop" else value for value in constructor.__defaults__]
-    monkeypatch.setattr(constructor, "__defaults__", tuple(defaults))
+    monkeypatch.setitem(constructor.__kwdefaults__, "framing", "pad")
     assert cl.TaskStreamDataModule(root="images").init_args["framing"] == "pad"
     fit = ["fit", "--config=run/config.yaml", VIT, "--data.root=images"]
     assert "finished already" in cli(*fit).ok().err

@@ -1,11 +1,9 @@
-import doctest
 import math
 from dataclasses import replace
 
 import pytest
 import torch
 
-from cl_lightning.metrics import accuracy
 from cl_lightning.metrics.accuracy import AccuracyMatrix, SetAccuracy
 from cl_lightning.metrics.distances import ClassDistances
 from cl_lightning.metrics.grouping import grouping_scores
@@ -66,10 +64,6 @@ def test_a_set_without_images_is_left_out_of_every_figure():
     assert matrix.square[-1] == [None, 60, None]
     assert matrix.summary() == AccuracyMatrix([[(8, 10)], [(6, 10), none]]).summary()
     assert list(matrix.summary().values()) == [60, 70, 60, 60, 70, 20, -20]
-
-
-def test_the_docstring_example_runs():
-    assert doctest.testmod(accuracy) == (0, 2)
 
 
 def test_hits_are_counted_per_set():

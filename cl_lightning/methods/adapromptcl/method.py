@@ -54,6 +54,13 @@ class AdaPromptCL(HeadMethod):
         group_epochs: The epochs for each prompt that goes on from earlier tasks.
         head_epochs: The head starts again this many epochs before the end.
         callbacks: Changes to the boundary callback `refinement`; null switches it off.
+
+    Examples:
+        >>> method = AdaPromptCL("test_vit:random", radius=0.3, epochs=20)
+        >>> task = Task(0, "pets", "class", (0, 1), ("cat", "dog"))
+        >>> method.begin_task(task)
+        >>> [stage.name for stage in method.stages(task)]
+        ['warmup', 'train', 'train_again']
     """
 
     reads_queries = True

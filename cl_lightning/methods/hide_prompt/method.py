@@ -73,6 +73,14 @@ class HiDePrompt(RoutedMethod):
         schedule: How both rates fall within a task. "step" divides by 10 every 30 epochs.
         warmup_epochs: Epochs in which both rates rise from 1e-6.
         callbacks: Changes to the boundary callbacks `tii` and `tap`; null switches one off.
+
+    Examples:
+        HiDe-LoRA, with one Gaussian for each class:
+
+        >>> alignment = ClassifierAlignment(statistics="variance")
+        >>> method = HiDePrompt("test_vit:random", module="lora", callbacks={"tap": alignment})
+        >>> list(method.callbacks)
+        ['tii', 'tap']
     """
 
     scenarios = ("class", "task")

@@ -50,6 +50,12 @@ class MEAT(TaskMethod):
         drop_weight: α, the weight of the drop-control loss.
         keep_target: λ, the share of tokens that it steers each block to keep.
         mask_lr: The learning rate of the gates. The paper's is 0.1 · batch size / 1024.
+
+    Examples:
+        >>> method = MEAT("test_vit:random", blocks=(3, 5), mask_ffn=False)
+        >>> method.begin_task(Task(0, "pets", "task", (0, 1), ("cat", "dog")))
+        >>> method.predict(torch.rand(4, 3, 160, 160), "pets").shape
+        torch.Size([4, 2])
     """
 
     def __init__(

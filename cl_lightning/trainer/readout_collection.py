@@ -1,9 +1,7 @@
-"""The readouts that a run fits and scores beside its method's own head."""
+"""The readouts that a run fits and scores beside its method's head."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
@@ -58,51 +56,30 @@ class ReadoutCollection(dict[str, Readout]):
 
     def learn(self, method: Method, boundary: Boundary) -> None:
         """Fit all readouts on one pass over the task's training images."""
-        found = boundary.collect(partial(method.task_features, task=boundary.task), "readouts")
-        if found[0].shape[1:] != (method.feature_width,):
+        features_of = partial(method.task_features, task=boundary.task)
+        features, labels = boundary.collect(features_of, "readouts")
+        if features.shape[1:] != (method.feature_width,):
             raise UserError(
                 f"Readouts need features as long as feature_width, {method.feature_width}, but "
-                f"{type(method).__name__}.features gives {list(found[0].shape[1:])}."
+                f"{type(method).__name__}.features gives {list(features.shape[1:])}."
             )
         for name, readout in self.items():
             reseed(run_seed(), boundary.task.index, "readout", name)
-            readout.learn(boundary, *found)
+            readout.learn(boundary, features, labels)
 
     def trace(
         self, method: Method, images: Tensor, task: Task | None
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Return the method's `trace`, and each readout's scores for the features of that pass."""
+        trace = method.trace(images, task)
         if not self:
-            return method.trace(images, task), []
-        with _features_once(method, images):
-            trace = method.trace(images, task)
-            if (features := trace.get("features")) is None:
-                features = method.task_features(images, task) if task else method.features(images)
+            return trace, []
+        features = trace.get("features")
+        if features is None:  # This costs a second pass, unless the cache has the features.
+            features = method.task_features(images, task) if task else method.features(images)
         return trace, [within(readout(features), task) for readout in self.values()]
 
     def states(self) -> dict[str, dict[str, Tensor]]:
         """Return what a checkpoint stores."""
         states = {name: readout.state_dict() for name, readout in self.items()}
         return move_data_to_device(states, "cpu")
-
-
-@contextmanager
-def _features_once(method: Method, images: Tensor) -> Iterator[None]:
-    """Let a method's features of these images be computed once, whoever asks for them."""
-    found: dict[Any, Tensor] = {}
-
-    def once(name: str, compute: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        rest = tuple(x for x in args[1:] if x is not None)
-        if kwargs or args[0] is not images or not all(isinstance(x, Task) for x in rest):
-            return compute(*args, **kwargs)
-        if (name, rest) not in found:
-            found[name, rest] = compute(*args)
-        return found[name, rest].clone()
-
-    names = ("features", "task_features")
-    vars(method).update({name: partial(once, name, getattr(method, name)) for name in names})
-    try:
-        yield
-    finally:
-        for name in names:
-            del vars(method)[name]

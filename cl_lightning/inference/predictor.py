@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 import torch
@@ -98,9 +98,8 @@ class Predictor:
         self.method = opened.method(backbone, allow_imports).to(device)
         self.batch_size = batch_size
         settings = checkpoint["config"]["trainer"]
-        execution = self.method.backbone.execution = Execution()
-        execution.frozen_precision = frozen_for_use(frozen_precision, self.method.device, settings)
-        execution.round_weights(self.method.backbone)
+        self._frozen_precision = frozen_for_use(frozen_precision, self.method.device, settings)
+        self._set_up_backbone()
         self.task = self._choose(task)
         self.class_names = self.method.class_names
         if self.task:
@@ -180,7 +179,7 @@ class Predictor:
     @property
     def frozen_precision(self) -> str | None:
         """The type in which the frozen layers multiply here, or None for float32."""
-        return self.method.backbone.execution.frozen_precision
+        return self._frozen_precision
 
     def require_novelty(self) -> None:
         """Refuse to go on, with the reason, if this run cannot tell unknown images."""
@@ -218,6 +217,15 @@ class Predictor:
             unknown = novelty is not None and limit is not None and novelty > limit
             predictions.append(Prediction(top, novelty, unknown))
         return predictions
+
+    def _set_up_backbone(self) -> None:
+        execution = self.method.backbone.execution = Execution()
+        execution.frozen_precision = self._frozen_precision
+        execution.round_weights(self.method.backbone)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set_up_backbone()  # A copy of a backbone leaves its execution behind.
 
     def _choose(self, name: str | None) -> Task | None:
         tasks = self.method.tasks

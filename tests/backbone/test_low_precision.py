@@ -1,5 +1,6 @@
 """Frozen layers in int8 and bfloat16."""
 
+import copy
 import json
 import sys
 from pathlib import Path
@@ -113,6 +114,14 @@ def test_predict_test_and_extend_take_the_runs_type(cli, config, colours):
         "extend", "--ckpt_path=run", f"--data.root={colours}", "--trainer.default_root_dir=more"
     ).ok()
     assert results("more")["provenance"]["shortcuts"] == {"frozen_precision": "int8"}
+
+
+def test_a_copy_of_a_predictor_keeps_its_type(cli, config):
+    cli("fit", "--config", config, "--model=NME", "--data.num_tasks=1").ok()
+    rounding, images = cl.Predictor("run", frozen_precision="int8"), torch.rand(4, 3, 16, 16)
+    wanted = rounding.confidences(images)
+    assert torch.equal(copy.deepcopy(rounding).confidences(images), wanted)
+    assert not torch.equal(cl.Predictor("run").confidences(images), wanted)
 
 
 def test_auto_is_stored_as_what_it_came_to_and_a_missing_type_is_named(cli, config, monkeypatch):

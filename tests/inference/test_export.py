@@ -2,15 +2,18 @@ import json
 import re
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import cl_lightning as cl
 from cl_lightning.backbone.low_precision import low_precisions
 from cl_lightning.core.tensors import coloured_images
 from cl_lightning.inference import export
 from tests.helpers import ROOT
+from tests.speed_helpers import counted_passes
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +71,12 @@ def test_the_gap_to_an_int8_run_is_measured_and_stated(cli, config):
     stated = re.search(r"predicts in int8.* differ by up to (\S+) on", done.err)[1]
     assert float(stated) == pytest.approx(gaps[0], rel=0.1)
     assert gaps[1] < min(gaps[0], export.TOLERANCE)
+
+
+def test_confidences_and_novelty_share_one_pass(cli, config):
+    cli("fit", "--config", config, "--model=NME", "--data.num_tasks=1").ok()
+    with counted_passes() as passes:
+        cl.Predictor("run").classify(Image.new("RGB", (9, 9), "red"))
+    assert len(passes) == 1
+    cli("export", "--ckpt_path=run", "--out=model.onnx", "--novelty").ok()
+    assert [node.op_type for node in onnx.load("model.onnx").graph.node].count("Conv") == 1

@@ -143,21 +143,28 @@ def settings() -> str:
         text = _printed("fit", "--help", topic)
         entries = re.findall(r"(?m)^  --([\w.]+).*?(?:  +(.*))?\n((?:   .*\n)*)", text)
         # What Lightning says of its own keys does not always hold for a stream.
-        own = inspect.signature(cls).parameters
-        entries = [x for x in entries if x[0].partition(".")[2].partition(".")[0] in own]
-        found = (_setting(key, " ".join(rest)) for key, *rest in entries)
-        parts += [f"## {topic}", _table(["key", "meaning", "default"], filter(None, found))]
+        arguments = inspect.signature(cls).parameters
+        rows = []
+        for key, first_line, other_lines in entries:
+            row = _setting(key, f"{first_line} {other_lines}")
+            if row and key.startswith(f"{topic}.") and key.split(".")[1] in arguments:
+                rows.append(row)
+        parts += [f"## {topic}", _table(["key", "meaning", "default"], rows)]
     return "\n\n".join(parts)
 
 
 def _setting(key: str, text: str) -> list[str] | None:
     """Turn a flag's help into a row. Of its type, only the choices are worth a reader's time."""
-    if not (found := re.fullmatch(r"(.*)\(type: (.*), default: (.*)\)", " ".join(text.split()))):
+    found = re.fullmatch(r"(.*)\(type: (.*), default: (.*)\)", " ".join(text.split()))
+    if not found:
         return None
     meaning, hint, default = found.groups()
-    choices = ", ".join(f"`{x}`" for x in re.findall(r"'([\w-]+)'", hint) * ("Literal" in hint))
+    meaning = _plain(meaning)
+    choices = [f"`{choice}`" for choice in re.findall(r"'([\w-]+)'", hint)]
+    if choices and "Literal" in hint:
+        meaning += f" Choices: {', '.join(choices)}."
     default = default.partition(", known subclasses")[0]
-    return [f"`{key}`", _plain(meaning) + f" Choices: {choices}." * bool(choices), f"`{default}`"]
+    return [f"`{key}`", meaning, f"`{default}`"]
 
 
 def configs() -> str:
@@ -175,14 +182,18 @@ def published() -> str:
         "[What is verified](../verified.md) says which have been reproduced.",
     ]
     for name, path in bundled_studies().items():
-        if not (study := read_study(name)).published:
+        study = read_study(name)
+        if not study.published:
             continue
         rows: dict[str, dict[str, str]] = {}
         for (_, row, column), figures in study.published.items():
-            rows.setdefault(row, {})[column] = " / ".join(f"{x:g}" for x in figures)
-        columns = [x for x in study.data if any(x in cells for cells in rows.values())]
+            rows.setdefault(row, {})[column] = " / ".join(f"{figure:g}" for figure in figures)
+        filled = set().union(*rows.values())
+        columns = [column for column in study.data if column in filled]
         sources = "; ".join(dict.fromkeys(source for source, _, _ in study.published))
-        lines = ([row, *(cells.get(x, "") for x in columns)] for row, cells in rows.items())
+        lines = []
+        for row, cells in rows.items():
+            lines.append([row, *(cells.get(column, "") for column in columns)])
         parts += [
             f"## {name}",
             f"{_plain(summary_of(path))} Source: {sources}.",
@@ -201,7 +212,8 @@ def _printed(*arguments: str) -> str:
 def _plain(text: str) -> str:
     """Keep text from being read as Markdown, but for its code spans."""
     parts = " ".join(text.split()).split("`")
-    parts[::2] = [re.sub(r"[][|*_]", r"\\\g<0>", html.escape(x, quote=False)) for x in parts[::2]]
+    for index in range(0, len(parts), 2):  # The odd parts are code.
+        parts[index] = re.sub(r"[][|*_]", r"\\\g<0>", html.escape(parts[index], quote=False))
     return "`".join(parts)
 
 

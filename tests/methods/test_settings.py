@@ -1,6 +1,7 @@
 """Impossible settings are refused before training, and shared code names no method."""
 
 import ast
+import inspect
 import re
 from pathlib import Path
 
@@ -54,6 +55,13 @@ def test_impossible_settings(cli, config, method, settings, words):
 def test_python_callers_cannot_set_a_rate_that_is_not_finite(vit, lr):
     with pytest.raises(cl.UserError, match=f"lr is {lr}"):
         cl.EvoPrompt(str(vit), lr=lr)
+
+
+def test_constructors_list_their_arguments_and_take_only_the_backbone_by_position():
+    for method in shipped_methods():
+        backbone, *others = inspect.signature(method).parameters.values()
+        assert backbone.name == "backbone"
+        assert {other.kind for other in others} == {inspect.Parameter.KEYWORD_ONLY}, method
 
 
 def test_shared_code_names_no_method():

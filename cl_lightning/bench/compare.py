@@ -18,7 +18,7 @@ from cl_lightning.backbone.linear import uses_onednn
 from cl_lightning.bench import cases, flagship, frozen, loader
 from cl_lightning.bench.cases import BenchmarkCase
 from cl_lightning.bench.workload import SIZES, Workload, write_images
-from cl_lightning.core.processor import device_name
+from cl_lightning.core.processor import device_name, keep_freed_memory
 from cl_lightning.trainer.precision import has_native_bfloat16, resolve_frozen_precision
 
 logger = logging.getLogger(__name__)
@@ -116,15 +116,20 @@ def _on_images(work: Callable[..., Any], workload: Workload) -> Iterator[partial
         yield partial(work, workload=workload, root=root)
 
 
+def _process_for(case: BenchmarkCase) -> ProcessPoolExecutor:
+    """Give a case a process of its own. Ours gets the allocator's settings, as in the command."""
+    server = multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload([frozen.__name__])
+    return ProcessPoolExecutor(1, server, None if case.trainer is None else keep_freed_memory)
+
+
 def _in_turns(
     rivals: list[BenchmarkCase], work: Callable[..., float], warmups: int, repeats: int
 ) -> dict[str, dict[str, Any]]:
     """Let each do `work` once a round, so that a busy spell of the machine slows all alike."""
     seconds: dict[str, list[float]] = {case.name: [] for case in rivals}
     with ExitStack() as exits:
-        server = multiprocessing.get_context("forkserver")
-        server.set_forkserver_preload([frozen.__name__])
-        pools = [exits.enter_context(ProcessPoolExecutor(1, server)) for _ in rivals]
+        pools = [exits.enter_context(_process_for(case)) for case in rivals]
         for turn in range(-warmups, repeats):
             for case, pool in zip(rivals, pools, strict=True):
                 taken = pool.submit(work, case, turn).result()

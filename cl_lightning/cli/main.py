@@ -97,7 +97,7 @@ def _dispatch(arguments: Sequence[str], before_torch: Callable[[], None]) -> Non
 
 
 def _tune_process() -> None:
-    """Set up the garbage collector and the allocator. Only the command may: it owns its process."""
+    """Change what holds for the whole process. Only the command may, since it owns that."""
     # Searching the libraries' objects for garbage would cost seconds, at start and exit.
     gc.disable()
     import_module("cl_lightning.trainer.trainer")
@@ -107,6 +107,11 @@ def _tune_process() -> None:
     from cl_lightning.core.processor import keep_freed_memory
 
     keep_freed_memory()
+    if sys.platform != "win32":
+        import multiprocessing
+
+        # From Python 3.14 on, loader workers are forks of a server, and would each import torch.
+        multiprocessing.set_forkserver_preload(["cl_lightning.data.loading"])
 
 
 def run() -> None:

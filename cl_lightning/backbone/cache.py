@@ -73,10 +73,6 @@ class FeatureCache:
             self._leave_store()  # The run has tuned the backbone, so no other has these weights.
         return True
 
-    def weights_were_written(self, backbone: nn.Module) -> bool:
-        """Tell, more quickly than `check_weights`, whether autograd has seen a change since."""
-        return weight_versions(backbone) != self._versions
-
     def variant(self, settings: Hashable) -> Variant:
         """Return the one object for these settings, which is much quicker to look up than they."""
         return self._variants.setdefault(settings, Variant(settings))

@@ -11,7 +11,7 @@ from cl_lightning.backbone.attachment import Attachment, Separable
 from cl_lightning.backbone.block import run_block
 from cl_lightning.backbone.cache import FeatureCache, Variant
 from cl_lightning.backbone.compiler import BlockCompiler
-from cl_lightning.backbone.fingerprint import describe_layers
+from cl_lightning.backbone.fingerprint import Snapshot
 from cl_lightning.backbone.linear import Linear, autocast_type, tensor_float_32
 from cl_lightning.backbone.low_precision import CastWeight, LowPrecision, PackedWeight
 from cl_lightning.core.keyed_images import KeyedImages
@@ -49,28 +49,32 @@ class Execution:
         self.frozen_precision: LowPrecision | None = None
         #: `frozen_precision`, unless the backbone trains at present.
         self._low_precision: LowPrecision | None = None
-        self._weights_are_frozen = False
+        #: The backbone as the present pass began, unless its weights train.
+        self._snapshot: Snapshot | None = None
 
     @contextmanager
     def running(self, backbone: Any) -> Iterator[None]:
         """Compute this backbone's passes for a while."""
         previous, backbone.execution = backbone.execution, self
+        self._low_precision = None  # Until the first pass, which rounds the weights.
         for layer in _linear_layers(backbone):
             layer.rounded = None
         try:
             yield
         finally:
             self.cache.close()
+            self._snapshot = None
             backbone.execution = previous
             previous.round_weights(backbone)
 
     def begin_pass(self, backbone: Any) -> None:
         """Renew all that is derived from the weights, which boundary work may have changed."""
         changed = self.cache.check_weights(backbone)
-        was_frozen, self._weights_are_frozen = self._weights_are_frozen, backbone.is_frozen
-        # Without a low precision, the copies also depend on the autocast and on training noise.
-        if changed or was_frozen != self._weights_are_frozen or not self._low_precision:
+        is_frozen = backbone.is_frozen
+        # Copies in a low precision are slow to make, and depend on nothing but the weights.
+        if changed or not (self._low_precision and is_frozen):
             self.round_weights(backbone)
+        self._snapshot = Snapshot(backbone) if is_frozen else None
 
     # Precision and compiling.
 
@@ -173,15 +177,12 @@ class Execution:
         """
         if backbone.training or not (images.hashes and images.keys_hold):
             return None
-        if not self._weights_are_frozen:
-            return None
-        if self.cache.weights_were_written(backbone):
+        if self._snapshot and not self._snapshot.holds():
             self.begin_pass(backbone)
-        layers = describe_layers(backbone)
-        if layers is None:
+        if self._snapshot is None or self._snapshot.layers is None:
             return None
         arithmetic = self._low_precision, dtype, self.tf32, torch.backends.mkldnn.enabled
-        return self.cache.variant((layers, arithmetic, images.device.type))
+        return self.cache.variant((self._snapshot.layers, arithmetic, images.device.type))
 
 
 #: Serves every backbone outside a run. It caches, rounds and compiles nothing.

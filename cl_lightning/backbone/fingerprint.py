@@ -1,7 +1,9 @@
 """Tells whether a backbone still computes as it did, and whether that can be known at all."""
 
+import operator
 from collections.abc import Hashable
 from functools import lru_cache
+from itertools import chain
 from types import FunctionType
 from typing import Any
 
@@ -15,8 +17,37 @@ _KNOWN_PACKAGES = ("torch", "timm", "cl_lightning")
 _PLAIN_TYPES = (bool, int, float, str, tuple)
 
 
+class Snapshot:
+    """A backbone at one moment. To ask whether it still holds is quick enough for each look-up.
+
+    Attributes:
+        layers: What `describe_layers` gave.
+    """
+
+    def __init__(self, backbone: nn.Module) -> None:
+        self.layers = describe_layers(backbone)
+        self._modules = list(backbone.modules())
+        self._tables = list(chain.from_iterable(map(internals.tables_of, self._modules)))
+        self._tensors = _tensors(backbone)
+        self._objects, self._versions = self._present_objects(), self._present_versions()
+
+    def holds(self) -> bool:
+        """Tell whether nothing was replaced or changed in place. A write to `.data` is not seen."""
+        objects = self._present_objects()
+        if len(objects) != len(self._objects) or self._present_versions() != self._versions:
+            return False
+        return all(map(operator.is_, objects, self._objects))
+
+    def _present_objects(self) -> list[object]:
+        forwards = [type(module).forward for module in self._modules]
+        return [*forwards, *chain.from_iterable(map(dict.values, self._tables))]
+
+    def _present_versions(self) -> list[int]:
+        return [internals.version_of(tensor) for tensor in self._tensors]
+
+
 def weight_versions(backbone: nn.Module) -> list[int]:
-    """Count each tensor's changes in place. This is quick, but blind to a write to `.data`."""
+    """Count each tensor's changes in place, however small."""
     return [internals.version_of(tensor) for tensor in _tensors(backbone)]
 
 
@@ -24,7 +55,7 @@ def weight_versions(backbone: nn.Module) -> list[int]:
 def weight_checksum(backbone: nn.Module) -> bytes:
     """Return a random projection of every row of weights, which shows a change however made.
 
-    It reads the weights once, on their own device. A hash would take ten times as long.
+    It reads the weights once, on their own device. A hash would need them all on the CPU.
     """
     projections = []
     tensors = _tensors(backbone)
@@ -53,7 +84,7 @@ def describe_layers(backbone: Any) -> Hashable | None:
 
 
 def _tensors(backbone: nn.Module) -> list[Tensor]:
-    return [tensor for layer in backbone.modules() for tensor in internals.direct_tensors(layer)]
+    return [*backbone.parameters(), *backbone.buffers()]
 
 
 @lru_cache(maxsize=32)

@@ -15,10 +15,10 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def direct_tensors(module: torch.nn.Module) -> list[Tensor]:
-    """Return a module's parameters and buffers without its children's, and do so quickly."""
-    tensors = (*module._parameters.values(), *module._buffers.values())
-    return [tensor for tensor in tensors if tensor is not None]
+def tables_of(module: torch.nn.Module) -> list[dict[Any, Any]]:
+    """Return the live dictionaries of a module's attributes, tensors, children and hooks."""
+    hooks = [module._forward_hooks, module._forward_pre_hooks]
+    return [vars(module), module._parameters, module._buffers, module._modules, *hooks]
 
 
 def has_onednn_linear() -> bool:

@@ -161,6 +161,22 @@ def test_a_batchs_keys_serve_neither_a_copy_of_it_nor_a_copy_of_the_backbone(bac
         assert type(other) is torch.Tensor
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda mlp: setattr(mlp.fc1, "weight", torch.nn.Parameter(-mlp.fc1.weight, False)),
+        lambda mlp: setattr(mlp, "act", torch.nn.Tanh()),
+        lambda mlp: mlp.act.register_forward_hook(lambda layer, inputs, output: -output),
+    ],
+)
+def test_what_is_replaced_or_hooked_within_a_pass_is_seen(backbone, change):
+    images = KeyedImages.wrap(torch.rand(2, 3, 16, 16), ["a", "b"])
+    before = backbone(images)
+    change(backbone.vit.blocks[0].mlp)
+    assert not torch.equal(backbone(images), before)
+    torch.testing.assert_close(backbone(images), backbone(images.clone()))
+
+
 @pytest.mark.parametrize("factor", [-1, 2, 1.001])
 def test_a_write_to_data_between_passes_is_seen(backbone, factor):
     cache = backbone.execution.cache

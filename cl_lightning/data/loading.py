@@ -268,6 +268,8 @@ class ImageLoader:
         internals.end_workers(self.loader)
 
     def _send(self, local: LocalBatch) -> Any:
+        if self.device == torch.device("cpu"):
+            return local
         if self.device.type == "cuda":
             # A copy from pinned memory does not wait for the device. The loader's own pinning
             # leaks two file descriptors for each lasting worker (pytorch/pytorch#91252).
@@ -275,7 +277,7 @@ class ImageLoader:
         return move_data_to_device(local, self.device)
 
 
-def _small_tensors_as_arrays(local: LocalBatch | CLLightningError) -> Any:
+def _small_tensors_as_arrays(local: Any) -> Any:
     """A worker hands each tensor over on a connection of its own, and all arrays in one message."""
 
     def as_array_if_small(tensor: Tensor) -> Tensor | np.ndarray:

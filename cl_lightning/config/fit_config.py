@@ -14,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 import cl_lightning
 from cl_lightning.config.layers import Layers
-from cl_lightning.config.mistakes import SECTIONS, reword
+from cl_lightning.config.mistakes import SECTIONS, SEED, reword
 from cl_lightning.core.errors import UserError, check_range
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
@@ -46,7 +46,7 @@ def fit_parser() -> LightningArgumentParser:
     parser = section_parser(SECTIONS)
     parser.add_argument("-c", "--config", action="config", help="An experiment, or an overlay.")
     parser.add_argument(
-        "--seed_everything", type=bool | int, default=1, help="The run's seed. True draws one."
+        "--seed_everything", type=SEED, default=1, help="The run's seed. True draws one."
     )
     parser.add_argument(
         "--experiment",

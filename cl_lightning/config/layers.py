@@ -80,6 +80,11 @@ class Layers:
             self._add_config({"trainer": {"default_root_dir": str(path.parent.absolute())}})
 
     def _add_config(self, config: dict[str, Any]) -> None:
+        for section in ("data", "trainer"):
+            if not isinstance(config.get(section), dict | str | None):
+                raise UserError(
+                    f"{section} is '{config[section]}', but must hold keys with values."
+                )
         self.model.update(config.pop("model", None) or {})
         if isinstance(config.get("trainer"), dict):
             self._readouts.update(config["trainer"].pop("readouts", {}))

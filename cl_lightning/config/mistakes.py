@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import is_dataclass
+from typing import Any
 
 from cl_lightning.core.configured import import_class
 from cl_lightning.core.errors import did_you_mean
@@ -16,6 +17,7 @@ SECTIONS: dict[str, type] = {
     "model": Method,
     "data": TaskStreamDataModule,
 }
+SEED = bool | int
 _NOT_OFFERED = {
     "ckpt_path": "fit resumes by itself: give the run as --trainer.default_root_dir. "
     "To add tasks to a run, use extend.",
@@ -36,7 +38,7 @@ def reword(report: str, known_keys: Iterable[str]) -> str:
     """Return one sentence with the key at fault. A report of another kind stays as it is."""
     # The report goes from the outermost key to the innermost, by way of the classes between them.
     keys = list(dict.fromkeys(re.findall(r'Parser key "([\w.]+)"', report)))
-    class_paths = re.findall(r"Problem with given class_path '([\w.]+)'", report)
+    class_paths = list(dict.fromkeys(re.findall(r"with given class_path '([\w.]+)'", report)))
     unknown, missing = re.search(_UNKNOWN, report), re.search(_MISSING, report)
 
     if unknown:
@@ -54,12 +56,17 @@ def reword(report: str, known_keys: Iterable[str]) -> str:
         return f"An entry of {'.'.join(keys)} lacks its {missing[1] or missing[2]}."
     if not keys:
         return report
+    if keys in (["data"], ["trainer"]):
+        return f"{keys[0]} must hold keys with values, or name a file that does."
     return _wrong_value(report, keys, class_paths) or report
 
 
 def _wrong_value(report: str, keys: list[str], class_paths: list[str]) -> str | None:
     value = re.search(_VALUE, report.partition(f'"{keys[-1]}"')[2], re.MULTILINE)
-    if not value or len(class_paths) >= len(keys):
+    if len(class_paths) >= len(keys):  # The class itself is at fault, and none of its settings.
+        problem = re.search(r"with given class_path '[\w.]+':\s+(.*)", report)
+        return f"{'.'.join(keys)} cannot be '{class_paths[-1]}': {problem[1]}" if problem else None
+    if not value:
         return None
     is_item = "import path string" in value[0] and "Given value type: <class 'list'>" in report
     verb = "holds" if is_item else "is"
@@ -72,9 +79,7 @@ def _wrong_value(report: str, keys: list[str], class_paths: list[str]) -> str | 
             keys = [*keys[:-1], "|".join(dict.fromkeys(names)), setting]
         return wrong_type(".".join(keys), value[1], setting_types(cls)[setting], verb)
     section, *path = keys[0].split(".")
-    if section not in SECTIONS or not path:
-        return None
-    hint = SECTIONS[section]
+    hint: Any = SEED if section == "seed_everything" else SECTIONS.get(section, str)
     for name in path:
         hint = setting_types(hint)[name]
     return wrong_type(keys[0], value[1], hint, verb)

@@ -121,6 +121,8 @@ def check_setting(name: str, value: Any, hint: Any) -> None:
     """Refuse a value outside the ranges and choices that its type declares."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
+        if value is None and parts[0] in (int, float):  # A key whose value was left out.
+            raise UserError(wrong_type(name, "null", hint))
         for part in parts:
             if isinstance(part, Range):
                 part.check(name, value)

@@ -109,6 +109,9 @@ def test_a_tilde_works_in_every_path(cli, config, vit, colours, tmp_path, monkey
         ("--data.mean=[0.5,0.5,0.5]", ["given together"]),
         ("--data.root=nowhere", ["nowhere, which is not a folder"]),
         ("--data.scenario=domain", ["no domain folders"]),
+        ("--seed_everything=one", ["seed_everything is 'one', but must be", "a whole number"]),
+        ("--trainer=3", ["trainer must hold keys with values"]),
+        ("--trainer.callbacks=tests.custom.Nope", ["trainer.callbacks", "no attribute 'Nope'"]),
         ("--seed_everything=-1", ["seed_everything is -1"]),
         ("--model.backbone=facebook/dinov2-small", ["not in the cache", "hf download"]),
         ("--trainer.max_epochs=3", ["model.epochs"]),
@@ -147,6 +150,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ),
         ("data:\n  num_task: 3\n", ["'data.num_task'", "Did you mean 'data.num_tasks'"]),
         ("data:\n  augmentation: {flp: 1}\n", ["Did you mean 'data.augmentation.flip'"]),
+        ("trainer:\n  - devices: 1\n", ["trainer is", "must hold keys"]),
+        ("data:\n  batch_size:\n", ["data.batch_size is 'null', but must be a whole number"]),
         ("modle:\n  epochs: 3\n", ["Did you mean 'model"]),
         ("extend: quickstart\n", ["Did you mean 'extends'"]),
         ("model:\n  init_arg: {epochs: 3}\n", ["Did you mean 'init_args'"]),
@@ -165,6 +170,11 @@ def test_mistakes_in_files(cli, config, text, words):
     Path("bad.yaml").write_text(text)
     cli("fit", "--config", config, "--config", "bad.yaml").refused(*words)
     assert not Path("run").exists()
+
+
+def test_a_wrong_value_for_a_lightning_callback_is_named(cli, config):
+    flags = ["--trainer.callbacks=LearningRateMonitor", "--trainer.callbacks.log_momentum=x"]
+    cli("fit", "-c", config, *flags).refused("trainer.callbacks.log_momentum is 'x', but must be")
 
 
 def test_a_pairing_or_a_scenario_that_cannot_work_is_refused_by_name(cli, config):

@@ -3,6 +3,7 @@
 from argparse import SUPPRESS
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,8 +42,9 @@ def section_parser(sections: Collection[str]) -> LightningArgumentParser:
     return parser
 
 
+@cache
 def fit_parser() -> LightningArgumentParser:
-    """Return the parser of a whole config."""
+    """Return the parser of a whole config. A study reads hundreds with it, so it is built once."""
     parser = section_parser(SECTIONS)
     parser.add_argument("-c", "--config", action="config", help="An experiment, or an overlay.")
     parser.add_argument(
@@ -90,6 +92,8 @@ class FitConfig:
         try:
             self.settings = self._parser.parse_args(layers.arguments)
         except ArgumentError as error:
+            if any(flag.startswith("--print_config") for flag in flags):
+                fit_parser.cache_clear()  # This parser would go on to print the next config.
             raise UserError(reword(str(error), self._parser.get_defaults().keys())) from error
         check_range("seed_everything", self.settings.seed_everything, at_least=0, below=2**32)
 
@@ -125,7 +129,8 @@ class FitConfig:
 
     def trainer_config(self) -> dict[str, Any]:
         """Return the trainer's settings that differ from the defaults, as plain data."""
-        settings = yaml.safe_load(self._parser.dump(self.settings))["trainer"]
+        text = self._parser.dump(self.settings, skip_validation=True)  # Parsing has validated them.
+        settings = yaml.safe_load(text)["trainer"]
         defaults = self._parser.get_defaults().trainer
         changed = {key: value for key, value in settings.items() if value != defaults[key]}
         if changed.get("default_root_dir"):

@@ -91,7 +91,8 @@ class Layers:
         if isinstance(config.get("data"), dict):
             _check_data(config["data"])
             self._note_data(config["data"])
-        self.arguments.append(_as_flag(config))
+        if config:
+            self.arguments.append(_as_flag(config))
 
     def _add_flag(self, flag: str, value: str) -> None:
         allow_modules_in(value)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cl_lightning.config.fit_config import FitConfig
 from tests.helpers import command, results
 
 
@@ -175,6 +176,15 @@ def test_mistakes_in_files(cli, config, text, words):
 def test_a_wrong_value_for_a_lightning_callback_is_named(cli, config):
     flags = ["--trainer.callbacks=LearningRateMonitor", "--trainer.callbacks.log_momentum=x"]
     cli("fit", "-c", config, *flags).refused("trainer.callbacks.log_momentum is 'x', but must be")
+
+
+def test_a_command_leaves_nothing_in_the_parser_for_the_next(cli, resolved):
+    before = resolved("--config=evoprompt_cifar")
+    changes = ["--trainer.callbacks+=LearningRateMonitor", "--data.augmentation.flip=0"]
+    assert resolved("--config=quickstart", *changes) != before
+    cli("fit", "--config=quickstart", "--print_config", "--data.batchsize=1").refused("batchsize")
+    assert FitConfig(["--config=quickstart"]).settings.trainer.callbacks is None
+    assert resolved("--config=evoprompt_cifar") == before
 
 
 def test_a_pairing_or_a_scenario_that_cannot_work_is_refused_by_name(cli, config):

@@ -10,6 +10,7 @@ import torch
 import yaml
 
 import cl_lightning as cl
+from cl_lightning.config import fit_config
 from cl_lightning.core.configured import defaults_of
 from cl_lightning.runs.checkpoint import read_checkpoint
 from cl_lightning.runs.config import describe_defaults, flatten
@@ -58,6 +59,8 @@ def test_a_changed_default_does_not_change_an_old_run(cli, monkeypatch):
     inputs.write_tasks("images", "class", range(2))
     constructor = cl.TaskStreamDataModule.__init__.__wrapped__
     monkeypatch.setitem(constructor.__kwdefaults__, "framing", "pad")
+    # The cached parser holds the defaults, so this test builds its own.
+    monkeypatch.setattr(fit_config, "fit_parser", fit_config.fit_parser.__wrapped__)
     assert cl.TaskStreamDataModule(root="images").init_args["framing"] == "pad"
     fit = ["fit", "--config=run/config.yaml", VIT, "--data.root=images"]
     assert "finished already" in cli(*fit).ok().err

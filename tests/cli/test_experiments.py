@@ -83,10 +83,10 @@ def test_a_configs_own_data_gives_the_stream_that_it_names(name, monkeypatch):
         )
     ]
     named += [5 * int(x) for x in re.findall(r"[Rr]ec(\d+)", summary)]
-    assert len(tasks) == (named[-1] if named else data.num_tasks or len(tasks))
+    assert len(tasks) == (named[-1] if named else settings["num_tasks"] or len(tasks))
     for words, source in SOURCES.items():
         if re.search(words, summary.partition(",")[0].partition(". ")[0]):
-            assert PILOTS_FOLDERS.get(settings["root"], data.source) == source, summary
+            assert PILOTS_FOLDERS.get(settings["root"], settings["source"]) == source, summary
             break
 
 

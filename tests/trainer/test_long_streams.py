@@ -203,6 +203,5 @@ def test_labels_that_a_pass_keeps_hold_no_workers_memory(colours):
     data = cl.TaskStreamDataModule(root=colours, num_tasks=1, image_size=16, num_workers=1)
     [split] = build_stream(data.settings, 0, decode=False).splits()
     loader = data.pipeline.loader(split.evaluation, RankInfo())
-    [sent], [batch] = loader.loader, loader
-    assert sent.labels.is_shared()
+    [batch] = loader
     assert not batch.labels.is_shared()

@@ -37,6 +37,10 @@ class OpaqueBackbone(Backbone):
         self.position_span = 1.0
         self._why_not_plain = why_not_plain
         self._image_size: int = model.pretrained_cfg.get("input_size", (224,))[-1]
+        stem: Any = getattr(model, "patch_embed", None)
+        if hasattr(model, "set_input_size") and hasattr(stem, "img_size"):
+            # Older timm leaves the config as it is when a model is built for another size.
+            self._image_size = stem.img_size[-1]
         self._resized = self._noisy = False
         self.set_normalization(mean, std)
         self.eval()

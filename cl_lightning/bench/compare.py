@@ -117,10 +117,17 @@ def _on_images(work: Callable[..., Any], workload: Workload) -> Iterator[partial
 
 
 def _process_for(case: BenchmarkCase) -> ProcessPoolExecutor:
-    """Give a case a process of its own. Ours gets the allocator's settings, as in the command."""
+    """Give a case a process of its own, which then has only that case's memory."""
     server = multiprocessing.get_context("forkserver")
     server.set_forkserver_preload([frozen.__name__])
-    return ProcessPoolExecutor(1, server, None if case.trainer is None else keep_freed_memory)
+    return ProcessPoolExecutor(1, server, _set_up_process, (case,))
+
+
+def _set_up_process(case: BenchmarkCase) -> None:
+    # Loader workers would else start from a second server, and not in the system's usual way.
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
+    if case.trainer is not None:
+        keep_freed_memory()  # As the command does.
 
 
 def _in_turns(

@@ -196,7 +196,6 @@ def _flattened(function: Callable[..., Any]) -> Iterator[tuple[str, inspect.Para
 
 
 def _read_value(flag: str, hint: Any, text: Any) -> Any:
-    name = flag.removeprefix("--")
-    value = typed(name, text, hint)
-    check_setting(name, value, hint)
+    value = typed(flag, text, hint)
+    check_setting(flag, value, hint)
     return value

@@ -96,7 +96,11 @@ class GlobalBatches(Sampler[GlobalBatch]):
 
     def _repeated(self) -> RepeatAugSampler:
         # As one replica: sharding the global batch gives rank r the positions r, r + W, … too.
-        return RepeatAugSampler(range(self.size), 1, 0, num_repeats=self.repeats)
+        # DeiT cuts an epoch to a multiple of 256, for which older timm leaves a small set empty.
+        multiple = 256 if self.size >= 256 else 0
+        return RepeatAugSampler(
+            range(self.size), 1, 0, num_repeats=self.repeats, selected_round=multiple
+        )
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def run_config(
     """Describe a run in the form of a config file. `options` are the trainer's settings in use."""
     settings = {name: getattr(trainer, name) for name in LIGHTNING_SETTINGS}
     # Lightning turns "no limit" into 1.0, which must not compare equal to one batch.
-    if repr(trainer.limit_train_batches) == "1.0":
+    if isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1:
         settings["limit_train_batches"] = None
     if trainer.check_val_every_n_epoch != 1:  # The patience counts validations.
         settings["check_val_every_n_epoch"] = trainer.check_val_every_n_epoch

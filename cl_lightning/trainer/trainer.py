@@ -54,6 +54,7 @@ class StreamTrainer(Trainer):
             the place of Weights & Biases.
         enable_progress_bar: Show progress on stderr.
         enable_model_summary: Print Lightning's table of modules before each stage.
+        limit_train_batches: End each epoch after so many batches.
         evaluate_every_n_tasks: Evaluate only after every n-th task, and after the last. The other
             rows of the accuracy matrix stay null.
         stability_gap_every_n_steps: Log the old tasks' accuracy this often while a new one trains.
@@ -99,6 +100,8 @@ class StreamTrainer(Trainer):
         logger: bool | Logger | list[Logger] = True,
         enable_progress_bar: bool = True,
         enable_model_summary: bool = False,
+        # Lightning's own hint can have float first, and the parser would then read 1 as "all".
+        limit_train_batches: int | float | None = None,
         evaluate_every_n_tasks: int = 1,
         stability_gap_every_n_steps: int | None = None,
         class_distances: bool = False,
@@ -119,6 +122,7 @@ class StreamTrainer(Trainer):
         keep_checkpoints: KeptCheckpoints | None = None,
         **kwargs: Any,
     ) -> None:
+        kwargs["limit_train_batches"] = limit_train_batches
         refuse_options(kwargs)
         self._latest_metrics: dict[str, float] = {}
         self._readouts = ReadoutCollection(readouts)

@@ -24,7 +24,7 @@ def test_repeated_augmentation_deals_as_deit_does(size, shown):
     order = [index for batch in batches for index in batch.indices]
     assert len(order) == len({seed for batch in batches for seed in batch.seeds}) == shown
     for rank in range(2):
-        sampler = RepeatAugSampler(range(size), 2, rank)
+        sampler = RepeatAugSampler(range(size), 2, rank, selected_round=256 if size > 256 else 0)
         sampler.set_epoch(7)
         dealt = [x.indices[i] for x in batches for i in RankInfo(rank, 2).shard(len(x.indices))[0]]
         assert dealt == list(sampler)

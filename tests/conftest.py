@@ -19,7 +19,9 @@ from hypothesis import settings
 
 from cl_lightning.cli.main import main
 from cl_lightning.contract.tiny import write_colours, write_tiny_vit
+from cl_lightning.studies import executors
 from tests import shortcuts
+from tests.forking import Forked
 from tests.helpers import Finished, write_config
 
 # pytest gives handlers to loggers that do not propagate, which turns torch's slow tracing on.
@@ -99,3 +101,21 @@ def cli(capsys):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Start a study's runs as forks, which saves their imports. Yield each one's environment."""
+    launches = []
+
+    class Process:
+        def __init__(self, command, stdout, env, **_):
+            arguments = command[command.index("fit") :]
+            launches.append(env | {"flags": arguments})
+            done = Forked(*arguments, env=env | {"PYTHONDONTWRITEBYTECODE": "1"}).finish()
+            stdout.write((done.err + done.out).encode())
+            stdout.flush()
+            self.poll = self.wait = self.terminate = lambda: done.status
+
+    monkeypatch.setattr(executors, "Popen", Process)
+    return launches

@@ -59,6 +59,15 @@ def shell(block, *flags):
     return command(f"{small}\n{block}", program=["bash", "-ec"], env=path).ok()
 
 
+def in_this_process(cli, block, *flags):
+    """Do as `shell` does, so that the fixture `started` can fork a study's runs."""
+    for line in block.splitlines():
+        program, *words = shlex.split(line)
+        assert program == "cl-lightning"
+        done = cli(*words, *flags).ok()
+    return done
+
+
 def test_the_guides_method_optimiser_readout_and_callback_train_together(guide, vit, colours):
     flags = [f"--model.backbone={vit}", f"--data.root={colours}", "--data.image_size=16"]
     flags += ["--data.num_tasks=3", "--model.callbacks.norms=my_method.EqualNorms"]
@@ -90,7 +99,7 @@ def test_the_path_from_one_file_to_a_table(guide, vit):
 
 
 @pytest.mark.slow
-def test_the_path_to_a_papers_table(vit):
+def test_the_path_to_a_papers_table(vit, cli, started):
     write_colours(Path("cifar"), range(10), train_images=2)
     small = [f"--model.backbone={vit}", "--data.source=folder", "--data.root=cifar"]
     small += ["--data.image_size=16", "--model.epochs=1", "--data.num_workers=0"]
@@ -105,12 +114,11 @@ def test_the_path_to_a_papers_table(vit):
     ]
     shell(gpu, *small, *on_a_cpu, "--data.num_tasks=2")
     assert results("runs/evoprompt_cifar-seed1")["finished"]
-    shell(table, *small)
+    in_this_process(cli, table, *small)
     assert re.search(r"(?s)EvoPrompt.*pm.*87\.97", Path("table/table.tex").read_text())
     # tests/faults gives such a study to a real SLURM.
-    assert (
-        "15 runs, of which 9 are still to do" in shell(f"{cluster.strip()} --dry_run", *small).out
-    )
+    planned = in_this_process(cli, f"{cluster.strip()} --dry_run", *small)
+    assert "15 runs, of which 9 are still to do" in planned.out
 
 
 @pytest.mark.slow

@@ -265,7 +265,8 @@ class ImageLoader:
         if sent.hashes or self.queries is not None:
             queries = None if self.queries is None else self.queries[sent.indices]
             images = KeyedImages.wrap(images, sent.hashes, recurring, queries)
-        return Batch(images, sent.labels, sent.weights, sent.global_size)
+        # `local` may come again at the next evaluation, whatever is done to this batch.
+        return Batch(images, sent.labels.clone(), sent.weights.clone(), sent.global_size)
 
     def close(self) -> None:
         """End the workers. Lightning holds on to a loader after its fit."""

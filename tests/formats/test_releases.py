@@ -6,7 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from lightning import Trainer
 
+import cl_lightning as cl
 from tests.formats import inputs
 from tests.helpers import checkpoint, mostly_slow, results
 
@@ -148,3 +150,12 @@ def test_a_config_has_the_recipe_that_it_had(name):
     wanted, found = USUAL | CONFIGS[name] | CORRECTED.get(name, {}), inputs.resolved(name)
     wanted = {key: value for key, value in wanted.items() if key not in NO_RECIPE}
     assert {key: found.get(key, "gone") for key in wanted} == wanted
+
+
+def test_a_run_without_a_record_of_images_is_not_scored_on_a_drawn_split(stored):
+    stored("finished", "NME")
+    method = cl.load_method("run", backbone=str(inputs.VIT))
+    trainer = Trainer(logger=False, accelerator="cpu", enable_progress_bar=False)
+    data = cl.TaskStreamDataModule(root="images/train", num_tasks=2, image_size=16)
+    with pytest.raises(cl.UserError, match="no record of the images"):
+        trainer.test(method, datamodule=data)

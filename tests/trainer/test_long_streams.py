@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 import cl_lightning as cl
 from cl_lightning.contract.probes import copied_checkpoints, recorded_reads
@@ -112,6 +113,16 @@ def test_old_test_images_are_decoded_once_if_they_fit_the_cache(vit, colours, ki
     assert found[0][0] == found[1][0]
     assert found[0][0][-1][0] >= 50
     assert [x[1] for x in found] == [1, 3]
+
+
+def test_a_callback_that_edits_a_batch_leaves_later_evaluations_alone(vit, colours):
+    def shift_labels(trainer, method, outputs, batch, *_):
+        batch.labels.add_(1)
+
+    callback = LambdaCallback(on_test_batch_end=shift_labels)
+    trainer = cl.StreamTrainer(default_root_dir="run", logger=False, callbacks=[callback])
+    data = cl.TaskStreamDataModule(root=colours, num_tasks=3, image_size=16)
+    assert trainer.fit(cl.NME(str(vit)), data)["accuracy_matrix"][-1] == [100, 100, 100]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,11 @@ from cl_lightning.data.streams.stream import TaskStream
 
 def scored_splits(stream: TaskStream, record: ImageRecord) -> list[TaskSplit]:
     """Return those of a model's tasks that the stream has, without the images it has learned."""
+    if record.tasks and not record and stream.test_split == "seeded":
+        raise UserError(
+            "This model has no record of the images that it has learned, so a drawn split might "
+            "score them. Use `cl-lightning test`, which checks the folder against the run."
+        )
     splits, copies = [], Copies()
     if stream.settings.leaves_out_repeats:
         splits = _find_by_content(stream.settings, record)

@@ -13,6 +13,8 @@ from cl_lightning.runs.checkpoint import Checkpoint, rebuild_method, restore, re
 
 #: What has to fit for a tensor to be loaded: its type, and its shape apart from the rows.
 Layout = tuple[torch.dtype, torch.Size]
+#: One number, or several that name a set, such as the tasks 0_3_4.
+_NUMBERS = re.compile(r"\d+(?:[_-]\d+)*")
 
 
 class LoadCheck:
@@ -34,7 +36,7 @@ class LoadCheck:
         """Load the checkpoint that holds these tensors, if there is a reason to doubt it."""
         now = _layouts(tensors)
         changed = [name for name in now | self._begun if now.get(name) != self._begun.get(name)]
-        kinds = {re.sub(r"\d+", "", name) for name in changed}
+        kinds = {_NUMBERS.sub("", name) for name in changed}
         if self._begun and not kinds <= self._tried:
             _load(checkpoint)
             self._tried |= kinds

@@ -68,6 +68,7 @@ class Cell:
     Attributes:
         replicates: The flags of `fit` for each replicate, by its name.
         search: The values to try. With a `parent`, those of its search that this cell takes.
+        trial_flags: What a trial gets beyond the flags of a final run.
         parent: The cell whose trials choose this one's settings.
         only: The seeds and replicates that are to run now, as `--only` names them. Empty for all.
     """
@@ -77,7 +78,7 @@ class Cell:
     replicates: dict[str, tuple[str, ...]]
     search: Search
     seeds: list[int]
-    validates: bool
+    trial_flags: list[str]
     out: Path
     parent: "Cell | None" = None
     only: frozenset[str] = frozenset()
@@ -107,10 +108,9 @@ class Cell:
         settings = self.settings
         if len(settings) == 1:
             return []
-        held_out = [] if self.validates else [f"--data.validation_fraction={VALIDATION_FRACTION}"]
         first = next(iter(self.replicates))
         return [
-            self._job(setting, first, self.seeds[0], "runs/search", held_out)
+            self._job(setting, first, self.seeds[0], "runs/search", self.trial_flags)
             for setting in settings
         ]
 
@@ -227,7 +227,10 @@ def _cell(
     parts = [*row_parts, *study.data[data], *study.shared]
     try:
         own_arguments = study.arguments([*parts, *repeated], data, modules)
-        settings, validates = _settings_and_hold_out([*own_arguments, *flags])
+        settings = _method_settings([*own_arguments, *flags])
+        trial_flags = study.arguments(study.search_on, data, modules)
+        if not _holds_out([*own_arguments, *flags, *trial_flags]):
+            trial_flags.append(as_flag("data.validation_fraction", VALIDATION_FRACTION))
         parts += [*study.equal.flags(settings), *repeated]
         replicates = {
             replicate: (*study.arguments([*parts, *replicate_parts], data, modules), *flags)
@@ -244,7 +247,7 @@ def _cell(
             key: values for key, values in parent.search.items() if not _is_among(key, own_keys)
         }
     search = {key: values for key, values in search.items() if _applies(key, settings)}
-    cell = Cell(name, data, replicates, search, experiment.seeds, validates, out, parent)
+    cell = Cell(name, data, replicates, search, experiment.seeds, trial_flags, out, parent)
     return cell, settings
 
 
@@ -265,13 +268,17 @@ def _check_equal_trials(study: Study, cells: Sequence[Cell]) -> None:
             )
 
 
-def _settings_and_hold_out(arguments: Sequence[str]) -> tuple[set[str], bool]:
-    """Return the settings that a run's method has, and whether the run holds images out."""
-    layers = Layers(arguments)
-    if layers.model.method is None:
+def _method_settings(arguments: Sequence[str]) -> set[str]:
+    """Return the settings that a run's method has."""
+    method = Layers(arguments).model.method
+    if method is None:
         raise UserError("No method is set. Name a config that has one, or give the flag `model`.")
-    holds_out = str(layers.data.get("validation_fraction") or 0) not in ("0", "0.0")
-    return set(setting_types(layers.model.method)), holds_out
+    return set(setting_types(method))
+
+
+def _holds_out(arguments: Sequence[str]) -> bool:
+    """Tell whether a run is scored on validation images."""
+    return str(Layers(arguments).data.get("validation_fraction") or 0) not in ("0", "0.0")
 
 
 def _applies(key: str, settings: Collection[str]) -> bool:

@@ -25,7 +25,7 @@ from cl_lightning.studies.study import (
     refuse_reserved_flag,
 )
 
-_KEYS_WITH_FLAGS = ("experiments", "data", "set", "search", "equal", "replicates")
+_KEYS_WITH_FLAGS = ("experiments", "data", "set", "search", "search_on", "equal", "replicates")
 _KEYS_OF_THE_TABLE = ("metrics", "notes", "published", "against", "averages", "ranked", "plots")
 _KEYS = (*_KEYS_WITH_FLAGS, "seeds", "executor", *_KEYS_OF_THE_TABLE)
 #: What an experiment may set for itself, beside flags.
@@ -86,6 +86,7 @@ def _study(path: Path, content: dict[str, Any]) -> Study:
         experiments=experiments,
         data=data or {"": []},
         shared=_parts(content.get("set"), "set"),
+        search_on=_parts(content.get("search_on"), "search_on"),
         equal=_equal(content.get("equal")),
         replicates=replicates or {"": []},
         executor=_executor(content.get("executor")),

@@ -48,6 +48,7 @@ class Study:
     Attributes:
         data: The columns by name. Without any, there is one that is called "".
         shared: What `set` gives to every run.
+        search_on: What the trials get besides, such as a shorter stream.
         equal: What all rows get alike, whatever their configs say.
         replicates: By name, parts with each of which every seed runs. Without any, there is one
             that is called "".
@@ -57,6 +58,7 @@ class Study:
     experiments: dict[str, Experiment]
     data: dict[str, list[Part]]
     shared: list[Part]
+    search_on: list[Part]
     equal: EqualBudget
     replicates: dict[str, list[Part]]
     executor: dict[str, Any]

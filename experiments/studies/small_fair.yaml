@@ -16,9 +16,10 @@ experiments:
   RanPAC: {config: small/ranpac, search: {model.lr: [0.1, 0.3, 1.0]}}
   SlowLoRA: small/slow_lora
   Class means: small/nme
-  Replay: small/replay
-  Upper bound: {config: small/upper_bound, reference: true}
+  Upper bound: {config: small/upper_bound, reference: true, search_from: SlowLoRA}
 search: {model.lr: [8.0e-5, 2.5e-4, 8.0e-4]}
+# The first three tasks, as Chaudhry et al. (ICLR 2019) choose settings.
+search_on: {data.max_classes: 30, data.num_tasks: 3}
 set:
   data.class_order: numpy
   data.batch_size: 16
@@ -29,8 +30,8 @@ set:
   trainer.keep_checkpoints: 0
 equal:
   epochs: 2
-  augmentation: {flip: 0.5, shift: 0.05}
-  images: {image_size: 84, position_span: 0.5}
+  augmentation: {}
+  images: {image_size: 70, position_span: 0.5}
   trials: 3
 seeds: [1, 2, 3]
 metrics:
@@ -43,9 +44,9 @@ metrics:
 against: SlowLoRA
 ranked: true
 notes:
-  - Only the learning rate is searched here. SlowLoRA's other settings, and the augmentation and
-    positions that all rows share, were chosen earlier, on validation images of these classes and
-    with far more trials than any other method has had.
+  - Only the learning rate is searched here, on the first three tasks. SlowLoRA's other settings,
+    and the positions that all rows share, were chosen earlier, on validation images of these
+    classes and with far more trials than any other method has had.
   - By their design, RanPAC trains on the first task only, and AdaPromptCL's first task has only
     the warm-up.
-  - The upper bound is SlowLoRA's adapter and classifier, with the same epochs as the others.
+  - The upper bound is SlowLoRA's adapter and classifier, with its rate and epochs.

@@ -20,10 +20,10 @@ _SMALLEST = 128 * 128
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `F.linear`, in float32 throughout, but from oneDNN where that is the faster."""
     if (
-        not torch.compiler.is_compiling()
-        and inputs.is_cpu
-        and inputs.dtype == weight.dtype == torch.float32
+        inputs.is_cpu
         and weight.numel() >= _SMALLEST
+        and inputs.dtype == weight.dtype == torch.float32
+        and not torch.compiler.is_compiling()
         and not torch.is_autocast_enabled("cpu")
         and uses_onednn()
     ):

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
+
+from cl_lightning.core.keyed_images import KeyedImages
 
 #: What changes between tasks. Only in "task" is prediction told which task an image is from.
 #: A "blurry" stream has no boundaries: its tasks are stretches of batches, each of which lists the
@@ -88,3 +91,13 @@ class Batch(NamedTuple):
     weights: Tensor
     global_size: int
     global_classes: tuple[int, ...] = ()
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        """Return the batch on a device. Lightning calls this before each step."""
+        if isinstance(self.inputs, KeyedImages):
+            return self  # Its loader has sent it, and a copy would lose the stored features.
+        return self._replace(
+            inputs=self.inputs.to(device, non_blocking=non_blocking),
+            labels=self.labels.to(device, non_blocking=non_blocking),
+            weights=self.weights.to(device, non_blocking=non_blocking),
+        )

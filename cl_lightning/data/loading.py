@@ -190,7 +190,7 @@ class ShardedImages(Dataset[LocalBatch | CLLightningError]):
     read: Reading = Reading()  # noqa: RUF009 (frozen)
 
     def __getitem__(self, batch: GlobalBatch) -> LocalBatch | CLLightningError:
-        positions, weights = self.rank_info.shard(len(batch.indices))
+        positions, _ = self.rank_info.shard(len(batch.indices))
         indices = [batch.indices[position] for position in positions]
         prepare: Callable[..., Any]
         collate: Callable[..., Tensor | Drawn]
@@ -207,16 +207,12 @@ class ShardedImages(Dataset[LocalBatch | CLLightningError]):
                 except CLLightningError as error:
                     # Raised in a worker, it would arrive with a traceback in its message.
                     return error
-        labels = torch.tensor([self.images[index][1] for index in indices])
         hashes = []
         if self.hashed:
             for index, pixels in zip(indices, inputs, strict=True):
                 sample, _ = self.images[index]
                 hashes.append(image_hash(sample.content, hash_tensors({"pixels": pixels})))
-        size, classes = len(batch.indices), self._classes_in(batch)
-        return LocalBatch(
-            collate(inputs), labels, weights, size, torch.tensor(indices), hashes, classes
-        )
+        return self.without_pixels(batch)._replace(inputs=collate(inputs), hashes=hashes)
 
     def without_pixels(self, batch: GlobalBatch) -> LocalBatch:
         """Return this rank's share with empty images, and read no file."""
@@ -224,11 +220,9 @@ class ShardedImages(Dataset[LocalBatch | CLLightningError]):
         indices = [batch.indices[position] for position in positions]
         labels = torch.tensor([self.images[index][1] for index in indices])
         empty = torch.zeros(len(indices), 3, 0, 0)
-        size, classes = len(batch.indices), self._classes_in(batch)
+        classes = tuple(sorted({self.images[index][1] for index in batch.indices}))
+        size = len(batch.indices)
         return LocalBatch(empty, labels, weights, size, torch.tensor(indices), [], classes)
-
-    def _classes_in(self, batch: GlobalBatch) -> tuple[int, ...]:
-        return tuple(sorted({self.images[index][1] for index in batch.indices}))
 
 
 @dataclass

@@ -141,8 +141,8 @@ class _Finder:
             raise UserError(self._not_found(file))
         if len(found) > 1:
             raise UserError(
-                f"{len(found)} images were learned under the path {file}. Give the image itself, "
-                f"or one of: {listing(found.values())}."
+                f"{len(found)} images were learned under the path {file}. Name each one that "
+                f"you mean: {listing(found.values())}."
             )
         return next(iter(found))
 

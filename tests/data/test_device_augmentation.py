@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp
 from torchvision.transforms.v2 import functional as TF
 
 import cl_lightning as cl
-from cl_lightning.data.images.device_augmentation import DeviceTransform, blend, turn_hue
+from cl_lightning.data.images.device_augmentation import DeviceTransform, change_colours, turn_hue
 from cl_lightning.data.images.transforms import make_transform
 from cl_lightning.data.loading import RankInfo
 
@@ -50,8 +50,11 @@ def test_each_image_gets_its_own_change_of_colour():
     changes = TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation
     for factor in (0.6, 1.4):
         wanted = torch.stack([f(x, factor) for f, x in zip(changes, images, strict=True)])
-        found = blend(images, 1 + (factor - 1) * torch.eye(3))
-        torch.testing.assert_close(found, wanted, atol=1e-3, rtol=0)
+        for step in range(6):
+            blends = torch.ones(3, 6, 3)
+            blends[:, step] += (factor - 1) * torch.eye(3)
+            found = change_colours(images, blends, torch.zeros(3))
+            torch.testing.assert_close(found, wanted, atol=1e-3, rtol=0)
     turns = [-0.4, 0.0, 0.1]
     wanted = torch.stack([TF.adjust_hue(x, turn) for x, turn in zip(images, turns, strict=True)])
     torch.testing.assert_close(turn_hue(images, torch.tensor(turns)), wanted, atol=1e-4, rtol=0)

@@ -82,7 +82,7 @@ def test_memory_starts_like_linear_layers_and_scales_with_the_query():
 
 
 def test_prompts_keep_the_precision_of_the_tokens():
-    attachment = AccumulatingPrompts(torch.ones(1, 2, 3, 4, dtype=torch.bfloat16))
+    attachment = AccumulatingPrompts(torch.ones(1, 2, 3, 4, dtype=torch.bfloat16).unbind(1))
     assert attachment.tokens(1, torch.ones(1, 5, 4)).dtype == torch.float32
 
 

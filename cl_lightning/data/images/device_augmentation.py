@@ -33,7 +33,7 @@ class Drawn(NamedTuple):
     """Images with the changes that were drawn for them.
 
     Attributes:
-        pixels: uint8 [N, 3, H, W], padded at the bottom and on the right.
+        pixels: uint8 [N, 3, P, P], padded at the bottom and on the right.
         spans: For the rows and the columns, the image's length, and the start and the length of
             the part that is resized, [N, 2, 3].
         flip: [N].
@@ -59,8 +59,15 @@ def can_run_on_device(augmentation: Augmentation) -> bool:
 
 def change_colours(images: Tensor, blends: Tensor, hue: Tensor) -> Tensor:
     """Make the changes of colour that `Drawn` describes, to images [N, 3, S, S]."""
-    for step, factors in enumerate(blends.unbind(1)):
-        images = blend(turn_hue(images, hue) if step == 3 else images, factors)
+    # Each step moves an image away from black, from its mean grey or from its grey copy.
+    brightness, contrast, saturation = blends[..., None, None, None].movedim(0, 2).unbind(1)
+    steps = zip(brightness * contrast * saturation, 1 - contrast, 1 - saturation, strict=True)
+    for step, (of_image, of_mean, of_grey) in enumerate(steps):
+        if step == 3:
+            images = turn_hue(images, hue)
+        grey = TF.rgb_to_grayscale(images)
+        offset = torch.addcmul(of_mean * grey.mean((2, 3), keepdim=True), of_grey, grey)
+        images = torch.addcmul(offset, of_image, images).clamp(0, 1)
     return images
 
 
@@ -110,9 +117,8 @@ class DeviceTransform:
 
     @staticmethod
     def collate(images: Sequence[DrawnImage]) -> Drawn:
-        height = max(image.pixels.shape[0] for image in images)
-        width = max(image.pixels.shape[1] for image in images)
-        pixels = np.zeros((len(images), 3, height, width), np.uint8)
+        side = max(max(image.pixels.shape[:2]) for image in images)
+        pixels = np.zeros((len(images), 3, side, side), np.uint8)
         for padded, image in zip(pixels, images, strict=True):
             rows, columns, _ = image.pixels.shape
             padded[:, :rows, :columns] = image.pixels.transpose(2, 0, 1)
@@ -127,10 +133,9 @@ class DeviceTransform:
 
     def apply(self, batch: Drawn, recolour: Callable[..., Tensor] = change_colours) -> Tensor:
         """Return the changed images, [N, 3, S, S] in [0, 1]. `recolour` may be a compiled form."""
-        rows, columns = (
-            resampling(batch.spans[:, axis], batch.pixels.shape[2 + axis], self.size, self._filter)
-            for axis in (0, 1)
-        )
+        rows, columns = resampling(
+            batch.spans, batch.pixels.shape[2], self.size, self._filter
+        ).unbind(1)
         columns = torch.where(batch.flip[:, None, None], columns.flip(1), columns)
         wide = (batch.pixels / 255 @ columns.mT[:, None]).clamp(0, 1)
         images = (rows[:, None] @ wide).clamp(0, 1)
@@ -170,29 +175,30 @@ def _draw_jitter(strengths: Sequence[float]) -> tuple[list[list[float]], float]:
 
 
 def resampling(spans: Tensor, padded: int, size: int, interpolation: Interpolation) -> Tensor:
-    """Return the matrices [N, size, padded] that resize one axis with Pillow's filters."""
-    length, start, extent = spans.T[..., None, None]
+    """Return the matrices [N, 2, size, padded] that resize each axis with Pillow's filters."""
+    length, start, extent = spans[..., None, None].unbind(2)
     step = extent / size
-    sources, targets = (torch.arange(x, device=spans.device) + 0.5 for x in (padded, size))
+    sources = torch.arange(0.5, padded, device=spans.device)
+    targets = torch.arange(0.5, size, device=spans.device)
     d = ((sources - start - targets[:, None] * step) / step.clamp(min=1)).abs()
     if interpolation == "bilinear":
         weights = (1 - d).clamp(min=0)
     else:  # Keys' cubic with a = −1/2.
         weights = torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, (1 - d) * (2 - d).relu() ** 2 / 2)
     weights = weights * (sources < length)
-    return weights / weights.sum(2, keepdim=True)
-
-
-def blend(images: Tensor, factors: Tensor) -> Tensor:
-    """Move each image away from black, its mean grey or its grey copy, by factors [N, 3]."""
-    brightness, contrast, saturation = factors.T[..., None, None, None]
-    grey = TF.rgb_to_grayscale(images)
-    offset = (1 - contrast) * grey.mean((2, 3), keepdim=True) + (1 - saturation) * grey
-    return (brightness * contrast * saturation * images + offset).clamp(0, 1)
+    return weights / weights.sum(3, keepdim=True)
 
 
 def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
     """Add turns [N] to each image's hue, which torchvision does only by one turn for all."""
-    from kornia.enhance import adjust_hue  # Slow to import, and needed only here.
-
-    return adjust_hue(images, 2 * torch.pi * turns)
+    red, green, blue = images.split(1, dim=1)
+    value = images.amax(1, keepdim=True)
+    chroma = value - images.amin(1, keepdim=True)
+    # The hue in sixths of a circle, times the chroma. Red lies at 0, green at 2 and blue at 4.
+    hue = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(value == red, green - blue, hue)
+    hue = hue / chroma.clamp(min=1e-12) + 6 * turns.view(-1, 1, 1, 1)
+    # A channel is at the value within a sixth of its own hue, and at its least from two sixths on.
+    own_hues = torch.arange(0, 6, 2, device=images.device).view(3, 1, 1)
+    distance = ((hue + 3 - own_hues) % 6 - 3).abs()
+    return value - chroma * (distance - 1).clamp(0, 1)

@@ -18,7 +18,6 @@ from cl_lightning.callbacks.base import BoundaryCallback
 from cl_lightning.core.boundary import Boundary
 from cl_lightning.core.configured import Configured
 from cl_lightning.core.errors import UserError, did_you_mean, listing
-from cl_lightning.core.keyed_images import KeyedImages
 from cl_lightning.core.recipe import Recipe
 from cl_lightning.core.recipe_changes import GivenRecipe, changed, lay_changes, taking_recipe
 from cl_lightning.core.settings import Role
@@ -428,13 +427,6 @@ class Method(Configured, LightningModule, ABC):
     def log(self, *args: Any, **kwargs: Any) -> None:
         log = self._log_instead or super().log
         log(*args, **kwargs)
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if isinstance(batch, Batch) and isinstance(batch.inputs, KeyedImages):
-            return batch  # Its loader has sent it, and a copy would lose the stored features.
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         assert self.stage is not None

@@ -1,5 +1,6 @@
 """EvoPrompt's prompt memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -38,9 +39,9 @@ class PromptMemory(nn.Module):
 
 @dataclass(frozen=True)
 class AccumulatingPrompts(Attachment):
-    """Adds `prompts[:, b]` of [N, B, L, D] to the tokens at block b, and never removes them."""
+    """Adds `prompts[b]`, [N, L, D], to the tokens at block b, and never removes them."""
 
-    prompts: Tensor
+    prompts: Sequence[Tensor]
 
     def tokens(self, block: int, tokens: Tensor) -> Tensor:
-        return append_prompts(tokens, self.prompts[:, block])
+        return append_prompts(tokens, self.prompts[block])

@@ -111,7 +111,7 @@ class EvoPrompt(HeadMethod):
         """Return f(x): the prompted class token after the final norm, [N, D]."""
         if queries is None:
             queries = self.query(images)
-        return self.backbone(images, AccumulatingPrompts(self.memory(queries)))
+        return self.backbone(images, AccumulatingPrompts(self.memory(queries).unbind(1)))
 
     def row_logits(self, images: Tensor, queries: Tensor | None = None) -> Tensor:
         """Return z = W f(x) + c, [N, rows]."""

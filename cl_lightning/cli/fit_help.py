@@ -6,7 +6,7 @@ from cl_lightning.cli.flags import Command
 
 _SECTIONS = ("trainer", "model", "data")
 _USUAL_FLAGS = """
-  --config NAME_OR_FILE            An experiment. Further ones lie over it: --config fast.
+  --config NAME_OR_FILE            A config. Repeat the flag to add overlays, such as fast.
   --print_config                   Print all settings, and stop.
   --seed_everything N              The run's seed. By default 1.
   --experiment NAME                Names the default run folder and the W&B group.

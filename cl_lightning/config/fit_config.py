@@ -17,6 +17,7 @@ import cl_lightning
 from cl_lightning.config.layers import Layers
 from cl_lightning.config.mistakes import SECTIONS, SEED, reword
 from cl_lightning.core.errors import UserError, check_range
+from cl_lightning.core.settings import setting_types
 from cl_lightning.data.datamodule import TaskStreamDataModule
 from cl_lightning.methods.bases.method import Method
 from cl_lightning.trainer.tracking.quiet import quiet_lightning
@@ -76,6 +77,11 @@ class Components:
             with quiet_lightning():
                 return cls(**self.trainer_arguments | overrides)
         except (ValueError, TypeError, MisconfigurationException) as error:
+            if "No supported gpu backend" in str(error):
+                raise UserError(
+                    "trainer.accelerator is 'gpu', but PyTorch finds no GPU. Check its driver, or "
+                    "give --trainer.accelerator cpu."
+                ) from error
             raise UserError(str(error)) from error
         except RuntimeError as error:
             if "--ntasks" not in str(error):  # So Lightning refuses a job from `sbatch -n`.
@@ -94,7 +100,10 @@ class FitConfig:
         except ArgumentError as error:
             if any(flag.startswith("--print_config") for flag in flags):
                 fit_parser.cache_clear()  # This parser would go on to print the next config.
-            raise UserError(reword(str(error), self._parser.get_defaults().keys())) from error
+            known_keys = list(self._parser.get_defaults().keys())
+            if layers.model.method:
+                known_keys += [f"model.{name}" for name in setting_types(layers.model.method)]
+            raise UserError(reword(str(error), known_keys)) from error
         check_range("seed_everything", self.settings.seed_everything, at_least=0, below=2**32)
 
     def instantiate(self) -> Components:

@@ -1,7 +1,5 @@
 """Experience replay, the reference for what a buffer of old images is worth."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
@@ -64,7 +62,4 @@ class ExperienceReplay(HeadMethod):
         return self.backbone(images, self.lora.using(self.update.tensors()))
 
     def stages(self, task: Task) -> list[Stage]:
-        names = tuple(self.class_names)
-        all_so_far = replace(task, classes=tuple(range(len(names))), class_names=names)
-        [stage] = super().stages(all_so_far)
-        return [replace(stage, data="all_tasks", buffer_size=self.buffer_size)]
+        return [self.joint_stage(task, self.buffer_size)]

@@ -98,6 +98,4 @@ class JointTraining(HeadMethod):
         return list(self.backbone.parameters()) if self.train_backbone else []
 
     def stages(self, task: Task) -> list[Stage]:
-        names = tuple(self.class_names)
-        all_so_far = replace(task, classes=tuple(range(len(names))), class_names=names)
-        return [replace(stage, data="all_tasks") for stage in super().stages(all_so_far)]
+        return [self.joint_stage(task)]

@@ -10,7 +10,7 @@ from typing import Any, Self
 from torch import nn
 
 from cl_lightning.core.configured import rebuild
-from cl_lightning.core.errors import UserError
+from cl_lightning.core.errors import UserError, listing
 from cl_lightning.core.task import Task
 from cl_lightning.core.tensors import hash_tensors
 from cl_lightning.methods.bases.method import Method
@@ -49,6 +49,10 @@ class Run:
                 f"{folder.path} is not finished: it was stopped while a new run took the place of "
                 "the old one. To finish it, run that command again."
             )
+        if Path(run).expanduser().is_dir() and not path.exists():
+            inside = sorted(str(file.parent) for file in folder.path.glob(f"*/{LAST}"))
+            hint = f" Give one of the runs in it: {listing(inside)}." if inside else ""
+            raise UserError(f"{run} is no run that can be used: it has no {LAST}.{hint}")
         opened = cls(path, read_checkpoint(path))
         state = opened.state
         ends_a_task = state.step == START and state.task > state.first_task

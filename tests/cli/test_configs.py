@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from cl_lightning.config.fit_config import FitConfig
@@ -128,6 +129,8 @@ def test_a_tilde_works_in_every_path(cli, config, vit, colours, tmp_path, monkey
         ("--data.augmentation=3", ["data.augmentation is '3', but must hold keys"]),
         ("--data.mean=[1,2]", ["a list of 3 entries (each a number) or null"]),
         ("--ckpt_path=run", ["resumes by itself"]),
+        ("--epochs=3", ["Did you mean 'model.epochs'"]),
+        ("photos", ["'photos' has no flag", "--data.root"]),
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(cli, config, flag, words):
@@ -193,6 +196,18 @@ def test_a_pairing_or_a_scenario_that_cannot_work_is_refused_by_name(cli, config
     fusing.refused("PromptFusion cannot work on LinearProbe", "memory")
     cli(*fit, "--model=tests.custom.TwoStage", "--data.scenario=task").refused("TwoStage cannot")
     assert not Path("run").exists()
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="The machine has a GPU.")
+def test_a_missing_gpu_is_named(cli, config):
+    cli("fit", "--config", config, "--trainer.accelerator=gpu").refused("PyTorch finds no GPU")
+
+
+def test_a_config_is_no_study_and_a_folder_of_runs_no_run(cli):
+    cli("study", "--config=photos", "--out=table").refused("is a config", "cl-lightning fit")
+    Path("runs/animals").mkdir(parents=True)
+    Path("runs/animals/last.ckpt").touch()
+    cli("test", "--ckpt_path=runs").refused("it has no last.ckpt", "runs/animals")
 
 
 def test_help_and_list(cli):

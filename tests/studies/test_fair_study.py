@@ -29,6 +29,19 @@ def test_an_equal_budget_replaces_all_that_the_configs_say():
     assert plus.model.init_args.first_task_epochs is None
 
 
+def test_only_the_trials_get_the_stream_of_the_search():
+    Path("study.yaml").write_text(
+        "experiments: [small/l2p]\n"
+        "search: {model.lr: [0.1, 0.01]}\n"
+        "search_on: {data.num_tasks: 3, data.validation_fraction: 0.5}\n"
+    )
+    [cell] = cells_of(read_study("study.yaml"), Path("out"), ["--data.num_tasks=8"], (), ())
+    trial = FitConfig(cell.trials()[0].arguments).settings.data
+    final = FitConfig(cell.finals(cell.settings[0])[0].arguments).settings.data
+    assert (trial.num_tasks, trial.validation_fraction) == (3, 0.5)
+    assert final.num_tasks == 8 and not final.validation_fraction
+
+
 @pytest.mark.slow
 def test_ablations_take_their_parents_search_and_references_are_never_bold(
     cli, write_study, started

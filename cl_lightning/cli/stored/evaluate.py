@@ -12,8 +12,6 @@ from cl_lightning.cli.flags import (
     MovedBackbone,
 )
 
-ManifestSetting = Annotated[str | None, Flag("For a manifest, as in fit.", "NAME")]
-
 
 @dataclass(frozen=True)
 class DataFlags:
@@ -27,14 +25,18 @@ class DataFlags:
         Flag("Read data.root so, whatever the run read.", "{folder,manifest}"),
     ] = None
     skip_unreadable: Annotated[bool | None, Flag("Leave out broken images.", "BOOL")] = None
-    path_column: ManifestSetting = None
-    label_column: ManifestSetting = None
-    split_column: ManifestSetting = None
-    group_column: ManifestSetting = None
-    image_folder: ManifestSetting = None
-    image_suffix: ManifestSetting = None
-    encoding: ManifestSetting = None
-    strict_manifest: Annotated[bool | None, Flag("For a manifest, as in fit.", "BOOL")] = None
+    path_column: Annotated[str | None, Flag("A manifest's column of paths.", "NAME")] = None
+    label_column: Annotated[str | None, Flag("Its column of classes.", "NAME")] = None
+    split_column: Annotated[str | None, Flag("Its column of splits, or none.", "NAME")] = None
+    group_column: Annotated[
+        str | None, Flag("Its column that groups the shots of one thing.", "NAME")
+    ] = None
+    image_folder: Annotated[str | None, Flag("Where its paths start.", "PATH")] = None
+    image_suffix: Annotated[str | None, Flag("What its paths lack, such as .jpg.", "SUFFIX")] = None
+    encoding: Annotated[str | None, Flag("Its encoding, if that is not Unicode.", "NAME")] = None
+    strict_manifest: Annotated[
+        bool | None, Flag("Refuse its columns and cells that could be read in two ways.", "BOOL")
+    ] = None
     batch_size: Annotated[int | None, Flag("The global batch.", "N")] = None
     num_workers: Annotated[int | None, Flag("Loader processes per device.", "N")] = None
 

@@ -1,6 +1,7 @@
 """What most methods share: a linear head that trains with the loss limited to the task."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal
 
@@ -100,6 +101,14 @@ class HeadMethod(Method):
     def stages(self, task: Task) -> list[Stage]:
         epochs = self.planned_epochs(task)
         return [self.head_stage("train", epochs, self.tuned(task), self.loss, task)]
+
+    def joint_stage(self, task: Task, buffer_size: int | None = None) -> Stage:
+        """Return a stage that also reads old tasks' images, and in which all classes compete."""
+        names = tuple(self.class_names)
+        all_so_far = replace(task, classes=tuple(range(len(names))), class_names=names)
+        epochs = self.planned_epochs(task)
+        stage = self.head_stage("train", epochs, self.tuned(task), self.loss, all_so_far)
+        return replace(stage, data="all_tasks", buffer_size=buffer_size)
 
     def head_stage(
         self,

@@ -46,7 +46,7 @@ lint: install
 docs: install
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-# The tables of docs/results.md. Runs that OUT holds are kept; all of them take some hours on a CPU.
+# The unranked tables of docs/results.md and docs/meat.md. Runs that OUT holds are kept; all of them take some hours on a CPU.
 # RESULTS_ARGS='--data FOLDER --out FOLDER' stands for DATA and OUT.
 option = $(patsubst --$(1)=%,%,$(filter --$(1)=%,$(subst --$(1) ,--$(1)=,$(strip $(RESULTS_ARGS)))))
 DATA = $(or $(call option,data),~/.cache/cl-lightning/data)
@@ -56,6 +56,7 @@ results: install
 	$(BIN)/cl-lightning study --config studies/small_classes --out $(OUT)/classes --data.root $(DATA)/cifar100-small
 	if [ -d $(DATA)/pacs-small ]; then $(BIN)/cl-lightning study --config studies/small_tasks --out $(OUT)/tasks --data.root $(DATA); \
 	else echo '$(DATA) holds no pacs-small, so the table of tasks stays as it is.'; fi
+	$(BIN)/python docs/generate/tables.py
 
 bench-overhead: install
 	$(BIN)/python benchmarks/overhead.py $(FIT_ARGS)

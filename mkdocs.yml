@@ -71,6 +71,7 @@ nav:
       - runs.md
       - metrics.md
       - using-a-run.md
+      - export.md
       - clusters.md
       - speed.md
       - extending.md

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import os
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -28,7 +29,8 @@ from tests.forking import forked
 from tests.helpers import COMMAND, ROOT, checkpoint, command, logged, results
 from tests.odd_images import write_odd_images
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOK = ROOT / "docs/notebook.ipynb"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md")), NOTEBOOK]
 WITH_EXAMPLES = [
     ".".join(file.relative_to(ROOT).with_suffix("").parts)
     for file in sorted((ROOT / "cl_lightning").rglob("*.py"))
@@ -106,9 +108,11 @@ def test_the_path_to_a_papers_table(vit, cli, started):
     small = [f"--model.backbone={vit}", "--data.source=folder", "--data.root=cifar"]
     small += ["--data.image_size=16", "--model.epochs=1", "--data.num_workers=0"]
     small += ["--trainer.logger=false", "--trainer.evaluate_every_n_tasks=10"]
-    laptop, gpu, table, cluster = blocks("reproduce.md", "bash")
-    shell(laptop, *small)
-    assert Path("runs/laptop-seed1/accuracy_matrix.png").exists()
+    laptop, means, gpu, table, cluster = blocks("reproduce.md", "bash")
+    shell(laptop, *small, "--data.max_classes=10", "--model.first_task_epochs=1")
+    assert Path("runs/evoprompt_laptop-seed1/accuracy_matrix.png").exists()
+    in_this_process(cli, means, *small, "--data.max_classes=10")
+    assert results("runs/means-seed1")["method"] == "cl_lightning.NME"
     on_a_cpu = [
         "--trainer.accelerator=cpu",
         "--trainer.compile=false",
@@ -144,7 +148,7 @@ def test_the_site_has_an_entry_for_every_name_command_and_setting():
         assert f"<code>{key}</code>" in settings
     parts = Path("site/reference/parts.html").read_text()
     assert "Method.default_recipe" in parts and "Method.begin_task" not in parts
-    assert "63.05" in Path("site/methods.html").read_text()
+    assert "PlainLoRA" in Path("site/notebook.html").read_text()
 
 
 def test_the_recipe_of_the_manual_changes_an_alignment(cli, config):
@@ -158,34 +162,38 @@ def test_the_recipe_of_the_manual_changes_an_alignment(cli, config):
 def test_the_python_examples_run_in_a_notebook(vit):
     [example] = blocks("using-a-run.md", "python")
     example = example.replace("facebook/dinov2-small", str(vit)).replace("size=56", "size=16")
-    dataset, on_a_resnet, on_a_vit = blocks("notebook.md", "python")
-    sources = [
-        example,
-        dataset.replace("size=64", "size=16"),
-        on_a_resnet.replace('"resnet18", pretrained=True', '"test_resnet"'),
-        on_a_vit.replace("epochs=3", "epochs=1").replace(
-            '"vit_tiny_patch16_224", pretrained=True',
-            '"test_vit", img_size=16, patch_size=4, depth=2',
-        ),
-    ]
-    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(example))
+    smaller = {
+        "size=64": "size=16",
+        "epochs=3": "epochs=1",
+        '"resnet18", pretrained=True': '"test_resnet"',
+        '"vit_tiny_patch16_224", pretrained=True': '"test_vit", img_size=16, patch_size=4, depth=2',
+    }
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in cells:
+        for text, replacement in smaller.items():
+            cell.source = cell.source.replace(text, replacement)
     os.environ |= {"IPYTHONDIR": "ipython", "JUPYTER_RUNTIME_DIR": "jupyter"}
-    notebook = nbformat.v4.new_notebook(cells=cells)
     NotebookClient(notebook, kernel_name="python3", timeout=600).execute()
 
-    def printed(cell):
+    def printed(cell, stream="stdout"):
         assert {output.output_type for output in cell.outputs} == {"stream"}
-        return "".join(x.text for x in cell.outputs if x.name == "stdout").splitlines()
+        return "".join(output.text for output in cell.outputs if output.name == stream)
 
-    accuracy, label = printed(cells[0])
+    _, shipped, own, table, loaded, digits = cells
+    assert "average accuracy" in printed(shipped, "stderr")
+    assert "\x1b" not in printed(shipped, "stderr")
+    for name, cell in {"nme": shipped, "evoprompt": shipped, "plain_lora": own}.items():
+        accuracy = results(f"runs/{name}")["final_average_accuracy"]
+        assert f"{name}: {accuracy:.1f}%" in printed(cell)
+        assert f"| {name} | 1 | {accuracy:.2f} |" in printed(table)
+    assert checkpoint("runs/plain_lora")["state_dict"]["update.b_q"].any()
+    assert printed(loaded).startswith(str(list("0123456789")))
+    assert results("runs/nme_resnet")["final_average_accuracy"] > 40
+    accuracy, label = printed(digits).splitlines()
     assert float(accuracy) == results("runs/digits")["final_average_accuracy"]
     assert label in list("0123456789")
-    [accuracy] = printed(cells[2])
-    assert float(accuracy) == results("runs/nme")["final_average_accuracy"] > 40
-    accuracy, class_names = printed(cells[3])
-    assert float(accuracy) == results("runs/evoprompt")["final_average_accuracy"]
-    assert class_names == str(list("0123456789"))
-    assert len(logged("train/epoch", "runs/evoprompt")) == 5
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
@@ -195,39 +203,43 @@ def test_the_examples_in_docstrings_run(module):
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs_from_photos_to_an_exported_model(vit, colours):
-    places = ["photos/cat", "photos/dog", "photos/fox", "photos/kitten", "more/elk"]
+def test_the_tutorial_runs_from_photos_to_an_exported_model(cli, vit, colours):
+    places = ["photos/dog", "photos/giraffe", "photos/horse", "photos/guitar", "more/elefant"]
     for label, place in enumerate(places):
         shutil.copytree(colours / f"train/class0{label}", place)
         shutil.copytree(colours / f"test/class0{label}", f"checked/{Path(place).name}")
-    shutil.copytree("checked/fox", "more/fox")
-    Path("photos/fox/7.png").rename("photos/cat/stray.png")
-    Path("photos/cat/7.png").rename("photos/cat/private.png")
-    shutil.copytree("photos/fox", "inbox")
-    Image.open("more/elk/0.png").resize((41, 30)).save("inbox/visitor.jpg", quality=95)
+    shutil.copytree("checked/horse", "more/horse")
+    Path("photos/horse/7.png").rename("photos/dog/stray.jpg")
+    Path("photos/dog/7.png").rename("photos/dog/private.jpg")
+    shutil.copytree("photos/horse", "inbox")
+    Image.open("more/elefant/0.png").resize((41, 30)).save("inbox/visitor.jpg", quality=95)
     tiny = f"--config photos --model.backbone {vit} --data.image_size 16"
     for index, block in enumerate(blocks("tutorial.md", "bash")):
         shell(block.replace("--config photos", tiny))
         if index == 2:
             shutil.rmtree("photos")
-    assert "cat/stray.png,task-1,cat,fox," in Path("analysis/images.csv").read_text()
+    assert "dog/stray.jpg,task-1,dog,horse," in Path("analysis/images.csv").read_text()
     kept = cl.load_method("runs/animals-4").kept_images
-    assert "cat/private.png" not in kept.keys and kept.labels[kept.keys.index("cat/stray.png")] == 1
+    assert "dog/private.jpg" not in kept.keys and kept.labels[kept.keys.index("dog/stray.jpg")] == 2
     assert Path("analysis/class_confusion.png").exists()
-    assert Path("labels.csv").read_text().count(",fox,") >= 7
+    assert Path("labels.csv").read_text().count(",horse,") >= 7
     assert "visitor.jpg,,," in Path("labels.csv").read_text()
 
-    assert b"stray.png" not in Path("animals.onnx").read_bytes()
+    assert b"stray.jpg" not in Path("animals.onnx").read_bytes()
 
-    loaded, exported = blocks("tutorial.md", "python")
-    with mock.patch.object(Image, "MAX_IMAGE_PIXELS"):
-        exec(f"{loaded}\n{exported}", names := {})
+    [loaded], [exported, _] = blocks("tutorial.md", "python"), blocks("export.md", "python")
+    exec(f"{loaded}\n{exported}", names := {})
     answer = names["answer"]
-    assert names["model"].class_names == ["cat", "fox", "moose"]
-    assert answer.label == names["labels"][0] == "moose"
+    assert names["model"].class_names == ["dog", "giraffe", "horse", "elephant"]
+    assert answer.label == names["labels"][0] == "elephant"
     assert names["confidences"].max() == pytest.approx(answer.confidence, abs=1e-3)
-    assert names["novelty"][0][0] == pytest.approx(answer.novelty, abs=1e-4)
-    assert names["unknown"] == answer.unknown
+    assert names["novelty"][0] == pytest.approx(answer.novelty, abs=1e-4)
+
+    # The page on using a run goes on with these runs.
+    predicted, tested, *_ = [in_this_process(cli, x) for x in blocks("using-a-run.md", "bash")]
+    assert "visitor.jpg,elefant," in predicted.out and "pooled_accuracy" in tested.out
+    assert Path("report/index.html").exists() and results("runs/extended")["extension"]
+    assert cl.load_method("runs/edited").class_names == names["model"].class_names
 
 
 @pytest.mark.slow
@@ -243,12 +255,12 @@ def test_the_tutorial_runs_from_photos_to_an_exported_model(vit, colours):
 def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colours, flags):
     tiny = [f"--model.backbone={vit}", "--data.image_size=16", "--trainer.logger=false"]
     cli("fit", *flags, *tiny, f"--data.root={colours}", "--trainer.default_root_dir=run").ok()
-    cli("export", "--ckpt_path=run", "--out=animals.onnx").ok()
+    cli("export", "--ckpt_path=run", "--out=animals.onnx", "--novelty").ok()
     files, model = write_odd_images(Path("inbox")), cl.Predictor("run")
     files.append(write_with_profile("inbox/phone.png", RED, SWAPPED))
     shutil.copy(files[0], "inbox/visitor.jpg")
     with mock.patch.object(Image, "MAX_IMAGE_PIXELS"):
-        exec(blocks("tutorial.md", "python")[1], names := {})
+        exec("\n".join(blocks("export.md", "python")), names := {})
         for file in files:
             pixels = names["prepare"](file)
             assert pixels == pytest.approx(model.prepare(file).numpy(), abs=1e-6), file
@@ -277,11 +289,17 @@ def test_the_source_of_the_manual_trains(vit):
     assert results("runs/mine-seed1")["final_average_accuracy"] == 100
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_pages_show_their_studies_present_tables():
+    with_tables = runpy.run_path(str(ROOT / "docs/generate/tables.py"))["with_tables"]
+    pages = [page.read_text() for page in sorted((ROOT / "docs").glob("*.md"))]
+    assert [with_tables(page) for page in pages] == pages
+    for table in (ROOT / "docs").glob("results/*/table.md"):
+        assert sum(table.read_text().strip() in page for page in pages) == 1, table
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)# ]*)#?([^) ]*)", page.read_text()):
-        if file.startswith("reference/"):
-            continue  # `make docs` writes those pages, and checks the links to them.
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:

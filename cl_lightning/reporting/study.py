@@ -86,6 +86,7 @@ class Layout:
         averages: Further columns by name, each the mean over some data sets.
         references: Rows that are not ranked, beside those whose runs show that they cannot be.
         ranked: Whether the rows are sorted by the first column, and not as in the file.
+        bold: Whether each column's best is marked.
         plots: Costs, settings and logged metrics, each of which gets a plot.
     """
 
@@ -96,6 +97,7 @@ class Layout:
     averages: Mapping[str, Sequence[str]] = field(default_factory=dict)
     references: Sequence[str] = ()
     ranked: bool = False
+    bold: bool = True
     plots: Sequence[str] = ()
 
 
@@ -164,7 +166,8 @@ class StudyReport:
         if self.layout.ranked:
             rows.sort(key=self._rank)
 
-        notes = ["Accuracy in percent; mean ± standard deviation over the seeds; the best in bold."]
+        legend = "Accuracy in percent; mean ± standard deviation over the seeds"
+        notes = [f"{legend}; the best in bold." if self.layout.bold else f"{legend}."]
         notes += map(printable, reference_notes(self.references))
         published_rows = dict.fromkeys(
             (source, name) for source, name, data in self.layout.published if data in self.columns
@@ -276,7 +279,7 @@ class StudyReport:
             elif entry.value is not None and name not in self.references:
                 comparable[name] = round(entry.value, 2)
             entries[name] = entry._replace(text=text)
-        if len(comparable) > 1 and direction_of(metric):
+        if self.layout.bold and len(comparable) > 1 and direction_of(metric):
             for name, value in comparable.items():
                 is_beaten = any(is_better(metric, other, value) for other in comparable.values())
                 entries[name] = entries[name]._replace(best=not is_beaten)

@@ -26,7 +26,16 @@ from cl_lightning.studies.study import (
 )
 
 _KEYS_WITH_FLAGS = ("experiments", "data", "set", "search", "search_on", "equal", "replicates")
-_KEYS_OF_THE_TABLE = ("metrics", "notes", "published", "against", "averages", "ranked", "plots")
+_KEYS_OF_THE_TABLE = (
+    "metrics",
+    "notes",
+    "published",
+    "against",
+    "averages",
+    "ranked",
+    "bold",
+    "plots",
+)
 _KEYS = (*_KEYS_WITH_FLAGS, "seeds", "executor", *_KEYS_OF_THE_TABLE)
 #: What an experiment may set for itself, beside flags.
 _EXPERIMENT_KEYS = ("search", "search_from", "seeds", "only", "per_data", "reference")
@@ -111,6 +120,7 @@ def _layout(
         averages=_averages(content.get("averages"), columns),
         references=[name for name, row in experiments.items() if row.reference],
         ranked=typed("ranked", content.get("ranked", False), bool),
+        bold=typed("bold", content.get("bold", True), bool),
         plots=_names(content.get("plots")),
     )
 

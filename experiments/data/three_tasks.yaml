@@ -1,4 +1,4 @@
-# Three named tasks, from ten CIFAR-100 classes, digits and PACS sketches. See docs/results.md.
+# Three named tasks, from ten CIFAR-100 classes, digits and PACS sketches. See docs/meat.md.
 data:
   source: datasets
   scenario: task

@@ -1,4 +1,4 @@
-# Overlay: what all class-incremental runs of docs/results.md share.
+# Overlay: what the runs of studies/small_classes share.
 model:
   epochs: 2
 data:

@@ -71,6 +71,10 @@ def test_ablations_take_their_parents_search_and_references_are_never_bold(
     assert "**" not in bound and "The rows differ" not in done.out
     assert results("out/runs/slow-seed1")["cost"]["test_gflops_per_image"] > 0
     assert Path("out/plot-cost_test_gflops_per_image.pdf").exists()
+    assert "**" in done.out
+    Path("study.yaml").write_text(Path("study.yaml").read_text() + "\nbold: false\n")
+    unmarked = cli(*study).ok().out
+    assert "**" not in unmarked and "bold" not in unmarked
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def test_evaluating_less_often_changes_nothing_else(cli, config):
 
 
 def test_the_progress_bar_on_a_terminal(cli, config, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     shown = cli("fit", "--config", config).ok().err
     for text in ("━", "task 2/3", "stage train, epoch 1/2", "fusion", "left in the stream"):

@@ -1,5 +1,6 @@
 """Progress on stderr: live bars on a terminal, and plain lines in a log file."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,9 +22,15 @@ class ProgressDisplay:
     """Shows the task, the present activity, and the time left in it and in the stream."""
 
     def __init__(self, enabled: bool, in_stream: bool = True) -> None:
-        # In a notebook, rich would make a display of its own of every line.
         self._console = Console(
-            stderr=True, quiet=not enabled, markup=False, highlight=False, force_jupyter=False
+            stderr=True,
+            quiet=not enabled,
+            markup=False,
+            highlight=False,
+            # In a notebook, rich would make a display of its own of every line. It would also take
+            # the kernel's FORCE_COLOR for a terminal, and fill the cell with bars.
+            force_jupyter=False,
+            force_terminal=sys.stderr.isatty(),
         )
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),

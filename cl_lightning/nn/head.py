@@ -127,7 +127,8 @@ class CosineHead(nn.Module):
 
 def normal_init(layer: nn.Linear) -> nn.Linear:
     """Start a layer as timm does: truncated normal with standard deviation 0.02, and no bias."""
-    nn.init.trunc_normal_(layer.weight, std=0.02)
+    # As timm's trunc_normal_, whose limits of ±2 never bind, but alike in all versions of torch.
+    nn.init.normal_(layer.weight, std=0.02)
     nn.init.zeros_(layer.bias)
     return layer
 

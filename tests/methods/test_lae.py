@@ -21,7 +21,9 @@ def test_lae_modules_have_the_papers_sizes_and_start_as_it_says(vit, name, size)
     count = sum(x.numel() for x in KINDS[name](None).draw(5, shaped(768)).values())
     assert count == size
     method, images = begun(cl.LAE(str(vit), module=name), 1), probe_images()
-    assert torch.equal(method.features(images), method.backbone(images)) == (name != "prefix")
+    # With a LoRA, the last block projects all tokens at once, which can round otherwise.
+    gap = (method.features(images) - method.backbone(images)).abs().max()
+    assert gap > 1e-3 if name == "prefix" else gap < 1e-5
 
 
 def randomised(name):

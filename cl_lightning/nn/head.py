@@ -126,8 +126,8 @@ class CosineHead(nn.Module):
 
 
 def normal_init(layer: nn.Linear) -> nn.Linear:
-    """Start a layer as timm does: truncated normal with standard deviation 0.02, and no bias."""
-    # As timm's trunc_normal_, whose limits of ±2 never bind, but alike in all versions of torch.
+    """Start a layer as timm does: normal with standard deviation 0.02, and no bias."""
+    # timm truncates at ±2, which never binds, and `trunc_normal_` differs between torch's versions.
     nn.init.normal_(layer.weight, std=0.02)
     nn.init.zeros_(layer.bias)
     return layer

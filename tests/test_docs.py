@@ -233,7 +233,9 @@ def test_the_tutorial_runs_from_photos_to_an_exported_model(cli, vit, colours):
     assert names["model"].class_names == ["dog", "giraffe", "horse", "elephant"]
     assert answer.label == names["labels"][0] == "elephant"
     assert names["confidences"].max() == pytest.approx(answer.confidence, abs=1e-3)
-    assert names["novelty"][0] == pytest.approx(answer.novelty, abs=1e-4)
+    [[novelty]] = names["session"].run(["novelty"], {"images": names["images"]})
+    assert novelty == pytest.approx(answer.novelty, abs=1e-4)
+    assert (novelty > float(names["facts"]["novelty_limit"])) == answer.unknown
 
     # The page on using a run goes on with these runs.
     predicted, tested, *_ = [in_this_process(cli, x) for x in blocks("using-a-run.md", "bash")]
@@ -255,7 +257,7 @@ def test_the_tutorial_runs_from_photos_to_an_exported_model(cli, vit, colours):
 def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colours, flags):
     tiny = [f"--model.backbone={vit}", "--data.image_size=16", "--trainer.logger=false"]
     cli("fit", *flags, *tiny, f"--data.root={colours}", "--trainer.default_root_dir=run").ok()
-    cli("export", "--ckpt_path=run", "--out=animals.onnx", "--novelty").ok()
+    cli("export", "--ckpt_path=run", "--out=animals.onnx").ok()
     files, model = write_odd_images(Path("inbox")), cl.Predictor("run")
     files.append(write_with_profile("inbox/phone.png", RED, SWAPPED))
     shutil.copy(files[0], "inbox/visitor.jpg")

@@ -55,7 +55,7 @@ def find_config(name: str, beside: Path = Path(), study: bool = False) -> Path:
     if not study and short in bundled_studies():
         raise UserError(f"'{name}' is a study. Run it with `cl-lightning study`.")
     if study and short in bundled_configs():
-        raise UserError(f"'{name}' is a config, and no study. Run it with `cl-lightning fit`.")
+        raise UserError(f"'{name}' is a config, not a study. Run it with `cl-lightning fit`.")
     nearby = [str(Path(name).with_name(file.name)) for file in path.parent.glob("*.y*ml")]
     hint = did_you_mean(name, nearby) or did_you_mean(short, bundled)
     raise UserError(

@@ -54,7 +54,7 @@ def reword(report: str, known_keys: Iterable[str]) -> str:
         return "No method is set. Give model.class_path, or --model METHOD."
     if missing:
         return f"An entry of {'.'.join(keys)} lacks its {missing[1] or missing[2]}."
-    if loose := re.match(r"unrecognized arguments: (\S+)", report):
+    if loose := re.match(r"unrecognized arguments: ([^-\s]\S*)", report):
         return (
             f"'{loose[1]}' has no flag in front of it. A config follows --config, and a folder of "
             "images --data.root."

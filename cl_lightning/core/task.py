@@ -92,10 +92,11 @@ class Batch(NamedTuple):
     global_size: int
     global_classes: tuple[int, ...] = ()
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device) -> "Batch":
         """Return the batch on a device. Lightning calls this before each step."""
         if isinstance(self.inputs, KeyedImages):
             return self  # Its loader has sent it, and a copy would lose the stored features.
+        non_blocking = device.type == "cuda"
         return self._replace(
             inputs=self.inputs.to(device, non_blocking=non_blocking),
             labels=self.labels.to(device, non_blocking=non_blocking),

@@ -127,7 +127,7 @@ class CosineHead(nn.Module):
 
 def normal_init(layer: nn.Linear) -> nn.Linear:
     """Start a layer as timm does: normal with standard deviation 0.02, and no bias."""
-    # timm truncates at ±2, which never binds, and `trunc_normal_` differs between torch's versions.
+    # timm's limits of ±2 never bind, and `trunc_normal_` differs between versions of torch.
     nn.init.normal_(layer.weight, std=0.02)
     nn.init.zeros_(layer.bias)
     return layer

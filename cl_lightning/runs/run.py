@@ -52,7 +52,7 @@ class Run:
         if Path(run).expanduser().is_dir() and not path.exists():
             inside = sorted(str(file.parent) for file in folder.path.glob(f"*/{LAST}"))
             hint = f" Give one of the runs in it: {listing(inside)}." if inside else ""
-            raise UserError(f"{run} is no run that can be used: it has no {LAST}.{hint}")
+            raise UserError(f"{run} is not a run that can be used: it has no {LAST}.{hint}")
         opened = cls(path, read_checkpoint(path))
         state = opened.state
         ends_a_task = state.step == START and state.task > state.first_task

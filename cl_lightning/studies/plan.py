@@ -137,7 +137,7 @@ class Cell:
     ) -> StudyJob:
         names = [self.experiment, self.data] if self.data else [self.experiment]
         label = " on ".join(names)
-        arguments = list(self.replicates[replicate])
+        arguments = [*self.replicates[replicate], *extra_flags]
         for key, value in setting.items():
             names.append(f"{key.partition('.')[2]}={as_text(value)}")
             arguments.append(as_flag(key, value))
@@ -145,7 +145,7 @@ class Cell:
         if replicate != next(iter(self.replicates)):
             names.append(replicate)
         folder = self.out / place / f"{file_name('-'.join(names))}-{_seed_name(seed)}"
-        return StudyJob(label, tuple(arguments + extra_flags), seed, folder, replicate)
+        return StudyJob(label, tuple(arguments), seed, folder, replicate)
 
 
 def _seed_name(seed: int) -> str:

@@ -33,12 +33,13 @@ def test_only_the_trials_get_the_stream_of_the_search():
     Path("study.yaml").write_text(
         "experiments: [small/l2p]\n"
         "search: {model.lr: [0.1, 0.01]}\n"
-        "search_on: {data.num_tasks: 3, data.validation_fraction: 0.5}\n"
+        "search_on: {data.num_tasks: 3, data.validation_fraction: 0.5, model.lr: 1}\n"
     )
     [cell] = cells_of(read_study("study.yaml"), Path("out"), ["--data.num_tasks=8"], (), ())
     trial = FitConfig(cell.trials()[0].arguments).settings.data
     final = FitConfig(cell.finals(cell.settings[0])[0].arguments).settings.data
     assert (trial.num_tasks, trial.validation_fraction) == (3, 0.5)
+    assert FitConfig(cell.trials()[1].arguments).settings.model.init_args.lr == 0.01
     assert final.num_tasks == 8 and not final.validation_fraction
 
 

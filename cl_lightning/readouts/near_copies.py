@@ -125,6 +125,7 @@ def _joined(*names: Tensor) -> Tensor:
         ordered, order = of_images.sort()
         same = (ordered[1:] == ordered[:-1]) & (ordered[1:] != 0)
         links.append(torch.stack([order[1:][same], order[:-1][same]]))
-    starts, ends = torch.cat(links, 1).numpy()
+    # With indices of 64 bits, SciPy 1.11 finds no components, and raises nothing.
+    starts, ends = torch.cat(links, 1).int().numpy()
     graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(images, images))
     return torch.from_numpy(connected_components(graph, directed=False)[1]).long()

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -52,7 +52,8 @@ class ProgressDisplay:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        with self._bars:
+        # Older versions of rich print an empty line when they stop, even with the bars off.
+        with nullcontext() if self._bars.disable else self._bars:
             yield
 
     def set_task(self, label: str, done: int, total: int, outlook: Outlook) -> None:

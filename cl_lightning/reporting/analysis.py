@@ -212,9 +212,9 @@ def _tasks(found: Findings) -> Section:
     true, predicted = found.first_tasks[found.labels], found.first_tasks[found.predictions]
     later, earlier = int((predicted > true).sum()), int((predicted < true).sum())
     text = (
-        f"Of the {(~found.correct).sum():,} mistakes, {later:,} name a class of a later task and "
-        f"{earlier:,} one of an earlier task. A model that favours what it learned last has many "
-        "more of the first kind."
+        f"Of the {(~found.correct).sum():,} mistake(s), {later:,} name a class of a later task "
+        f"and {earlier:,} one of an earlier task. A model that favours what it learned last has "
+        "many more of the first kind."
     )
     names = [printable(task.name) for task in found.tasks]
     image_shares = 100 * np.bincount(true, minlength=len(names)) / len(true)

@@ -261,7 +261,7 @@ def test_the_onnx_recipe_sees_every_kind_of_image_as_predict_does(cli, vit, colo
     files, model = write_odd_images(Path("inbox")), cl.Predictor("run")
     files.append(write_with_profile("inbox/phone.png", RED, SWAPPED))
     shutil.copy(files[0], "inbox/visitor.jpg")
-    with mock.patch.object(Image, "MAX_IMAGE_PIXELS"):
+    with mock.patch.object(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS):
         exec("\n".join(blocks("export.md", "python")), names := {})
         for file in files:
             pixels = names["prepare"](file)

@@ -23,6 +23,8 @@ pytestmark = [
     ),
 ]
 
+#: SLURM refuses to start a job in the very second in which it has revoked its credential.
+START_SOON = "StartTime=now+3"
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -104,7 +106,7 @@ def test_a_job_array_is_signalled_requeued_and_finished(slurm, config, monkeypat
     output("scontrol", "update", f"JobId={job}", "TimeLimit=4")
     wait_for(lambda: "Restarts=1" in output("scontrol", "show", "job", job))
     wait_for(lambda: output("squeue", "-h", "-o", "%T", "-j", job) == "PENDING")
-    output("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now")
+    output("scontrol", "update", f"JobId={job}", "TimeLimit=60", START_SOON)
     wait_for(lambda: not output("squeue", "-h"))
 
     log = Path(f"slurm-{job}.out").read_text()
@@ -136,7 +138,7 @@ def test_a_study_runs_as_jobs_and_survives_a_kill_and_a_time_limit(slurm, config
     output("scancel", "--signal=USR2", job)  # What SLURM sends ahead of the time limit.
     wait_for(lambda: "Restarts=1" in output("scontrol", "show", "job", job))
     wait_for(lambda: output("squeue", "-h", "-o", "%T", "-j", job) == "PENDING")
-    output("scontrol", "update", f"JobId={job}", "StartTime=now")
+    output("scontrol", "update", f"JobId={job}", START_SOON)
     on_slurm = finish(second).ok()
 
     assert sum("Resuming" in x.read_text() for x in Path("out/runs/search").glob("*.log")) == 1
@@ -154,7 +156,7 @@ def test_a_study_waits_for_a_job_that_slurm_takes_away_and_starts_again(slurm, c
     job = Path("fault").read_text()
     output("scontrol", "requeue", job)  # SIGTERM without a warning, as in a preemption.
     wait_for(lambda: output("squeue", "-h", "-o", "%T", "-j", job) == "PENDING")
-    output("scontrol", "update", f"JobId={job}", "StartTime=now")
+    output("scontrol", "update", f"JobId={job}", START_SOON)
 
     assert "failed" not in finish(study).ok().err
     assert "Resuming" in Path("out/runs/tiny-seed1.log").read_text()

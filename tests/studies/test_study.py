@@ -171,18 +171,24 @@ def test_a_study_in_real_processes_stops_on_a_signal_and_goes_on(write_study):
 def test_killed_at_random_a_study_ends_with_the_same_table_and_repeats_no_run(write_study):
     settings = {"set": {"model.epochs": 6}, "search": {"model.lr": RATES}, "seeds": [1, 2, 3]}
     study = write_study(experiments=["tiny.yaml"], executor={"jobs": 2}, **settings)
-    began = time.monotonic()
     command(*study, "--out=unbroken").ok()
-    seconds, draw, finished, kills = time.monotonic() - began, random.Random(0), {}, 0
+    draw, finished, kills = random.Random(0), {}, 0
+
+    def tasks_done():
+        return len(list(Path("out").rglob("task-*.ckpt")))
+
     while True:
+        target = tasks_done() + draw.randint(2, 4)
         process = start(*study, start_new_session=True)
-        try:
-            process.wait(seconds * draw.uniform(0.4, 0.6 + 0.05 * kills))
+        while tasks_done() < target and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(draw.uniform(0, 0.3))
+        if process.poll() is not None:
             break
-        except subprocess.TimeoutExpired:
-            # Every other time the runs live on, as they do when only the study is killed.
-            (os.kill if (kills := kills + 1) % 2 else os.killpg)(process.pid, signal.SIGKILL)
-            finish(process)
+        # Every other time the runs live on, as they do when only the study is killed.
+        kills += 1
+        (os.kill if kills % 2 else os.killpg)(process.pid, signal.SIGKILL)
+        finish(process)
         for file in Path("out").rglob("task-003.ckpt"):
             if (file.parent / "results.json").exists() and results(file.parent)["finished"]:
                 finished.setdefault(file, file.stat().st_mtime_ns)

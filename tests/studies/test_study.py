@@ -149,9 +149,11 @@ def test_an_own_method_and_two_baselines_on_two_data_sets(
 
 
 def timeless(out):
-    return {
-        k: {x: y for x, y in row.items() if "minutes" not in x} for k, row in table(out).items()
-    }
+    """Return the table without the columns that depend on the machine."""
+    rows = {}
+    for key, row in table(out).items():
+        rows[key] = {x: y for x, y in row.items() if "minutes" not in x and "peak_memory" not in x}
+    return rows
 
 
 @pytest.mark.slow

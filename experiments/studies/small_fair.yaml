@@ -16,6 +16,7 @@ experiments:
   RanPAC: {config: small/ranpac, search: {model.lr: [0.1, 0.3, 1.0]}}
   SlowLoRA: small/slow_lora
   Class means: small/nme
+  Replay: small/replay
   Upper bound: {config: small/upper_bound, reference: true, search_from: SlowLoRA}
 search: {model.lr: [8.0e-5, 2.5e-4, 8.0e-4]}
 # The first three tasks, as Chaudhry et al. (ICLR 2019) choose settings.
@@ -50,3 +51,4 @@ notes:
   - By their design, RanPAC trains on the first task only, and AdaPromptCL's first task has only
     the warm-up.
   - The upper bound is SlowLoRA's adapter and classifier, with its rate and epochs.
+  - Replay trains an adapter like SlowLoRA's and a linear head, with a buffer of 500 old images.

@@ -109,7 +109,7 @@ def test_a_study_gives_its_rows_and_columns(name, cli, vit, colours, sets, in_th
 def test_the_fair_study_gives_every_row_one_budget(cli, vit, colours, in_this_process):
     flags = [f"--model.backbone={vit}", f"--data.root={colours}", "--data.num_tasks=2"]
     study = ["study", "--config=studies/small_fair", "--out=out", *flags, "--data.image_size=16"]
-    assert "48 runs" in cli(*study, "--dry_run").ok().out
+    assert "54 runs" in cli(*study, "--dry_run").ok().out
     done = cli(*study, "--only", "Class means").ok()
     [row] = [line for line in done.out.splitlines() if line.startswith("| Class means |")]
     assert row.count("–") == 1 and "warning: The runs differ" not in done.err

@@ -22,22 +22,16 @@ class MeanAndStd(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Means over seeds, each at a position on the horizontal axis."""
+    """Means over seeds, each at a position on the horizontal axis.
+
+    Attributes:
+        is_level: Its only point is a mark for the others, and is drawn across the whole plot.
+    """
 
     label: str
     positions: Sequence[float]
     points: Sequence[MeanAndStd]
-
-
-def curves(
-    by_label: Sequence[tuple[str, Sequence[MeanAndStd]]],
-    quantity: str,
-    order: Sequence[str] = (),
-    across: str = "after task",
-) -> "Figure":
-    """Draw each experiment's mean after each task."""
-    drawn = [Line(label, range(1, len(points) + 1), points) for label, points in by_label]
-    return lines(drawn, across, quantity, order)
+    is_level: bool = False
 
 
 def lines(drawn: Sequence[Line], across: str, quantity: str, order: Sequence[str] = ()) -> "Figure":
@@ -52,6 +46,9 @@ def lines(drawn: Sequence[Line], across: str, quantity: str, order: Sequence[str
     for index, line in enumerate(drawn):
         style = _style(order.index(line.label) if line.label in order else index)
         known = [at for at, point in enumerate(line.points) if point.mean is not None]
+        if line.is_level and known:
+            handles.append(axes.axhline(line.points[0].mean or 0, color=style["color"], ls="--"))
+            continue
         positions = [line.positions[at] for at in known]
         means = np.array([line.points[at].mean for at in known])
         stds = np.array([line.points[at].std or 0 for at in known])
@@ -68,6 +65,8 @@ def accuracy_against_cost(
     points: Sequence[tuple[str, float, MeanAndStd]], cost_name: str, quantity: str
 ) -> "Figure":
     """Draw (label, cost, accuracy), with the cost on a logarithmic axis."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
     axes = plain_axes()
     handles = []
     for index, (_, cost, accuracy) in enumerate(points):
@@ -77,6 +76,10 @@ def accuracy_against_cost(
     axes.set_ylabel(quantity, parse_math=False)
     if any(accuracy.mean is not None for _, _, accuracy in points):
         axes.set_xscale("log")
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
     return with_legend(axes, handles, [label for label, _, _ in points])
 
 

@@ -10,13 +10,16 @@ from typing import Any
 
 from cl_lightning.core.errors import did_you_mean, listing
 from cl_lightning.core.text import printable
-from cl_lightning.plots.comparison import MeanAndStd
+from cl_lightning.plots.comparison import Line, MeanAndStd
 from cl_lightning.reporting.columns import COSTS, OPERATIONS
 from cl_lightning.reporting.runs import RunSummary
 from cl_lightning.reporting.tables import TableEntry, number
 
 #: The conditions that change with the order of the classes or tasks.
 _OF_THE_ORDER = ("split", "class order")
+
+#: The `reference` of an upper bound.
+ALL_AT_ONCE = "learns all classes at once"
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,12 @@ class Group:
             return number(mean, std)
         return number(mean / COSTS[metric].unit, digits=COSTS[metric].digits)
 
-    def curve(self, pooled: bool = False) -> list[MeanAndStd]:
-        """Return the accuracy after each task."""
+    def curve(self, label: str, pooled: bool = False) -> Line:
+        """Return the accuracy after each task. All classes at once are no stream's first task."""
         curves = [run.curve(pooled) for run in self.runs]
-        return [mean_and_std(accuracies) for accuracies in zip_longest(*curves)]
+        points = [mean_and_std(accuracies) for accuracies in zip_longest(*curves)]
+        tasks = range(1, len(points) + 1)
+        return Line(label, tasks, points, is_level=self.reference == ALL_AT_ONCE)
 
     def mean_and_std(self, metric: str) -> MeanAndStd:
         """Return the mean and the sample standard deviation. A mean over a null is null."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from cl_lightning.reporting.groups import Group
+from cl_lightning.reporting.groups import ALL_AT_ONCE, Group
 from cl_lightning.reporting.runs import RunSummary
 
 
@@ -23,7 +23,7 @@ def with_references(groups: Sequence[Group]) -> list[Group]:
 
 def _reason(run: RunSummary, streams: set[frozenset[str]]) -> str:
     if run.finished and len(run.tasks) == 1:
-        return "learns all classes at once" if run.classes in streams else ""
+        return ALL_AT_ONCE if run.classes in streams else ""
     if not run.results.get("rehearses"):
         return ""
     images = run.metric("rehearsed_images")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cl_lightning.core.errors import check_choice
 from cl_lightning.core.text import printable
 from cl_lightning.plots.canvas import pdf, png
-from cl_lightning.plots.comparison import curves
+from cl_lightning.plots.comparison import lines
 from cl_lightning.reporting.budgets import budget_notes
 from cl_lightning.reporting.columns import COSTS, OPERATIONS, STREAM_METRICS, USUAL_COSTS, label_of
 from cl_lightning.reporting.groups import Group, csv_header, curve_axis
@@ -53,8 +53,8 @@ def report_files(
     groups: Sequence[Group], table: Table, metrics: Sequence[str], warnings: Sequence[str]
 ) -> dict[str, str | bytes]:
     measured = [group for group in groups if group.runs[0].matrix]
-    lines = [(group.label, group.curve()) for group in measured]
-    figure = curves(lines, "average accuracy (%)", across=curve_axis(measured))
+    curves = [group.curve(group.label) for group in measured]
+    figure = lines(curves, curve_axis(measured), "average accuracy (%)")
     curves_png = png(figure)
     page = render(
         "report.html",

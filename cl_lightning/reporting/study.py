@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cl_lightning.core.text import printable
 from cl_lightning.plots.canvas import pdf, png
-from cl_lightning.plots.comparison import curves
+from cl_lightning.plots.comparison import lines
 from cl_lightning.reporting.budgets import budget_notes
 from cl_lightning.reporting.columns import (
     COSTS,
@@ -188,15 +188,16 @@ class StudyReport:
 
     def warnings(self) -> list[str]:
         """Name empty columns and plots, and what speaks against comparing the rows of a column."""
-        lines = missing_metrics([result.group for result in self.results], self.metrics)
+        warnings = missing_metrics([result.group for result in self.results], self.metrics)
         drawn = {name for name, _ in self._plots}
         for name in self.layout.plots:
             if name not in drawn:
-                lines.append(f"No run has anything for the plot '{printable(name)}'.")
+                warnings.append(f"No run has anything for the plot '{printable(name)}'.")
         for data, column in self.columns.items():
             prefix = f"On {printable(data)}: " if data else ""
-            lines += [prefix + line for line in warnings_about(list(_measured(column).values()))]
-        return lines
+            groups = list(_measured(column).values())
+            warnings += [prefix + warning for warning in warnings_about(groups)]
+        return warnings
 
     def files(self, file_name: Callable[[str], str]) -> dict[str, str | bytes]:
         """Return each file's content by its name. `file_name` makes a data set's name fit."""
@@ -326,17 +327,17 @@ class StudyReport:
     def _curves(self, column: Column) -> "Figure":
         pooled = self.metrics[0] in _POOLED
         all_validate = _validates(column)
-        lines = []
+        curves = []
         for name, result in column.items():
             label = printable(name)
             if result.group.validates and not all_validate:
                 label += " (validation)"
-            lines.append((label, result.group.curve(pooled)))
+            curves.append(result.group.curve(label, pooled))
         quantity = "accuracy" if pooled else "average accuracy"
         if all_validate:
             quantity += " on validation images"
         across = curve_axis(result.group for result in column.values())
-        return curves(lines, f"{quantity} (%)", list(map(printable, self.experiments)), across)
+        return lines(curves, across, f"{quantity} (%)", list(map(printable, self.experiments)))
 
     def _csv(self) -> str:
         searched_keys: dict[str, str] = {}

@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 
 from cl_lightning.cli.main import main
+from cl_lightning.plots.comparison import MeanAndStd, accuracy_against_cost
+from cl_lightning.reporting import report
 from cl_lightning.reporting.paired import mean_with_interval
 from tests.helpers import results, write_config
 
@@ -64,6 +66,27 @@ def test_a_report_states_the_budgets_and_sets_the_references_apart(cli, real):
     assert "probe: flip 0.0." in text and "image settings" not in text
     assert r"$^\ddagger$" in Path("out/report.tex").read_text()
     assert 'class="reference"' in Path("out/report.html").read_text()
+
+
+def test_an_upper_bound_is_drawn_as_a_level_and_not_as_a_first_task(cli, real, monkeypatch):
+    figures = []
+    monkeypatch.setattr(report, "pdf", lambda figure: figures.append(figure) or b"")
+    cli("report", real / "joint-1", real / "replay-1", real / "means-1", "--out=out").ok()
+    drawn = figures[0].axes[0].lines
+    [level] = [line for line in drawn if line.get_linestyle() == "--"]
+    assert list(level.get_ydata()) == [results(real / "joint-1")["final_average_accuracy"]] * 2
+    assert [list(line.get_xdata()) for line in drawn if line is not level] == [[1, 2, 3]] * 2
+
+
+@pytest.mark.parametrize("costs", [(1.05, 1.09), (5.3, 71), (0.001, 9000)])
+def test_the_axis_of_a_cost_has_a_few_plain_numbers(costs):
+    points = [(f"row {cost}", cost, MeanAndStd(50, None)) for cost in costs]
+    figure = accuracy_against_cost(points, "cost", "accuracy")
+    figure.draw_without_rendering()
+    [axes] = figure.axes
+    low, high = axes.get_xlim()
+    numbers = [float(label.get_text()) for label in axes.get_xticklabels()]
+    assert 2 <= len([number for number in numbers if low <= number <= high]) <= 10
 
 
 def test_the_paired_interval_is_that_worked_by_hand(cli, real):

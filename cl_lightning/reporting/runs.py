@@ -185,7 +185,7 @@ def _from_results(folder: Path, results: Any) -> RunSummary:
         identity=_identity(results, conditions),
         results=results,
         replicate=", ".join(tasks) if _has_ordered_tasks(data) else "",
-        seed_draws_stream=_seed_draws_stream(data),
+        seed_draws_stream=_seed_draws_tasks(provenance) or follows_seed(data.get("class_order")),
         epochs=_epochs(results),
     )
 
@@ -209,7 +209,7 @@ def _identity(results: Any, conditions: dict[str, Any]) -> dict[str, Any]:
     provenance = results["provenance"]
     data = provenance["settings"]["data"] if provenance["settings"] else None
     identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
-    if data is None or _seed_draws_tasks(data):
+    if data is None or _seed_draws_tasks(provenance):
         # Where the seed draws the stream, only these tell one data set from another.
         identity["images"] = sorted(provenance["class_order"]), _scored_images(results)
     elif follows_seed(data["class_order"]):
@@ -226,13 +226,11 @@ def _scored_images(results: Any) -> int:
     return sum(size or 0 for size in size_of.values())
 
 
-def _seed_draws_stream(data: dict[str, Any]) -> bool:
-    return _seed_draws_tasks(data) or follows_seed(data.get("class_order"))
-
-
-def _seed_draws_tasks(data: dict[str, Any]) -> bool:
+def _seed_draws_tasks(provenance: Any) -> bool:
     """Tell whether the run's seed orders the tasks, or chooses their training images."""
-    is_drawn = data.get("scenario") == "blurry" or data.get("shots") or data.get("imbalance_ratio")
+    data = provenance["settings"]["data"] if provenance["settings"] else {}
+    draws_shots = data.get("shots") and not provenance.get("listed_shots")
+    is_drawn = data.get("scenario") == "blurry" or draws_shots or data.get("imbalance_ratio")
     if is_drawn and data["stream_seed"] is None:
         return True
     return bool(data.get("shuffle_tasks") or data.get("borrowed_percent"))

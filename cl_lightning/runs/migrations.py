@@ -440,6 +440,7 @@ def _results_1_to_2(results: Stored, folder: Path) -> Stored:
         "split_by_content": False,
         "content_hash": None,
         "images_hash": None,
+        "listed_shots": False,
         "settings": settings,
     } | stored
     curve = accuracy_curve(results["accuracy_matrix"], results["evaluation_sizes"])

@@ -84,6 +84,7 @@ def make_results(
             "copies": (stream.copies if stream else Copies()).counts(),
             "class_order": method.class_names,
             "online": data["online"],
+            "listed_shots": data["shot_list"] is not None,
             "seed": config["seed_everything"],
             "versions": package_versions(),
             "commit": package_commit(),

@@ -7,6 +7,8 @@ import torch
 
 import cl_lightning as cl
 from cl_lightning.readouts.means import calibrated_means
+from cl_lightning.reporting.groups import group_runs
+from cl_lightning.reporting.runs import find_runs
 from tests.helpers import logged, results
 from tests.streams.helpers import keys_of, sizes_of, splits_of
 
@@ -56,6 +58,17 @@ def test_a_run_on_listed_shots_reports_base_novel_and_harmonic_accuracy(cli, fit
     assert logged("stream/harmonic_accuracy")[-1][2] == stored["harmonic_accuracy"]
     assert stored["readouts"]["teen"]["harmonic_accuracy"] > 80
     assert "harmonic_accuracy" in printed
+
+
+def test_a_report_averages_only_runs_on_the_same_listed_shots(cli, fit):
+    for seed, (name, second_shot) in enumerate([("a", 1), ("copy_of_a", 1), ("b", 2)]):
+        lines = [f"class0{label}/{row}.png" for label in (4, 5) for row in (0, second_shot)]
+        Path(f"{name}.txt").write_text("\n".join(lines))
+        place = f"--trainer.default_root_dir=runs/{name}"
+        cli(*fit, place, f"--data.shot_list={name}.txt", f"--seed_everything={seed}").ok()
+    groups = group_runs(find_runs([Path("runs")]))
+    assert sorted([run.seed for run in group.runs] for group in groups) == [[0, 1], [2]]
+    assert "The runs differ in split" in cli("report", "runs", "--out=report").ok().err
 
 
 @pytest.mark.parametrize(

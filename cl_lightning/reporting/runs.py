@@ -167,7 +167,7 @@ def _from_results(folder: Path, results: Any) -> RunSummary:
     if not sets or [len(row) for row in matrix] != [len(sets)] * len(tasks):
         raise ValueError("accuracy_matrix does not fit the tasks and evaluation_sets")
     conditions = _conditions(results)
-    data = config["data"] if config else {}
+    data = _data_settings(provenance)
     return RunSummary(
         folder=folder,
         experiment=str(results["experiment"]),
@@ -190,6 +190,11 @@ def _from_results(folder: Path, results: Any) -> RunSummary:
     )
 
 
+def _data_settings(provenance: Any) -> dict[str, Any]:
+    """Return the config's `data` section. An earlier release's results may come without one."""
+    return provenance["settings"]["data"] if provenance["settings"] else {}
+
+
 def _conditions(results: Any) -> dict[str, Any]:
     provenance = results["provenance"]
     return {
@@ -207,9 +212,9 @@ def _conditions(results: Any) -> dict[str, Any]:
 
 def _identity(results: Any, conditions: dict[str, Any]) -> dict[str, Any]:
     provenance = results["provenance"]
-    data = provenance["settings"]["data"] if provenance["settings"] else None
+    data = _data_settings(provenance)
     identity = {name: conditions[name] for name in ("backbone", "precision", "TF32", "shortcuts")}
-    if data is None or _seed_draws_tasks(provenance):
+    if not provenance["settings"] or _seed_draws_tasks(provenance):
         # Where the seed draws the stream, only these tell one data set from another.
         identity["images"] = sorted(provenance["class_order"]), _scored_images(results)
     elif follows_seed(data["class_order"]):
@@ -228,7 +233,7 @@ def _scored_images(results: Any) -> int:
 
 def _seed_draws_tasks(provenance: Any) -> bool:
     """Tell whether the run's seed orders the tasks, or chooses their training images."""
-    data = provenance["settings"]["data"] if provenance["settings"] else {}
+    data = _data_settings(provenance)
     draws_shots = data.get("shots") and not provenance.get("listed_shots")
     is_drawn = data.get("scenario") == "blurry" or draws_shots or data.get("imbalance_ratio")
     if is_drawn and data["stream_seed"] is None:
